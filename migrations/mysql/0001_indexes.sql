@@ -1,0 +1,2 @@
+{due_index} (wake_at, ack, return_message, id)
+{parked_index} (parked_key, id)

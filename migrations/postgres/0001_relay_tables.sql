@@ -1,0 +1,16 @@
+CREATE TABLE IF NOT EXISTS {lease} (
+    id integer PRIMARY KEY,
+    outbox_id text NOT NULL,
+    epoch bigint NOT NULL DEFAULT 0,
+    holder text NOT NULL DEFAULT '',
+    expires_at bigint NOT NULL DEFAULT 0,
+    holder_has_broker integer NOT NULL DEFAULT 0,
+    offered_at bigint NOT NULL DEFAULT 0,
+    paused integer NOT NULL DEFAULT 0
+);
+INSERT INTO {lease} (id, outbox_id) VALUES (1, gen_random_uuid()) ON CONFLICT DO NOTHING;
+CREATE TABLE IF NOT EXISTS {history} (
+    version integer PRIMARY KEY,
+    applied_at timestamptz DEFAULT now()
+);
+INSERT INTO {history} (version) VALUES (1) ON CONFLICT DO NOTHING;

@@ -1,0 +1,16 @@
+CREATE TABLE IF NOT EXISTS {lease} (
+    id integer PRIMARY KEY,
+    outbox_id text NOT NULL,
+    epoch bigint NOT NULL DEFAULT 0,
+    holder text NOT NULL DEFAULT '',
+    expires_at bigint NOT NULL DEFAULT 0,
+    holder_has_broker integer NOT NULL DEFAULT 0,
+    offered_at bigint NOT NULL DEFAULT 0,
+    paused integer NOT NULL DEFAULT 0
+);
+INSERT OR IGNORE INTO {lease} (id, outbox_id) VALUES (1, lower(hex(randomblob(16))));
+CREATE TABLE IF NOT EXISTS {history} (
+    version integer PRIMARY KEY,
+    applied_at text DEFAULT CURRENT_TIMESTAMP
+);
+INSERT OR IGNORE INTO {history} (version) VALUES (1);

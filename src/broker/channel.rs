@@ -1,0 +1,212 @@
+//! The life of one confirm-mode channel. Every message given to it gets exactly one outcome.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+use lapin::{Channel, ErrorKind};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::confirms::{Confirm, Confirms};
+use super::encode::{Encoded, encode, returned_row_id};
+use super::link::{Link, describe};
+use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion};
+use crate::domain::window::Travel;
+
+/// How often deadlines are checked, and how long the oldest confirm may hold up later ones.
+const TICK: Duration = Duration::from_millis(20);
+const CONNECTION_FORCED: u16 = 320;
+
+pub type Outcomes = Vec<(i64, Outcome)>;
+
+pub struct ChannelTask {
+    pub link: Arc<Link>,
+    pub travel: Travel,
+    pub confirm_timeout: Duration,
+    pub messages: UnboundedReceiver<Box<Message>>,
+    pub outcomes: UnboundedSender<Outcomes>,
+}
+
+impl ChannelTask {
+    pub async fn run(mut self) {
+        let mut confirms = Confirms::new();
+        let last_word = match self.open().await {
+            Some(channel) => self
+                .publish(Arc::new(channel), &mut confirms)
+                .await
+                .err()
+                .map(|error| self.blame(&error)),
+            None => {
+                // Without a pause, a connection that opens no channels would be tried in a tight loop.
+                sleep(10 * TICK).await;
+                None
+            }
+        };
+        self.messages.close();
+        let last_word = last_word.unwrap_or(Outcome::Interrupted(None));
+        let mut outcomes: Outcomes =
+            confirms.abandon().map(|row_id| (row_id, last_word.clone())).collect();
+        while let Ok(unsent) = self.messages.try_recv() {
+            outcomes.push((unsent.row_id, Outcome::Interrupted(None)));
+        }
+        self.report(outcomes);
+    }
+
+    async fn open(&self) -> Option<Channel> {
+        let mut opening = std::pin::pin!(async {
+            let channel = self.link.connection.create_channel().await?;
+            channel.confirm_select(ConfirmSelectOptions::default()).await.map(|()| channel)
+        });
+        loop {
+            match timeout(self.confirm_timeout, &mut opening).await {
+                Ok(result) => return result.ok(),
+                Err(_) if self.link.is_blocked() && self.link.is_connected() => {}
+                Err(_) => {
+                    self.link.abort();
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// Publishes until no more messages can come and none is awaited, or the channel fails.
+    async fn publish(
+        &mut self,
+        channel: Arc<Channel>,
+        confirms: &mut Confirms<lapin::Error>,
+    ) -> lapin::Result<()> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut batch = Vec::new();
+        let (mut is_open, mut has_progressed, mut is_held_up) = (true, true, false);
+        let mut last_blocked = Instant::now();
+        while is_open || confirms.is_awaiting() {
+            let mut outcomes = Vec::new();
+            let is_awaiting = confirms.is_awaiting();
+            let reading = poll_fn(|context| {
+                let mut result = confirms.read_in_order(context, &mut outcomes);
+                if !outcomes.is_empty() {
+                    (has_progressed, is_held_up) = (true, false);
+                } else if is_held_up && result.is_ok() {
+                    result = confirms.read_all(context, &mut outcomes);
+                }
+                if result.is_ok() && outcomes.is_empty() {
+                    Poll::Pending
+                } else {
+                    Poll::Ready(result)
+                }
+            });
+            let mut result = Ok(());
+            tokio::select! {
+                read = reading => result = read,
+                count = self.messages.recv_many(&mut batch, 256), if is_open => {
+                    is_open = count > 0;
+                    let now = Instant::now();
+                    for message in batch.drain(..) {
+                        let row_id = message.row_id;
+                        match self.check(*message) {
+                            Ok(encoded) => confirms.push(row_id, Box::pin(publish_one(channel.clone(), encoded)), now),
+                            Err(refusal) => outcomes.push((row_id, Outcome::Refused(refusal))),
+                        }
+                    }
+                }
+                _ = ticks.tick(), if is_awaiting => {
+                    is_held_up = !std::mem::take(&mut has_progressed);
+                    if is_held_up && !self.link.is_connected() {
+                        return Ok(());
+                    }
+                    // An alarm stalls every confirm, and sending again would only add copies.
+                    if self.link.is_blocked() {
+                        last_blocked = Instant::now();
+                    }
+                    if let Some(limit) = Instant::now().checked_sub(self.confirm_timeout).filter(|limit| *limit > last_blocked) {
+                        outcomes.extend(confirms.time_out(limit).map(|row_id| (row_id, Outcome::TimedOut)));
+                    }
+                    // Retries go elsewhere, so that a late return cannot be taken for theirs.
+                    if !outcomes.is_empty() {
+                        self.messages.close();
+                    }
+                }
+            }
+            self.report(outcomes);
+            result?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, message: Message) -> Result<Encoded, Refusal> {
+        let refuse = |cause: String| Refusal { scope: Scope::Message, cause: cause.into() };
+        let (size, frame_max) =
+            (message.header_frame_size, self.link.connection.configuration().frame_max() as usize);
+        if frame_max != 0 && size > frame_max {
+            return Err(refuse(format!(
+                "headers and properties take {size} bytes; the broker's frame_max is {frame_max}"
+            )));
+        }
+        encode(message).ok_or_else(|| refuse("a name is longer than AMQP allows".to_owned()))
+    }
+
+    /// What an error says about the messages that were unconfirmed on this channel.
+    fn blame(&self, error: &lapin::Error) -> Outcome {
+        let suspicion = match error.kind() {
+            ErrorKind::ProtocolError(_) if error.is_amqp_soft_error() => Some(Suspicion::Channel),
+            ErrorKind::ProtocolError(reply) if reply.get_id() != CONNECTION_FORCED => {
+                Some(Suspicion::Connection)
+            }
+            ErrorKind::InvalidChannelState(..)
+                if self.travel == Travel::Shared && self.link.is_connected() =>
+            {
+                Some(Suspicion::Channel)
+            }
+            _ => None,
+        };
+        let cause = describe(error);
+        match (self.travel, suspicion) {
+            (Travel::Alone, Some(Suspicion::Channel)) | (Travel::Isolated, Some(_)) => {
+                let scope = match cause.split(' ').next() {
+                    Some("403") if cause.contains("access to topic") => Scope::RoutingKey,
+                    Some("403" | "404") => Scope::Exchange,
+                    _ => Scope::Message,
+                };
+                Outcome::Refused(Refusal { scope, cause: cause.into() })
+            }
+            _ => {
+                if self.travel == Travel::Shared && suspicion.is_some() {
+                    tracing::warn!(
+                        cause,
+                        "the broker closed the channel; its unconfirmed messages go again, each alone"
+                    );
+                }
+                Outcome::Interrupted(suspicion)
+            }
+        }
+    }
+
+    fn report(&self, outcomes: Outcomes) {
+        if !outcomes.is_empty() {
+            // Nobody listens once the term is over, and then the rows simply stay unsent.
+            let _ = self.outcomes.send(outcomes);
+        }
+    }
+}
+
+async fn publish_one(channel: Arc<Channel>, message: Encoded) -> lapin::Result<Confirm> {
+    let options = BasicPublishOptions { mandatory: true, immediate: false };
+    let Encoded { exchange, routing_key, properties, body } = message;
+    let confirm = channel.basic_publish(exchange, routing_key, options, &body, properties).await?;
+    drop(body);
+    let confirmation = confirm.await?;
+    let acked = confirmation.is_ack();
+    let Some(returned) = confirmation.take_message() else {
+        return Ok(Confirm { acked, returned: None });
+    };
+    let row_id = returned_row_id(&returned)
+        .ok_or_else(|| std::io::Error::other("a returned message lacks its row id"))?;
+    Ok(Confirm {
+        acked,
+        returned: Some((row_id, format!("{} {}", returned.reply_code, returned.reply_text).into())),
+    })
+}

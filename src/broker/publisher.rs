@@ -1,0 +1,69 @@
+//! Hands messages to channels, and gathers their outcomes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+use super::channel::{ChannelTask, Outcomes};
+use super::link::Link;
+use crate::domain::message::Message;
+use crate::domain::window::{Publish, Travel};
+
+/// Its queues have no bound of their own: the window limits what enters them.
+pub struct Publisher {
+    confirm_timeout: Duration,
+    shared: Option<(Arc<Link>, UnboundedSender<Box<Message>>)>,
+    channels: JoinSet<()>,
+    reports: UnboundedSender<Outcomes>,
+    outcomes: UnboundedReceiver<Outcomes>,
+}
+
+impl Publisher {
+    pub fn new(confirm_timeout: Duration) -> Self {
+        let (reports, outcomes) = unbounded_channel();
+        Self { confirm_timeout, shared: None, channels: JoinSet::new(), reports, outcomes }
+    }
+
+    pub fn publish(&mut self, link: &Arc<Link>, Publish { mut message, travel }: Publish) {
+        if travel == Travel::Shared
+            && let Some((own_link, shared)) = &self.shared
+            && Arc::ptr_eq(own_link, link)
+        {
+            match shared.send(message) {
+                Ok(()) => return,
+                Err(closed) => message = closed.0,
+            }
+        }
+        let (sender, messages) = unbounded_channel();
+        // Cannot fail: the receiver is right here.
+        let _ = sender.send(message);
+        let task = ChannelTask {
+            link: link.clone(),
+            travel,
+            confirm_timeout: self.confirm_timeout,
+            messages,
+            outcomes: self.reports.clone(),
+        };
+        self.channels.spawn(task.run());
+        if travel == Travel::Shared {
+            self.shared = Some((link.clone(), sender));
+        }
+    }
+
+    /// The next outcomes, by row id. Safe to cancel.
+    pub async fn outcomes(&mut self) -> Outcomes {
+        loop {
+            tokio::select! {
+                Some(outcomes) = self.outcomes.recv() => return outcomes,
+                Some(ended) = self.channels.join_next() => {
+                    // Its rows would wait forever, while a restart sends them again.
+                    if let Err(error) = ended && error.is_panic() {
+                        std::panic::resume_unwind(error.into_panic());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeps a connection to some node of the broker, and tells the relay how it stands.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use lapin::Event;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::link::{BrokerError, Link, describe};
+use crate::config::BrokerSettings;
+use crate::domain::retry::Reconnects;
+use crate::telemetry::{Condition, OutboxMetrics};
+
+/// Not every way that a connection can end raises an event.
+const RECHECK: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Default)]
+pub enum BrokerState {
+    /// The first attempt to connect is not over.
+    #[default]
+    Unknown,
+    Down,
+    /// An alarm has stopped all publishers.
+    Blocked,
+    Up(Arc<Link>),
+}
+
+impl BrokerState {
+    pub fn is_connected(&self) -> bool {
+        matches!(self, Self::Blocked | Self::Up(_))
+    }
+}
+
+/// Runs until `stop`. Fails only on a fault in the settings, and only if it never connected.
+pub async fn stay_connected(
+    settings: &BrokerSettings,
+    state: watch::Sender<BrokerState>,
+    metrics: &OutboxMetrics,
+    stop: CancellationToken,
+) -> Result<(), BrokerError> {
+    let announce = |now: BrokerState| {
+        metrics.broker_up.set(now.is_connected());
+        metrics.broker_blocked.set(matches!(now, BrokerState::Blocked));
+        state.send_replace(now);
+    };
+    let mut condition = Condition::new("reach the broker");
+    let mut reconnects = Reconnects::default();
+    let mut has_connected = false;
+    loop {
+        let mut setup_fault = None;
+        for node in &settings.nodes {
+            let Some(opened) = stop.run_until_cancelled(Link::open(node, settings)).await else {
+                return Ok(());
+            };
+            let link = match opened {
+                Ok(link) => Arc::new(link),
+                Err(error) if error.is_setup && !has_connected => {
+                    setup_fault = Some(error);
+                    continue;
+                }
+                Err(error) => {
+                    condition.failed(&error);
+                    continue;
+                }
+            };
+            has_connected = true;
+            reconnects = Reconnects::default();
+            condition.succeeded();
+            tracing::info!("connected to the broker at {node}");
+            let Some(cause) = stop.run_until_cancelled(follow(&link, &announce)).await else {
+                link.close().await;
+                return Ok(());
+            };
+            link.abort();
+            announce(BrokerState::Down);
+            tracing::warn!(cause, "lost the broker at {node}");
+        }
+        if let Some(error) = setup_fault.filter(|_| !has_connected) {
+            return Err(error);
+        }
+        announce(BrokerState::Down);
+        stop.run_until_cancelled(sleep(reconnects.next_delay())).await;
+    }
+}
+
+/// Reports alarms until the connection ends, and gives the cause.
+async fn follow(link: &Arc<Link>, announce: &impl Fn(BrokerState)) -> String {
+    let mut events = std::pin::pin!(link.connection.events_listener());
+    announce(BrokerState::Up(link.clone()));
+    loop {
+        match timeout(RECHECK, events.next()).await {
+            Ok(Some(Event::ConnectionBlocked(alarm))) => {
+                tracing::warn!(
+                    alarm,
+                    "the broker blocks publishers; waiting for its alarm to clear"
+                );
+                announce(BrokerState::Blocked);
+            }
+            Ok(Some(Event::ConnectionUnblocked)) => {
+                tracing::info!("the broker accepts publishes again");
+                announce(BrokerState::Up(link.clone()));
+            }
+            Ok(Some(Event::Error(error))) if !link.is_connected() => return describe(&error),
+            Ok(Some(_)) => {}
+            Err(_) if link.is_connected() => {}
+            Ok(None) | Err(_) => return "the connection closed".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Passwords: reading them from files and keeping them out of messages.
+
+use std::path::Path;
+
+use secrecy::SecretString;
+
+/// Read at every connect, so that a rotated password needs no restart.
+pub fn read_password(path: &Path) -> Result<SecretString, String> {
+    let text = std::fs::read_to_string(path)
+        .map_err(|error| format!("cannot read the password file {}: {error}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+}
+
+/// Masks credentials in a message that may quote a misplaced URL.
+pub fn scrub(message: &str) -> String {
+    let scrub_line = |line: &str| {
+        let Some((head, tail)) = line.split_once("://") else { return line.to_owned() };
+        let tail = match tail.rsplit_once('@') {
+            Some((_, host)) => format!("***@{host}"),
+            None => tail.to_owned(),
+        };
+        match tail.split_once("password=") {
+            Some((before, _)) => format!("{head}://{before}password=***"),
+            None => format!("{head}://{tail}"),
+        }
+    };
+    message.lines().map(scrub_line).collect::<Vec<_>>().join("\n")
+}
+
+/// Parses a server's URL. No error quotes it.
+pub(super) fn parse_server_url(text: &str) -> Result<url::Url, String> {
+    const ENCODE: &str =
+        "in a password write # as %23, / as %2F and ? as %3F, or use password_file";
+    let url =
+        url::Url::parse(text).map_err(|error| format!("not a valid URL ({error}); {ENCODE}"))?;
+    // These characters end the host early, and part of the password would pass for something else.
+    let is_cut_short = url.fragment().is_some()
+        || url.path().contains('@')
+        || url.query_pairs().any(|(name, _)| name.contains('@'))
+        || (url.username().is_empty()
+            && url.path().is_empty()
+            && url.query().is_some_and(|query| query.contains('@')));
+    if is_cut_short {
+        return Err(format!("the URL has a stray #, / or ? before its host; {ENCODE}"));
+    }
+    Ok(url)
+}
+
+/// Refuses URL parameters that would be ignored: a misspelt `sslmode` must not mean no TLS.
+pub(super) fn check_parameters(url: &url::Url, known: &[&str]) -> Result<(), String> {
+    match url.query_pairs().find(|(name, _)| !known.contains(&name.as_ref())) {
+        Some((name, _)) => {
+            Err(format!("unknown parameter {name:?}; known are {}", known.join(", ")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,33 @@
+//! What is waiting in an outbox.
+
+use serde::Serialize;
+
+/// Undelivered rows by state. A row counts in the first state that fits it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Backlog {
+    pub unsent: i64,
+    pub returned: i64,
+    pub held: i64,
+    pub scheduled: i64,
+    pub dead: i64,
+    /// Live rows that were returned, nacked or refused. They also count in their state.
+    pub resend: i64,
+    pub oldest_pending_seconds: f64,
+}
+
+impl Backlog {
+    pub fn by_state(&self) -> [(&'static str, i64); 5] {
+        [
+            ("unsent", self.unsent),
+            ("returned", self.returned),
+            ("held", self.held),
+            ("scheduled", self.scheduled),
+            ("dead", self.dead),
+        ]
+    }
+
+    /// Rows that will be sent without an operator's help.
+    pub fn waiting(&self) -> i64 {
+        self.unsent + self.returned + self.held + self.scheduled
+    }
+}

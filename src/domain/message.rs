@@ -1,0 +1,90 @@
+//! A valid message, where it goes, and what the broker can say about it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+
+use super::attributes::{Headers, Properties};
+
+/// Holds the row's id, by which a returned message is matched to its publish.
+pub const ID_HEADER: &str = "x-outbox-id";
+pub const KEY_HEADER: &str = "x-outbox-key";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Destination {
+    pub exchange: String,
+    pub routing_key: String,
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exchange {:?}, routing key {:?}", self.exchange, self.routing_key)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Message {
+    pub row_id: i64,
+    pub destination: Arc<Destination>,
+    pub message_id: String,
+    pub inserted_at: DateTime<Utc>,
+    pub ordering_key: Option<String>,
+    pub headers: Headers,
+    pub properties: Properties,
+    pub body: Vec<u8>,
+    /// The size of the frame that carries the headers and properties.
+    pub header_frame_size: usize,
+}
+
+impl Message {
+    pub fn size(&self) -> usize {
+        self.body.len() + self.header_frame_size
+    }
+}
+
+/// The end of one publish.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Delivered,
+    Returned(Arc<str>),
+    Nacked,
+    /// The broker turned down this very message.
+    Refused(Refusal),
+    TimedOut,
+    /// The channel or connection ended first. The message may or may not be queued.
+    Interrupted(Option<Suspicion>),
+}
+
+/// What the broker closed with an error while the message was in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suspicion {
+    Channel,
+    Connection,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub scope: Scope,
+    pub cause: Arc<str>,
+}
+
+/// Which other messages the broker would refuse for the same reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Exchange,
+    RoutingKey,
+    Message,
+}
+
+/// Starts the `last_error` of a row that must travel alone on its next try.
+pub const REFUSED_PREFIX: &str = "refused: ";
+
+impl Refusal {
+    pub fn last_error(&self) -> Arc<str> {
+        match self.scope {
+            Scope::Exchange => format!("exchange refused: {}", self.cause).into(),
+            Scope::RoutingKey | Scope::Message => format!("{REFUSED_PREFIX}{}", self.cause).into(),
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The relay's decisions. Nothing here does I/O or reads a clock, so tests can drive any
+//! interleaving.
+
+pub mod attributes;
+pub mod backlog;
+pub mod change;
+pub mod destinations;
+pub mod keys;
+pub mod message;
+pub mod retry;
+pub mod routes;
+pub mod row;
+pub mod triage;
+pub mod vetting;
+pub mod window;

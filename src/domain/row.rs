@@ -1,0 +1,48 @@
+//! An outbox row as the database hands it over: nothing is trusted yet, not even its encoding.
+
+use std::sync::Arc;
+
+/// An instant on the database's clock, in microseconds since 1970. NULL reads as 0.
+pub type Micros = i64;
+
+/// An ordering key, compared byte for byte.
+pub type Key = Arc<[u8]>;
+
+/// A row's identity. The id alone is not enough: `TRUNCATE` and failover reissue ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowRef {
+    pub id: i64,
+    pub inserted_at: Micros,
+}
+
+/// A ready row, as seen in the one snapshot that all ordering decisions rest on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub row: RowRef,
+    /// The lowest parked row of the same key in that snapshot.
+    pub first_parked: Option<i64>,
+}
+
+/// The columns of an undelivered row. Empty text and NULL are both empty.
+#[derive(Clone, Debug, Default)]
+pub struct Columns {
+    pub exchange: Vec<u8>,
+    pub routing_key: Vec<u8>,
+    pub queue: Vec<u8>,
+    pub message_id: Vec<u8>,
+    pub ordering_key: Vec<u8>,
+    /// The body, headers and properties stay in the database when their sizes are too large.
+    pub body: Vec<u8>,
+    pub headers: Vec<u8>,
+    pub properties: Vec<u8>,
+    pub body_size: u64,
+    pub attributes_size: u64,
+    /// `None` if the column holds something that is not a time.
+    pub deliver_at: Option<Micros>,
+    pub next_attempt_at: Micros,
+    pub attempts: u32,
+    pub refused_before: bool,
+    pub dead: bool,
+    pub discarded: bool,
+    pub read_at: Micros,
+}

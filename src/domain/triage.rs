@@ -1,0 +1,189 @@
+//! Decides what a fetched row needs: to be sent as a message, or to be parked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use chrono::DateTime;
+use uuid::Uuid;
+
+use super::attributes::{Properties, check_headers, check_name, parse_object};
+use super::change::Change;
+use super::message::{Destination, ID_HEADER, KEY_HEADER, Message};
+use super::routes::{Route, Unroutable};
+use super::row::{Columns, Key, Listed, RowRef};
+
+/// RabbitMQ's default `frame_max`. A larger header frame would end the whole connection.
+const MAX_HEADER_FRAME_BYTES: usize = 131_072;
+/// JSON with spaces and escapes is larger than its frame, but not this much larger.
+pub const MAX_ATTRIBUTES_BYTES: u64 = 1 << 20;
+/// Frame (8) and content header (14), then table length, delivery mode, id length and timestamp.
+const FRAME_OVERHEAD: usize = 8 + 14 + 4 + 1 + 1 + 8;
+
+pub struct Triage {
+    /// Makes derived message ids differ between outboxes.
+    pub outbox_id: Uuid,
+    pub routes: Arc<[Route]>,
+    pub max_message_bytes: u64,
+}
+
+#[derive(Debug)]
+pub struct Candidate {
+    pub listed: Listed,
+    pub key: Option<Key>,
+    pub plan: Plan,
+}
+
+#[derive(Debug)]
+pub enum Plan {
+    Send(Box<Message>, Terms),
+    Park(Change),
+}
+
+/// What the relay needs to know about a row once its message has left.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    pub attempts: u32,
+    pub refused_before: bool,
+    pub unroutable: Unroutable,
+    /// How long it had been due when it was read.
+    pub age: Duration,
+}
+
+impl Triage {
+    pub fn judge(&self, listed: Listed, columns: Columns) -> Candidate {
+        // A discarded row holds nothing back, so the window must not see its key.
+        let keyed = !columns.ordering_key.is_empty() && !columns.discarded;
+        let key = keyed.then(|| Key::from(columns.ordering_key.as_slice()));
+        let plan = self.plan(listed.row, columns).unwrap_or_else(|cause| {
+            Plan::Park(Change::Invalid { cause: format!("invalid: {cause}").into() })
+        });
+        Candidate { listed, key, plan }
+    }
+
+    fn plan(&self, row: RowRef, columns: Columns) -> Result<Plan, String> {
+        if columns.dead || columns.discarded {
+            return Ok(Plan::Park(Change::SetAside));
+        }
+        let deliver_at = columns
+            .deliver_at
+            .ok_or("deliver_at is not a time; write ISO 8601 text or Unix seconds")?;
+        let is_due = deliver_at.max(columns.next_attempt_at) <= columns.read_at;
+        let waited = columns.read_at.saturating_sub(deliver_at.max(row.inserted_at));
+        let (attempts, refused_before) = (columns.attempts, columns.refused_before);
+        let (message, unroutable) = self.message(row, columns)?;
+        if !is_due {
+            return Ok(Plan::Park(Change::SetAside));
+        }
+        let age = Duration::from_micros(waited.try_into().unwrap_or(0));
+        Ok(Plan::Send(Box::new(message), Terms { attempts, refused_before, unroutable, age }))
+    }
+
+    fn message(&self, row: RowRef, columns: Columns) -> Result<(Message, Unroutable), String> {
+        // The body can outgrow its stored size on the way to UTF-8.
+        let body_size = columns.body_size.max(columns.body.len() as u64);
+        if body_size > self.max_message_bytes {
+            return Err(format!(
+                "the body is {body_size} bytes; relay.max_message_bytes is {}",
+                self.max_message_bytes
+            ));
+        }
+        if columns.attributes_size > MAX_ATTRIBUTES_BYTES {
+            return Err(frame_overflow(columns.attributes_size));
+        }
+        let exchange = name("exchange", columns.exchange)?;
+        let routing_key = if exchange.is_empty() && columns.routing_key.is_empty() {
+            name("queue", columns.queue)?
+        } else {
+            name("routing_key", columns.routing_key)?
+        };
+        let destination = Arc::new(Destination { exchange, routing_key });
+        let mut message_id = name("message_id", columns.message_id)?;
+        if message_id.is_empty() {
+            message_id = self.derived_id(row).to_string();
+        }
+        let ordering_key =
+            Some(text("ordering_key", columns.ordering_key)?).filter(|key| !key.is_empty());
+
+        let mut headers = parse_object("headers", &text("headers", columns.headers)?)?;
+        let mut properties = Properties::from_json(&parse_object(
+            "properties",
+            &text("properties", columns.properties)?,
+        )?)?;
+        let route = self.routes.iter().find(|route| route.matches(&destination));
+        if let Some(route) = route {
+            properties.inherit(&route.properties);
+            for (name, value) in &route.headers {
+                headers.entry(name).or_insert_with(|| value.clone());
+            }
+        }
+        // Headers copied from a received message must not pass for ours.
+        headers.remove(ID_HEADER);
+        headers.remove(KEY_HEADER);
+
+        let own_headers = (ID_HEADER.len() + 10)
+            + ordering_key.as_ref().map_or(0, |key| KEY_HEADER.len() + 6 + key.len());
+        let header_frame_size = FRAME_OVERHEAD
+            + message_id.len()
+            + own_headers
+            + check_headers(&headers)?
+            + properties.wire_size();
+        if header_frame_size > MAX_HEADER_FRAME_BYTES {
+            return Err(frame_overflow(header_frame_size as u64));
+        }
+        let message = Message {
+            row_id: row.id,
+            destination,
+            message_id,
+            inserted_at: DateTime::from_timestamp_micros(row.inserted_at).unwrap_or_default(),
+            ordering_key,
+            headers,
+            properties,
+            body: columns.body,
+            header_frame_size,
+        };
+        Ok((message, route.map(|route| route.unroutable).unwrap_or_default()))
+    }
+
+    /// Consumers deduplicate by this id, so the formula must never change.
+    fn derived_id(&self, row: RowRef) -> Uuid {
+        let identity = [row.id.to_be_bytes(), row.inserted_at.to_be_bytes()];
+        Uuid::new_v5(&self.outbox_id, identity.as_flattened())
+    }
+}
+
+fn frame_overflow(size: u64) -> String {
+    format!("headers and properties take {size} bytes; one frame holds {MAX_HEADER_FRAME_BYTES}")
+}
+
+fn text(column: &str, bytes: Vec<u8>) -> Result<String, String> {
+    String::from_utf8(bytes).map_err(|_| format!("{column} is not valid UTF-8"))
+}
+
+fn name(column: &str, bytes: Vec<u8>) -> Result<String, String> {
+    let name = text(column, bytes)?;
+    check_name(column, &name)?;
+    Ok(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn derived(outbox: u128, id: i64, inserted_at: i64) -> String {
+        let triage = Triage {
+            outbox_id: Uuid::from_u128(outbox),
+            routes: Arc::new([]),
+            max_message_bytes: 1,
+        };
+        triage.derived_id(RowRef { id, inserted_at }).to_string()
+    }
+
+    #[test]
+    fn the_derived_id_is_fixed_and_depends_on_outbox_id_and_instant() {
+        let id = derived(1, 2, 3);
+        assert_eq!(id, "b25de190-ab01-5e8c-b39c-968fc960528e");
+        for other in [derived(9, 2, 3), derived(1, 9, 3), derived(1, 2, 9)] {
+            assert_ne!(id, other);
+        }
+    }
+}

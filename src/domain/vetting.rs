@@ -1,0 +1,156 @@
+//! Decides which messages travel alone, on a channel of their own.
+//!
+//! The broker refuses a message by closing its channel, without saying which message it was, and
+//! all that were unconfirmed there must be sent again. So whatever might be refused goes on trial
+//! first, and the shared channel waits for the verdict.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::message::{Destination, Message, Outcome, Refusal, Scope, Suspicion};
+
+/// A refusal comes at once. A trial older than this only awaits a slow queue, and holds up nothing.
+pub const VERDICT_TIME: Duration = Duration::from_millis(250);
+/// How long a refusal of an exchange is repeated without asking the broker again.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
+const MAX_PARALLEL_TRIALS: usize = 32;
+const MAX_TRIAL_CHANNELS: usize = 128;
+const INITIALLY_TRUSTED_BYTES: usize = 64 * 1024;
+/// Past this many names, all are forgotten and vetted anew.
+const MAX_REMEMBERED: usize = 10_000;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Shared,
+    Alone,
+    Wait,
+    Refuse(Refusal),
+}
+
+enum Exchange {
+    Accepts,
+    /// Topic permissions apply, so each routing key is vetted by itself.
+    AcceptsSome,
+    Refuses(Refusal, Instant),
+}
+
+struct Trial {
+    started: Instant,
+    /// Its verdict concerns the messages behind it, so not even other trials may start.
+    exclusive: bool,
+}
+
+pub struct Vetting {
+    exchanges: HashMap<String, Exchange>,
+    accepted: HashSet<Arc<Destination>>,
+    trusted_body_bytes: usize,
+    suspects: HashMap<i64, Suspicion>,
+    trials: HashMap<i64, Trial>,
+}
+
+impl Default for Vetting {
+    fn default() -> Self {
+        Self {
+            exchanges: HashMap::new(),
+            accepted: HashSet::new(),
+            trusted_body_bytes: INITIALLY_TRUSTED_BYTES,
+            suspects: HashMap::new(),
+            trials: HashMap::new(),
+        }
+    }
+}
+
+impl Vetting {
+    /// Says how a message may go. `Alone` starts its trial.
+    pub fn vet(&mut self, message: &Message, refused_before: bool, now: Instant) -> Verdict {
+        let (is_exchange_known, is_destination_known) =
+            match self.exchanges.get(&message.destination.exchange) {
+                Some(Exchange::Refuses(refusal, until)) if now < *until => {
+                    self.suspects.remove(&message.row_id);
+                    return Verdict::Refuse(refusal.clone());
+                }
+                Some(Exchange::Refuses(..)) | None => (false, false),
+                Some(Exchange::AcceptsSome) => (true, self.accepted.contains(&message.destination)),
+                Some(Exchange::Accepts) => (true, true),
+            };
+        let open = || self.trials.values().filter(|trial| now < trial.started + VERDICT_TIME);
+        let suspicion = self.suspects.get(&message.row_id).copied();
+        if is_destination_known
+            && suspicion.is_none()
+            && !refused_before
+            && message.body.len() <= self.trusted_body_bytes
+        {
+            return if open().next().is_none() { Verdict::Shared } else { Verdict::Wait };
+        }
+        let exclusive = !is_exchange_known || suspicion == Some(Suspicion::Connection);
+        let room = if exclusive { 1 } else { MAX_PARALLEL_TRIALS };
+        if self.trials.len() >= MAX_TRIAL_CHANNELS
+            || open().count() >= room
+            || open().any(|trial| trial.exclusive)
+        {
+            return Verdict::Wait;
+        }
+        self.trials.insert(message.row_id, Trial { started: now, exclusive });
+        Verdict::Alone
+    }
+
+    /// Whether this row was in flight when the broker last ended the connection with an error.
+    pub fn may_end_connections(&self, row_id: i64) -> bool {
+        self.suspects.get(&row_id) == Some(&Suspicion::Connection)
+    }
+
+    pub fn answered(
+        &mut self,
+        row_id: i64,
+        destination: &Arc<Destination>,
+        body_bytes: usize,
+        outcome: &Outcome,
+        now: Instant,
+    ) {
+        if let Outcome::Interrupted(suspicion) = outcome {
+            self.trials.remove(&row_id);
+            if let Some(suspicion) = suspicion {
+                self.suspects.insert(row_id, *suspicion);
+                self.exchanges.retain(|_, exchange| !matches!(exchange, Exchange::Accepts));
+                self.accepted.clear();
+            }
+            return;
+        }
+        if self.trials.remove(&row_id).is_none() {
+            return;
+        }
+        self.suspects.remove(&row_id);
+        if self.exchanges.len() + self.accepted.len() > MAX_REMEMBERED {
+            self.exchanges.clear();
+            self.accepted.clear();
+        }
+        let name = destination.exchange.clone();
+        match outcome {
+            Outcome::TimedOut | Outcome::Interrupted(_) => {}
+            Outcome::Refused(refusal) => match refusal.scope {
+                Scope::Exchange => drop(
+                    self.exchanges
+                        .insert(name, Exchange::Refuses(refusal.clone(), now + REFUSAL_LIFETIME)),
+                ),
+                Scope::RoutingKey => {
+                    self.exchanges.insert(name, Exchange::AcceptsSome);
+                    self.accepted.remove(destination);
+                }
+                // The broker's size limit is not told to clients; accepted trials raise ours again.
+                Scope::Message if body_bytes <= self.trusted_body_bytes => {
+                    self.trusted_body_bytes = 0
+                }
+                Scope::Message => {}
+            },
+            Outcome::Delivered | Outcome::Returned(_) | Outcome::Nacked => {
+                self.trusted_body_bytes = self.trusted_body_bytes.max(body_bytes);
+                if matches!(self.exchanges.get(&name), Some(Exchange::AcceptsSome)) {
+                    self.accepted.insert(destination.clone());
+                } else {
+                    self.exchanges.insert(name, Exchange::Accepts);
+                }
+            }
+        }
+    }
+}

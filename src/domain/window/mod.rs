@@ -1,0 +1,273 @@
+//! The rows that the relay is working on, from their fetch until their result is written.
+//!
+//! Invariants:
+//! - At most `max_in_flight` rows are published and not yet written, which bounds the repeats of
+//!   any crash.
+//! - A keyed row is published only when every earlier row of its key in the same list was
+//!   confirmed, and neither that list nor the window knows of an earlier parked one.
+//! - A written row is remembered until the next list begins, since the current one predates it.
+//! - A row that leaves unwritten is still ready in the database. All unpublished rows leave with
+//!   it, and the current list is void, so that none of them can pass it.
+
+mod dispatch;
+#[cfg(test)]
+mod simulation;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use dispatch::{Publish, Travel};
+
+use super::change::{Change, Ticket, Until};
+use super::destinations::Destinations;
+use super::keys::{Admission, Keys};
+use super::message::{Destination, Message};
+use super::retry::RetryPolicy;
+use super::row::{Key, Listed, RowRef};
+use super::triage::{Candidate, Plan, Terms};
+use super::vetting::Vetting;
+
+/// Keys and destinations per round of waking; each adds a branch to one statement.
+const WAKES_PER_ROUND: usize = 100;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_in_flight: usize,
+    /// Rows fetched and waiting to be published or parked.
+    pub max_waiting: usize,
+    pub max_per_key: usize,
+    /// Applies to waiting and to unconfirmed messages, each. One message always fits.
+    pub max_bytes: usize,
+}
+
+impl Limits {
+    pub fn new(max_in_flight: usize) -> Self {
+        Self {
+            max_in_flight,
+            max_waiting: max_in_flight.max(2000) * 2,
+            max_per_key: 128,
+            max_bytes: 16 << 20,
+        }
+    }
+}
+
+/// Parked rows to make ready again.
+#[derive(Clone, Debug, Default)]
+pub struct Wakes {
+    pub keys: Vec<Key>,
+    pub rows_per_key: usize,
+    pub tickets: Vec<(Ticket, usize)>,
+}
+
+impl Wakes {
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty() && self.tickets.is_empty()
+    }
+}
+
+pub struct Window {
+    limits: Limits,
+    retry: RetryPolicy,
+    entries: HashMap<i64, Entry>,
+    ready: VecDeque<i64>,
+    unwritten: Vec<(RowRef, Change)>,
+    written: Vec<i64>,
+    keys: Keys,
+    destinations: Destinations,
+    vetting: Vetting,
+    in_flight: usize,
+    waiting_bytes: usize,
+    unconfirmed_bytes: usize,
+    rewinds: u64,
+}
+
+struct Entry {
+    row: RowRef,
+    key: Option<Key>,
+    terms: Terms,
+    admitted: Instant,
+    stage: Stage,
+}
+
+enum Stage {
+    Waiting(Box<Message>),
+    Published { destination: Arc<Destination>, size: usize, body_bytes: usize },
+    Settling { was_published: bool },
+}
+
+impl Window {
+    pub fn new(limits: Limits, retry: RetryPolicy) -> Self {
+        Self {
+            limits,
+            retry,
+            entries: HashMap::new(),
+            ready: VecDeque::new(),
+            unwritten: Vec::new(),
+            written: Vec::new(),
+            keys: Keys::new(limits.max_per_key),
+            destinations: Destinations::new(retry),
+            vetting: Vetting::default(),
+            in_flight: 0,
+            waiting_bytes: 0,
+            unconfirmed_bytes: 0,
+            rewinds: 0,
+        }
+    }
+
+    /// Rows whose result is not written yet.
+    pub fn unsettled(&self) -> usize {
+        self.entries.len() - self.written.len()
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        self.entries.values().filter(|entry| matches!(entry.stage, Stage::Published { .. })).count()
+    }
+
+    /// How many more rows may be fetched now.
+    pub fn room(&self) -> usize {
+        if self.waiting_bytes >= self.limits.max_bytes {
+            return 0;
+        }
+        self.limits.max_waiting.saturating_sub(self.unsettled() - self.in_flight)
+    }
+
+    /// A read is void if this changed since its list began.
+    pub fn rewinds(&self) -> u64 {
+        self.rewinds
+    }
+
+    /// Call before each list, with no other read under way.
+    pub fn begin_list(&mut self) {
+        for id in self.written.drain(..) {
+            if let Some(Entry { key: Some(key), .. }) = self.entries.remove(&id) {
+                self.keys.forget_park(&key, id);
+            }
+        }
+    }
+
+    /// The listed rows that are worth fetching.
+    pub fn unseen(&self, list: Vec<Listed>) -> VecDeque<Listed> {
+        // A reissued id must wait for its former owner to leave, and nothing may pass it.
+        let is_reissued =
+            |row: RowRef| self.entries.get(&row.id).is_some_and(|entry| entry.row != row);
+        (list.into_iter())
+            .take_while(|listed| !is_reissued(listed.row))
+            .filter(|listed| !self.entries.contains_key(&listed.row.id))
+            .collect()
+    }
+
+    /// Takes in a fetched row. Rows must come in the order of their list.
+    pub fn admit(&mut self, Candidate { listed, key, plan }: Candidate, now: Instant) {
+        let id = listed.row.id;
+        let (stage, terms, parking) = match plan {
+            Plan::Park(change) => {
+                (Stage::Settling { was_published: false }, Terms::default(), Some(change))
+            }
+            Plan::Send(message, terms) => {
+                let admission =
+                    key.as_ref().map_or(Admission::Ready, |key| self.keys.admit(key, listed));
+                if admission == Admission::Ready {
+                    self.ready.push_back(id);
+                }
+                self.waiting_bytes += message.size();
+                (
+                    Stage::Waiting(message),
+                    terms,
+                    (admission == Admission::Held).then_some(Change::Held),
+                )
+            }
+        };
+        self.entries.insert(id, Entry { row: listed.row, key, terms, admitted: now, stage });
+        if let Some(change) = parking {
+            self.settle(id, change);
+        }
+    }
+
+    /// Lets go of every unpublished row, and voids the current list.
+    pub fn rewind(&mut self) {
+        self.entries.retain(|_, entry| !matches!(entry.stage, Stage::Waiting(_)));
+        self.keys.retain(|id| self.entries.contains_key(&id));
+        self.ready.clear();
+        self.waiting_bytes = 0;
+        self.rewinds += 1;
+    }
+
+    /// Queues a row's change for writing, and lets its key go on or stop.
+    fn settle(&mut self, id: i64, change: Change) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        let was_published = matches!(entry.stage, Stage::Published { .. });
+        if let Stage::Waiting(message) =
+            std::mem::replace(&mut entry.stage, Stage::Settling { was_published })
+        {
+            self.waiting_bytes -= message.size();
+        }
+        let mut followers = VecDeque::new();
+        match &entry.key {
+            Some(key) if change == Change::Delivered => self.ready.extend(self.keys.advance(key)),
+            // Until a discard is written, a crash could still send the row. Its key waits.
+            Some(key) if !change.discards() => followers = self.keys.park(key, id),
+            _ => {}
+        }
+        self.unwritten.push((entry.row, change));
+        for follower in followers {
+            self.settle(follower, Change::Held);
+        }
+    }
+
+    pub fn unwritten(&self) -> usize {
+        self.unwritten.len()
+    }
+
+    pub fn take_changes(&mut self, limit: usize) -> Vec<(RowRef, Change)> {
+        self.unwritten.drain(..limit.min(self.unwritten.len())).collect()
+    }
+
+    /// These changes are committed.
+    pub fn written(&mut self, changes: &[(RowRef, Change)]) {
+        let mut last_ticket = None;
+        for (row, change) in changes {
+            let Some(entry) = self.entries.get(&row.id) else { continue };
+            if matches!(entry.stage, Stage::Settling { was_published: true }) {
+                self.in_flight -= 1;
+            }
+            self.written.push(row.id);
+            match (&entry.key, change) {
+                (Some(key), Change::Held) => self.keys.held(key),
+                (Some(key), _) if change.discards() => self.ready.extend(self.keys.advance(key)),
+                (_, Change::Waiting { until: Until::Woken(ticket), .. })
+                    if last_ticket.replace(*ticket) != Some(*ticket) =>
+                {
+                    self.destinations.has_parked_rows(*ticket);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Ask `for_destinations` at most once per list, or they are fed faster than they are read.
+    pub fn take_wakes(&mut self, for_destinations: bool, now: Instant) -> Wakes {
+        Wakes {
+            keys: self.keys.take_wakes(WAKES_PER_ROUND),
+            rows_per_key: self.keys.wake_size(),
+            tickets: if for_destinations {
+                self.destinations.take_wakes(WAKES_PER_ROUND, now)
+            } else {
+                Vec::new()
+            },
+        }
+    }
+
+    /// Whether parked rows are about to be woken, as opposed to waiting for a time or an operator.
+    pub fn expects_wakes(&self) -> bool {
+        self.keys.has_wakes() || self.destinations.is_reopening()
+    }
+
+    pub fn destinations(&mut self) -> &mut Destinations {
+        &mut self.destinations
+    }
+}

@@ -1,0 +1,16 @@
+//! A transactional outbox relay from PostgreSQL, MySQL, MariaDB and SQLite to RabbitMQ.
+//!
+//! The product is the `outbox-relay` program. This library exposes only its entry point.
+
+mod admin;
+mod broker;
+mod cli;
+mod config;
+mod domain;
+mod http;
+mod relay;
+mod service;
+mod store;
+mod telemetry;
+
+pub use cli::main;

@@ -1,0 +1,216 @@
+//! The leader's loop. It owns the window, and keeps reader, publisher, writer and waker busy at once.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::time::sleep_until;
+use tokio_util::sync::CancellationToken;
+
+use super::Outbox;
+use super::reader::Reader;
+use super::waker::Waker;
+use super::writer::{Batch, Writer};
+use crate::broker::{BrokerState, Publisher};
+use crate::domain::change::{Change, Ticket};
+use crate::domain::triage::Triage;
+use crate::domain::window::{Limits, Window};
+use crate::store::Lease;
+
+/// How often silence, probes and timers are looked at when nothing else happens.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// Failing rows get one log line for each kind of failure in this time.
+const QUIET_TIME: Duration = Duration::from_secs(60);
+
+/// What the pump hears from, and tells, the other parts of a term.
+pub struct Signals {
+    /// Publishing is allowed until this instant. `None` while paused.
+    pub permit: watch::Receiver<Option<Instant>>,
+    pub tickets: watch::Sender<Vec<Ticket>>,
+    pub swept: watch::Receiver<Option<Instant>>,
+    pub wind_down: CancellationToken,
+}
+
+pub struct Pump<'a> {
+    outbox: &'a Outbox<'a>,
+    signals: Signals,
+    broker: watch::Receiver<BrokerState>,
+    window: Window,
+    reader: Reader,
+    publisher: Publisher,
+    writer: Writer,
+    waker: Waker,
+    is_publishing: bool,
+    next_review: Instant,
+    /// The last time that the relay itself may have made rows ready.
+    last_stir: Instant,
+    logged: HashMap<(String, bool), Instant>,
+}
+
+impl<'a> Pump<'a> {
+    pub fn new(outbox: &'a Outbox<'a>, lease: &Lease, signals: Signals) -> Self {
+        let settings = outbox.settings;
+        let triage = Triage {
+            outbox_id: lease.outbox_id,
+            routes: settings.routes.clone(),
+            max_message_bytes: settings.relay.max_message_bytes.0,
+        };
+        Self {
+            outbox,
+            signals,
+            broker: outbox.broker.clone(),
+            window: Window::new(Limits::new(settings.relay.max_in_flight), settings.retry),
+            reader: Reader::new(settings, triage),
+            publisher: Publisher::new(settings.relay.confirm_timeout),
+            writer: Writer::new(settings, lease.term.clone()),
+            waker: Waker::new(settings),
+            is_publishing: false,
+            next_review: Instant::now(),
+            last_stir: Instant::now(),
+            logged: HashMap::new(),
+        }
+    }
+
+    /// Runs until drained, or until told to wind down and all results are in and written.
+    pub async fn run(mut self) {
+        let mut give_up_at = None;
+        loop {
+            let now = Instant::now();
+            if self.signals.wind_down.is_cancelled() {
+                // The last tenth of the time is for giving up the lease.
+                give_up_at
+                    .get_or_insert(now + self.outbox.settings.relay.shutdown_timeout.mul_f64(0.9));
+            }
+            let next_list = self.advance(give_up_at.is_none(), now);
+            if give_up_at.is_some_and(|at| now >= at || self.has_wound_down()) || self.is_drained()
+            {
+                break;
+            }
+            let deadline = [next_list, self.writer.next_deadline()]
+                .into_iter()
+                .flatten()
+                .fold(self.next_review, Instant::min);
+            self.wait(deadline, give_up_at.is_none()).await;
+        }
+        if self.window.in_flight() > 0 {
+            tracing::warn!(
+                rows = self.window.in_flight(),
+                "stopping with results unknown or unwritten; these rows will be sent again"
+            );
+        }
+        tokio::join!(self.reader.worker.close(), self.writer.close(), self.waker.worker.close());
+    }
+
+    /// Starts whatever can start. Gives the time of the next list, if one is waiting for it.
+    fn advance(&mut self, takes_work: bool, now: Instant) -> Option<Instant> {
+        let is_permitted =
+            takes_work && self.signals.permit.borrow().is_some_and(|until| now < until);
+        let link = match &*self.broker.borrow_and_update() {
+            BrokerState::Up(link) if is_permitted => Some(link.clone()),
+            _ => None,
+        };
+        if self.is_publishing != link.is_some() {
+            self.is_publishing = link.is_some();
+            // Rows must not sit here through an outage, in which an operator may change them.
+            self.window.rewind();
+            self.window.destinations().excuse_silence(now);
+        }
+        if now >= self.next_review {
+            self.next_review = now + REVIEW_INTERVAL;
+            if self.is_publishing {
+                self.window.destinations().review(now);
+            }
+            self.signals.tickets.send_replace(self.window.destinations().tickets());
+        }
+        while let Some(link) = &link
+            && let Some(publish) = self.window.next_publish(now)
+        {
+            self.publisher.publish(link, publish);
+        }
+        self.writer.advance(&mut self.window, now);
+        self.outbox.metrics.in_flight.set(self.window.in_flight() as i64);
+
+        // With no broker, a drain still has to learn whether there is anything to wait for.
+        let reads = self.is_publishing || (takes_work && self.outbox.drain);
+        let is_table_down = self.writer.is_down() || (reads && self.reader.worker.is_down());
+        self.outbox.metrics.table_failing.set(is_table_down);
+        if !reads {
+            return None;
+        }
+        if self.reader.advance(&mut self.window, self.is_publishing, now) {
+            self.waker.list_began();
+        }
+        self.waker.advance(&mut self.window, now);
+        self.reader.next_deadline(&self.window)
+    }
+
+    async fn wait(&mut self, deadline: Instant, takes_work: bool) {
+        tokio::select! {
+            outcomes = self.publisher.outcomes() => {
+                let metrics = &self.outbox.metrics;
+                outcomes.iter().for_each(|(_, outcome)| metrics.count_publish(outcome));
+                self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
+                self.last_stir = Instant::now();
+            }
+            read = self.reader.worker.finished() => self.reader.finish(read, &mut self.window, Instant::now()),
+            batch = self.writer.finished() => self.written(&batch.unwrap_or_default()),
+            woken = self.waker.worker.finished() => {
+                if self.waker.finish(woken, &mut self.window) {
+                    self.last_stir = Instant::now();
+                    self.reader.hurry(self.last_stir);
+                }
+            }
+            Ok(()) = self.broker.changed() => {}
+            Ok(()) = self.signals.permit.changed() => {}
+            () = self.signals.wind_down.cancelled(), if takes_work => {}
+            () = sleep_until(deadline.into()) => {}
+        }
+    }
+
+    fn written(&mut self, batch: &Batch) {
+        self.window.written(batch);
+        for (row, change) in batch {
+            if let Some(reason) = change.death() {
+                self.outbox.metrics.count_death(reason);
+            }
+            self.log_failure(row.id, change);
+        }
+    }
+
+    fn log_failure(&mut self, row: i64, change: &Change) {
+        let Some(cause) = change.cause().filter(|_| !change.discards()) else { return };
+        let kind =
+            (cause.split(':').next().unwrap_or_default().to_owned(), change.death().is_some());
+        if self.logged.get(&kind).is_none_or(|at| at.elapsed() >= QUIET_TIME) {
+            let fate = if kind.1 { "rows are dead" } else { "rows wait for another try" };
+            tracing::warn!(
+                example_row = row,
+                cause = &**cause,
+                "{fate}; last_error has the cause for each"
+            );
+            self.logged.insert(kind, Instant::now());
+        }
+    }
+
+    fn has_wound_down(&self) -> bool {
+        // No confirm comes during an alarm, so only the writes are worth waiting for.
+        let hopeless = if matches!(*self.broker.borrow(), BrokerState::Blocked) {
+            self.window.unconfirmed()
+        } else {
+            0
+        };
+        self.window.unsettled() == hopeless
+    }
+
+    fn is_drained(&self) -> bool {
+        if !self.outbox.drain || self.window.unsettled() > 0 {
+            return false;
+        }
+        let is_paused = self.signals.permit.borrow().is_none();
+        let is_empty = |swept: Instant| self.reader.found_nothing_since(swept.max(self.last_stir));
+        is_paused
+            || (self.signals.swept.borrow().is_some_and(is_empty)
+                && self.waker.is_done()
+                && !self.window.expects_wakes())
+    }
+}

@@ -1,0 +1,212 @@
+//! A connection to any of the databases, with a deadline on every wait.
+//!
+//! Statements travel as plain text, several per round trip. That leaves no state on a PostgreSQL
+//! session, so a pooler in transaction mode works. Users' text enters them only as hex literals.
+
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
+use sqlx::postgres::{PgConnectOptions, PgRow};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection as _, MySqlConnection, PgConnection, Row as _,
+    SqliteConnection, raw_sql,
+};
+use tokio::time::timeout;
+
+use super::{Fault, Result, StoreError};
+use crate::config::{DatabaseSettings, DatabaseUrl, Dialect, read_password};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// READ COMMITTED takes no gap locks, which would block inserts. The empty `sql_mode` keeps old
+/// zero dates from failing a write. MariaDB would turn long id lists into joins that scan.
+const MYSQL_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SET autocommit = 1, sql_mode = '', innodb_lock_wait_timeout = 1, lock_wait_timeout = 1 \
+    /*M!100318 , in_predicate_conversion_threshold = 0 */";
+
+/// Under SERIALIZABLE our reads could abort the application's transactions. An outbox's statistics
+/// are always stale, so the planner is left no choice but the indexes.
+const POSTGRES_TRANSACTION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SET LOCAL lock_timeout = 1000; SET LOCAL jit = off; SET LOCAL enable_seqscan = off; \
+    SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; \
+    SET LOCAL max_parallel_workers_per_gather = 0;";
+
+pub struct Session {
+    pub settings: DatabaseSettings,
+    /// Whether a missing SQLite file may be made.
+    pub may_create: bool,
+    connection: Option<Connection>,
+}
+
+enum Connection {
+    Postgres(PgConnection),
+    Mysql(MySqlConnection),
+    Sqlite(SqliteConnection),
+}
+
+impl Session {
+    pub fn new(settings: DatabaseSettings) -> Self {
+        Self { settings, may_create: false, connection: None }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    /// Runs statements with the relay's isolation level and deadline, and gives all their rows.
+    pub async fn query(&mut self, statements: &str) -> Result<Vec<Row>> {
+        let deadline = self.settings.timeout;
+        let text = match self.settings.url.dialect() {
+            Dialect::Postgres => format!(
+                "{POSTGRES_TRANSACTION} SET LOCAL statement_timeout = {}; {statements}",
+                deadline.as_millis().min(i32::MAX as u128)
+            ),
+            Dialect::Mysql | Dialect::Sqlite => statements.to_owned(),
+        };
+        self.run(text, deadline).await
+    }
+
+    /// Runs text exactly as given.
+    pub async fn run(&mut self, text: String, deadline: Duration) -> Result<Vec<Row>> {
+        // Taken out, so that an error or a cancellation drops it with whatever it left open.
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => within(CONNECT_TIMEOUT.min(deadline), self.connect()).await?,
+        };
+        let rows = within(deadline, connection.run(text)).await?;
+        self.connection = Some(connection);
+        Ok(rows)
+    }
+
+    async fn connect(&self) -> Result<Connection> {
+        let password = self.settings.password_file.as_deref().map(read_password).transpose();
+        let password = password.map_err(|cause| StoreError::new(Fault::Setup, cause))?;
+        Ok(match &self.settings.url {
+            DatabaseUrl::Postgres(url) => {
+                let mut options = PgConnectOptions::from_url(url)?.extra_float_digits(None);
+                if options.get_application_name().is_none() {
+                    options = options.application_name(env!("CARGO_PKG_NAME"));
+                }
+                if let Some(password) = &password {
+                    options = options.password(password.expose_secret());
+                }
+                Connection::Postgres(options.disable_statement_logging().connect().await?)
+            }
+            DatabaseUrl::Mysql(url) => {
+                let mut options = MySqlConnectOptions::from_url(url)?;
+                if let Some(password) = &password {
+                    options = options.password(password.expose_secret());
+                }
+                let mut connection =
+                    Connection::Mysql(options.disable_statement_logging().connect().await?);
+                connection.run(MYSQL_SESSION.to_owned()).await?;
+                connection
+            }
+            DatabaseUrl::Sqlite(path) => {
+                let mut options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .row_buffer_size(1024)
+                    .busy_timeout(self.settings.timeout / 2);
+                // An application's own file keeps its journal mode.
+                if self.may_create && !path.exists() {
+                    options = options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
+                }
+                Connection::Sqlite(options.disable_statement_logging().connect().await?)
+            }
+        })
+    }
+
+    /// Says goodbye, which spares the server's log a complaint.
+    pub async fn close(self) {
+        let closing = async {
+            match self.connection {
+                Some(Connection::Postgres(connection)) => connection.close().await,
+                Some(Connection::Mysql(connection)) => connection.close().await,
+                Some(Connection::Sqlite(connection)) => connection.close().await,
+                None => Ok(()),
+            }
+        };
+        let _ = timeout(CLOSE_TIMEOUT, closing).await;
+    }
+}
+
+async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(deadline, work).await.unwrap_or_else(|_| {
+        let waited = humantime::format_duration(deadline);
+        Err(StoreError::new(
+            Fault::Outage,
+            format!("database: no answer within {waited}; check the network and the server's load"),
+        ))
+    })
+}
+
+impl Connection {
+    async fn run(&mut self, text: String) -> Result<Vec<Row>> {
+        let statements = raw_sql(AssertSqlSafe(text));
+        Ok(match self {
+            Self::Postgres(c) => {
+                statements.fetch_all(c).await?.into_iter().map(Row::Postgres).collect()
+            }
+            Self::Mysql(c) => statements.fetch_all(c).await?.into_iter().map(Row::Mysql).collect(),
+            Self::Sqlite(c) => {
+                statements.fetch_all(c).await?.into_iter().map(Row::Sqlite).collect()
+            }
+        })
+    }
+}
+
+/// A result row. Values are read whatever their declared type, so no row can fail to decode.
+pub enum Row {
+    Postgres(PgRow),
+    Mysql(MySqlRow),
+    Sqlite(SqliteRow),
+}
+
+impl Row {
+    /// A column's text, unchecked. NULL is empty.
+    pub fn raw(&self, column: usize) -> &[u8] {
+        match self {
+            Self::Postgres(row) => {
+                row.try_get_raw(column).ok().and_then(|value| value.as_bytes().ok())
+            }
+            Self::Mysql(row) => row.try_get_unchecked(column).ok(),
+            Self::Sqlite(row) => row.try_get_unchecked(column).ok(),
+        }
+        .unwrap_or_default()
+    }
+
+    pub fn text(&self, column: usize) -> String {
+        String::from_utf8_lossy(self.raw(column)).into_owned()
+    }
+
+    /// A binary column. NULL is empty.
+    pub fn blob(&self, column: usize) -> Result<Vec<u8>> {
+        Ok(match self {
+            Self::Postgres(row) => {
+                row.try_get_unchecked::<Option<Vec<u8>>, _>(column)?.unwrap_or_default()
+            }
+            Self::Mysql(_) | Self::Sqlite(_) => self.raw(column).to_vec(),
+        })
+    }
+
+    pub fn optional_int(&self, column: usize) -> Option<i64> {
+        match self {
+            Self::Sqlite(row) => row.try_get_unchecked(column).ok().flatten(),
+            Self::Postgres(_) | Self::Mysql(_) => {
+                str::from_utf8(self.raw(column)).ok()?.parse().ok()
+            }
+        }
+    }
+
+    /// NULL is 0.
+    pub fn int(&self, column: usize) -> i64 {
+        self.optional_int(column).unwrap_or(0)
+    }
+
+    pub fn flag(&self, column: usize) -> bool {
+        self.int(column) != 0
+    }
+}

@@ -1,0 +1,74 @@
+//! A child process with its output in a file. It is killed with its group when dropped.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+pub use nix::sys::signal::Signal;
+use nix::sys::signal::killpg;
+use nix::unistd::Pid;
+
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+    kill_signal: Signal,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: &Path, kill_signal: Signal) -> Self {
+        let file = File::create(log).unwrap();
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        Self { child, log: log.to_owned(), kill_signal }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        // Once reaped, its id may be another process's.
+        if self.is_running() {
+            killpg(Pid::from_raw(self.id() as i32), signal).unwrap();
+        }
+    }
+
+    pub fn kill(&mut self) {
+        self.signal(self.kill_signal);
+        self.child.wait().unwrap();
+    }
+
+    pub async fn exit_status(&mut self) -> ExitStatus {
+        crate::await_that("the process to exit", async || !self.is_running()).await;
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!(
+                "--- end of {}\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}

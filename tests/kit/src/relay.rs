@@ -1,0 +1,88 @@
+//! A running `outbox-relay run`.
+
+use std::path::Path;
+use std::process::Command;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::process::{Process, Signal};
+use crate::{await_that, await_value};
+
+/// The binary that Cargo built beside the running test or benchmark.
+pub fn program() -> Command {
+    let mut command = Command::new(
+        std::env::current_exe().unwrap().parent().unwrap().with_file_name("outbox-relay"),
+    );
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OUTBOX_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub struct Relay {
+    pub process: Process,
+    address: String,
+}
+
+impl Relay {
+    pub async fn spawn(command: &mut Command, log: &Path) -> Self {
+        let mut process = Process::spawn(command, log, Signal::SIGKILL);
+        await_that("the relay to listen", async || {
+            let was_running = process.is_running();
+            let is_listening = process.log().contains("/metrics");
+            assert!(is_listening || was_running, "the relay exited");
+            is_listening
+        })
+        .await;
+        let address =
+            process.log().split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned();
+        Self { process, address }
+    }
+
+    /// The status code and the body.
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let mut stream =
+            tokio::net::TcpStream::connect(&self.address).await.expect("the relay is alive");
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).await.unwrap();
+        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
+    }
+
+    /// A sample by its name without `outbox_`, then a colon and a label's value if it has one.
+    pub async fn metric(&self, name: &str) -> Option<f64> {
+        let (name, label) = name.split_once(':').unwrap_or((name, "default"));
+        let (start, label) =
+            (format!("outbox_{name}{{outbox=\"default\""), format!("=\"{label}\""));
+        let (_, text) = self.get("/metrics").await;
+        let line = text.lines().find(|line| line.starts_with(&start) && line.contains(&label))?;
+        Some(line.rsplit(' ').next()?.parse().unwrap())
+    }
+
+    pub async fn await_metric(&self, name: &str, expected: usize) {
+        await_value(name, Some(expected as f64), async || self.metric(name).await).await;
+    }
+
+    pub async fn await_metric_above(&self, name: &str, floor: f64) {
+        await_that(&format!("{name} to pass {floor}"), async || {
+            self.metric(name).await > Some(floor)
+        })
+        .await;
+    }
+
+    pub async fn await_status(&self, path: &str, expected: u16) {
+        await_value(path, expected, async || self.get(path).await.0).await;
+    }
+
+    pub async fn await_log(&self, text: &str) {
+        await_that(&format!("{text:?} in the log"), async || self.process.log().contains(text))
+            .await;
+    }
+
+    /// Sends SIGTERM, expects a clean exit, and gives the log.
+    pub async fn stop(mut self) -> String {
+        self.process.signal(Signal::SIGTERM);
+        assert_eq!(self.process.exit_status().await.code(), Some(0));
+        self.process.log()
+    }
+}

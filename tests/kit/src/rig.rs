@@ -1,0 +1,276 @@
+//! One test's own table, exchange and queue, which all share a name, and its settings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use itertools::Itertools;
+use tempfile::TempDir;
+
+use crate::broker::{Broker, body};
+use crate::database::{Connection, Flavor, Rows};
+use crate::relay::{Relay, program};
+use crate::{DEADLINE, await_value, shared_url};
+
+/// The routing keys that reach the rig's queue.
+pub const BINDING: &str = "ok.#";
+
+/// A row for the rig's exchange, routable unless changed.
+#[derive(Clone)]
+pub struct Row {
+    pub content: String,
+    pub exchange: String,
+    pub routing_key: String,
+    pub key: Option<String>,
+}
+
+impl Row {
+    pub fn new(content: impl ToString) -> Self {
+        Self {
+            content: content.to_string(),
+            exchange: "{t}".into(),
+            routing_key: "ok".into(),
+            key: None,
+        }
+    }
+
+    pub fn exchange(self, exchange: &str) -> Self {
+        Self { exchange: exchange.into(), ..self }
+    }
+
+    pub fn to(self, routing_key: &str) -> Self {
+        Self { routing_key: routing_key.into(), ..self }
+    }
+
+    pub fn key(self, key: impl ToString) -> Self {
+        Self { key: Some(key.to_string()), ..self }
+    }
+
+    pub fn insert_statement(rows: impl IntoIterator<Item = Self>) -> String {
+        let values = |row: Self| {
+            let key = row.key.map_or("NULL".to_owned(), |key| format!("'{key}'"));
+            format!("('{}','{}','{}',{key})", row.content, row.exchange, row.routing_key)
+        };
+        format!(
+            "INSERT INTO {{t}} (content, exchange, routing_key, ordering_key) VALUES {}",
+            rows.into_iter().map(values).join(",")
+        )
+    }
+}
+
+pub struct Rig {
+    pub flavor: Flavor,
+    /// Stands in for `{t}` in SQL and in the settings file.
+    pub name: String,
+    pub database_url: String,
+    pub broker: Broker,
+    pub folder: TempDir,
+    settings: BTreeMap<String, String>,
+    is_shared: bool,
+}
+
+impl Rig {
+    /// On the shared servers, migrated.
+    pub async fn new(flavor: Flavor) -> Self {
+        let rig = Self::unmigrated(flavor).await;
+        rig.succeed(&["migrate"]).await;
+        rig
+    }
+
+    pub async fn unmigrated(flavor: Flavor) -> Self {
+        Self::on(flavor, None, None, &[]).await
+    }
+
+    /// On the given servers, or else the shared ones, with no table yet.
+    pub async fn on(
+        flavor: Flavor,
+        database_url: Option<String>,
+        broker_url: Option<String>,
+        queue_arguments: &[(&str, &str)],
+    ) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let name = format!("t{:012x}", fastrand::u64(..1 << 48));
+        let is_shared = database_url.is_none() || broker_url.is_none();
+        let database_url = database_url.unwrap_or_else(|| match flavor {
+            Flavor::Sqlite => format!("sqlite://{}/outbox.db", folder.path().display()),
+            _ => shared_url(&format!("TEST_{}_URL", flavor.name().to_uppercase())),
+        });
+        let broker = Broker::new(&broker_url.unwrap_or_else(|| shared_url("TEST_AMQP_URL")));
+        broker.declare_exchange(&name, false).await;
+        broker.declare_queue(&name, queue_arguments).await;
+        broker.bind(&name, &name, BINDING).await;
+        let settings = [
+            ("database.url", database_url.as_str()),
+            ("database.table", &name),
+            ("broker.url", &broker.url),
+            ("http.listen", "127.0.0.1:0"),
+            ("retry.initial", "100ms"),
+            ("retry.max", "1s"),
+            ("retry.max_attempts", "0"),
+            ("relay.sweep_interval", "1h"),
+        ];
+        let settings =
+            settings.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        Self { flavor, name, database_url, broker, folder, settings, is_shared }
+    }
+
+    /// For the commands started from now on. An empty value restores the default.
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        self.settings.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn fill(&self, text: &str) -> String {
+        text.replace("{t}", &self.name)
+    }
+
+    pub fn write(&self, file: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(file);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = program();
+        command.args(arguments).current_dir(&self.folder);
+        command.envs(self.settings.iter().map(|(key, value)| {
+            (format!("OUTBOX_{}", key.replace('.', "__").to_uppercase()), value)
+        }));
+        command
+    }
+
+    /// Expects success, and gives standard output.
+    pub async fn succeed(&self, arguments: &[&str]) -> String {
+        succeed(self.command(arguments)).await
+    }
+
+    pub async fn drain(&self) {
+        self.succeed(&["run", "--drain"]).await;
+    }
+
+    pub async fn status(&self) -> serde_json::Value {
+        serde_json::from_str::<serde_json::Value>(&self.succeed(&["status", "--json"]).await)
+            .unwrap()["outboxes"][0]
+            .take()
+    }
+
+    pub async fn start(&self) -> Relay {
+        self.spawn(self.command(&["run"])).await
+    }
+
+    pub async fn spawn(&self, mut command: Command) -> Relay {
+        Relay::spawn(
+            &mut command,
+            &self.folder.path().join(format!("relay-{:08x}.log", fastrand::u32(..))),
+        )
+        .await
+    }
+
+    pub async fn connect(&self) -> Connection {
+        Connection::open(&self.database_url).await
+    }
+
+    pub async fn sql(&self, sql: &str) -> Rows {
+        self.connect().await.run(&self.fill(sql)).await
+    }
+
+    /// The first column of each row, with NULL as "NULL".
+    pub async fn column(&self, sql: &str) -> Vec<String> {
+        self.sql(sql)
+            .await
+            .into_iter()
+            .map(|mut row| row.swap_remove(0).unwrap_or("NULL".into()))
+            .collect()
+    }
+
+    pub async fn count(&self, condition: &str) -> usize {
+        self.column(&format!("SELECT COUNT(*) FROM {{t}} WHERE {condition}")).await[0]
+            .parse()
+            .unwrap()
+    }
+
+    pub async fn await_count(&self, condition: &str, expected: usize) {
+        await_value(&format!("rows with {condition}"), expected, async || {
+            self.count(condition).await
+        })
+        .await;
+    }
+
+    pub async fn await_delivered(&self, expected: usize) {
+        self.await_count("ack = '1' AND return_message = '1'", expected).await;
+    }
+
+    /// In one transaction.
+    pub async fn insert(&self, rows: impl IntoIterator<Item = Row>) {
+        let mut connection = self.connect().await;
+        connection.run("BEGIN").await;
+        for chunk in &rows.into_iter().chunks(5000) {
+            connection.run(&self.fill(&Row::insert_statement(chunk))).await;
+        }
+        connection.run("COMMIT").await;
+    }
+
+    /// Takes the bodies that are in the rig's queue now.
+    pub async fn bodies(&self) -> Vec<String> {
+        self.broker.take_all(&self.name).await.iter().map(body).collect()
+    }
+
+    /// The same, for bodies that are numbers.
+    pub async fn numbers(&self) -> Vec<usize> {
+        self.bodies().await.iter().map(|body| body.parse().unwrap()).collect()
+    }
+
+    /// Leaves nothing behind on servers that outlive the test.
+    async fn clean_up(&self) -> Result<(), Box<dyn std::error::Error>> {
+        if let Ok(mut connection) = Connection::try_open(&self.database_url).await {
+            for suffix in ["", "_lease", "_migrations"] {
+                connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
+            }
+        }
+        let channel = self.broker.try_channel().await?;
+        let (queues, exchanges) = (
+            self.broker.queues.lock().unwrap().clone(),
+            self.broker.exchanges.lock().unwrap().clone(),
+        );
+        for queue in queues {
+            channel.queue_delete(queue.into(), Default::default()).await?;
+        }
+        for exchange in exchanges {
+            channel.exchange_delete(exchange.into(), Default::default()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        let clean_up = || {
+            let runtime = tokio::runtime::Runtime::new().unwrap();
+            runtime.block_on(async {
+                drop(tokio::time::timeout(DEADLINE / 9, self.clean_up()).await)
+            });
+        };
+        if self.is_shared {
+            std::thread::scope(|scope| drop(scope.spawn(clean_up)));
+        }
+    }
+}
+
+pub async fn output(command: Command) -> Output {
+    let description = format!("{:?}", command.get_args());
+    let mut command = tokio::process::Command::from(command);
+    let output = tokio::time::timeout(DEADLINE, command.kill_on_drop(true).output()).await;
+    output.unwrap_or_else(|_| panic!("{description} did not end")).unwrap()
+}
+
+pub async fn succeed(command: Command) -> String {
+    let output = output(command).await;
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(
+        output.status.success(),
+        "{}\n{stdout}{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    stdout
+}
