@@ -1,0 +1,110 @@
+# shellcheck shell=bash
+# Finds or installs the servers and tools that the scripts need.
+#
+# Packages are unpacked into a cache folder, never installed system-wide: that takes no root, and
+# starts no service. POSTGRES_VERSION, MYSQL_VERSION and RABBITMQ_VERSION pick a conda-forge build;
+# the value "debian" picks Debian's.
+
+# PostgreSQL refuses to run as root, so root's cache must be readable by others.
+if [[ $EUID == 0 ]]; then
+  cache=/var/cache/outbox-relay
+else
+  cache=${XDG_CACHE_HOME:-$HOME/.cache}/outbox-relay
+fi
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# unpack_conda FOLDER SPEC
+unpack_conda() {
+  have micromamba || die "$2 comes from conda-forge; install micromamba"
+  say "Installing $2 from conda-forge into $1"
+  micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
+}
+
+# unpack_debian FOLDER PACKAGE...: the packages, and what they need that the system lacks.
+unpack_debian() {
+  local folder=$1 archive
+  shift
+  have apt-get || die "cannot install $* without apt-get; put it on PATH, or give a server's URL"
+  say "Installing $* from Debian's packages into $folder"
+  mkdir -p "$cache/apt/lists/partial" "$folder/archives/partial"
+  local apt=(apt-get -qq -o "Dir::State::lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt"
+    -o "Dir::Cache::archives=$folder/archives" -o Debug::NoLocking=1)
+  "${apt[@]}" update >&2
+  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "$@" >&2
+  for archive in "$folder"/archives/*.deb; do dpkg -x "$archive" "$folder"; done
+  rm -r "$folder/archives"
+}
+
+# provide NAME UNPACKER ARGUMENT...: unpacks once, sets $prefix, and puts its programs on PATH.
+provide() {
+  prefix=$cache/$1
+  mkdir -p "$cache"
+  {
+    flock 9
+    if [[ ! -e $prefix/.complete ]]; then
+      rm -rf "$prefix"
+      "$2" "$prefix" "${@:3}"
+      touch "$prefix/.complete"
+    fi
+  } 9>"$cache/.lock"
+  PATH=$prefix/bin:$prefix/usr/bin:$prefix/usr/sbin:$PATH
+  local libraries
+  libraries=$(uname -m)-linux-gnu
+  if [[ $2 == unpack_debian ]]; then
+    export LD_LIBRARY_PATH=$prefix/usr/lib/$libraries:$prefix/lib/$libraries
+  fi
+}
+
+# Prints the version that the user asked for, else the default if conda-forge is at hand.
+version_of() {
+  if [[ -n $1 ]]; then echo "$1"; elif have micromamba; then echo "$2"; else echo debian; fi
+}
+
+need() {
+  local version folders
+  case $1 in
+    postgres)
+      version=$(version_of "${POSTGRES_VERSION:-}" 17)
+      if [[ $version == debian ]]; then
+        provide postgres-debian unpack_debian postgresql "$(apt-cache depends postgresql 2>/dev/null | grep -om1 'postgresql-[0-9][0-9]*' || echo postgresql)"
+        folders=("$prefix"/usr/lib/postgresql/*/bin)
+        PATH=${folders[0]}:/usr${folders[0]#"$prefix"/usr}:$PATH
+      else
+        provide "postgres-$version" unpack_conda "postgresql=$version"
+      fi
+      ;;
+    mysql)
+      version=${MYSQL_VERSION:-8.4}
+      if [[ $version == 5.* ]]; then
+        provide "mysql-$version" unpack_conda "mysql=$version"
+      else
+        provide "mysql-$version" unpack_conda "mysql-server=$version"
+      fi
+      ;;
+    mysql-client) provide mysql-client unpack_conda mysql-client=8.4 ;;
+    mariadb) provide mariadb-debian unpack_debian mariadb-server-core mariadb-client-core mariadb-client ;;
+    rabbitmq)
+      version=$(version_of "${RABBITMQ_VERSION:-}" 4.2)
+      if [[ $version == debian ]]; then
+        provide rabbitmq-debian unpack_debian rabbitmq-server
+        folders=("$prefix"/usr/lib/rabbitmq/lib/*/sbin "$prefix"/usr/lib/erlang/erts-*/bin)
+        PATH=${folders[0]}:$PATH
+        if [[ -d ${folders[1]} ]]; then
+          PATH=${folders[1]}:$PATH
+          export ERL_ROOTDIR=$prefix/usr/lib/erlang
+        fi
+      else
+        provide "rabbitmq-$version" unpack_conda "rabbitmq-server=$version"
+        PATH=$prefix/lib/rabbitmq/sbin:$PATH
+      fi
+      ;;
+    pgbouncer) provide pgbouncer-debian unpack_debian pgbouncer ;;
+    promtool) have promtool || provide prometheus-debian unpack_debian prometheus ;;
+    shellcheck) have shellcheck || provide shellcheck-debian unpack_debian shellcheck ;;
+    docker-compose) provide docker-compose unpack_conda docker-compose ;;
+    *) die "unknown program $1" ;;
+  esac
+}
