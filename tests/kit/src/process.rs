@@ -67,7 +67,7 @@ impl Drop for Process {
             eprintln!(
                 "--- end of {}\n{}",
                 self.log.display(),
-                lines[lines.len().saturating_sub(25)..].join("\n")
+                lines[lines.len().saturating_sub(12)..].join("\n")
             );
         }
     }

@@ -1,1 +1,11 @@
+//! The fault harness: writers, three relays and a consumer on private servers, one fault after
+//! another, and one checker for whatever happened.
 
+mod checker;
+mod fault;
+mod stage;
+mod writers;
+
+pub use checker::Summary;
+pub use fault::Fault;
+pub use stage::{Setup, Stage};

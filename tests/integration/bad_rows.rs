@@ -1,0 +1,227 @@
+//! A bad row delays only its own key, and says what is wrong with it.
+
+use itertools::Itertools;
+use serde_json::json;
+use testkit::broker::{body, message_id};
+use testkit::server::{Server, turn};
+use testkit::{Flavor, Relay, Rig, Row, await_that, on_databases};
+
+on_databases!(
+    invalid_rows_are_dead_at_once_and_harm_no_other,
+    rows_for_a_missing_exchange_wait_for_it_and_harm_no_other
+);
+
+const GOOD: usize = 10_000;
+
+/// Good rows, with one placeholder for each bad row spread among them.
+async fn insert_among_good_rows(rig: &Rig, assignments: &[&str]) {
+    let spacing = GOOD / (assignments.len() + 1);
+    let bad_after = |n: usize| {
+        (n % spacing == spacing - 1 && n / spacing < assignments.len())
+            .then(|| Row::new("bad").key(format!("bad {}", n / spacing)))
+    };
+    rig.insert((0..GOOD).flat_map(|n| [Some(Row::new(n)), bad_after(n)]).flatten()).await;
+    for (n, assignment) in assignments.iter().enumerate() {
+        rig.sql(&format!("UPDATE {{t}} SET {assignment} WHERE ordering_key = 'bad {n}'")).await;
+    }
+}
+
+async fn expect_causes(rig: &Rig, causes: impl IntoIterator<Item = &str>) {
+    let errors =
+        rig.column("SELECT last_error FROM {t} WHERE ordering_key LIKE 'bad%' ORDER BY id").await;
+    for (error, cause) in errors.iter().zip_eq(causes) {
+        assert!(error.contains(cause), "{cause:?} is not in {error:?}");
+    }
+    assert_eq!(
+        rig.count("ordering_key IS NULL AND (attempts > 0 OR last_error IS NOT NULL)").await,
+        0
+    );
+}
+
+async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.set("relay.max_message_bytes", "1MiB");
+    let long_name = "键".repeat(86);
+    let header_of =
+        |length: usize| format!(r#"concat('{{"h":"', {}, '"}}')"#, flavor.filler(length));
+    let mut cases = vec![
+        (format!("exchange = '{long_name}'"), "exchange is 258 bytes"),
+        (format!("routing_key = '{long_name}'"), "routing_key is 258 bytes"),
+        (
+            format!("exchange = NULL, routing_key = NULL, queue = '{long_name}'"),
+            "queue is 258 bytes",
+        ),
+        (format!("message_id = '{long_name}'"), "message_id is 258 bytes"),
+        (format!(r#"headers = '{{"a":{{"{long_name}":1}}}}'"#), "headers: a name is 258 bytes"),
+        (format!(r#"properties = '{{"type":"{long_name}"}}'"#), "type is 258 bytes"),
+        ("headers = '[1]'".into(), "headers is not a JSON object"),
+        ("headers = '{oops'".into(), "headers is not valid JSON"),
+        ("properties = '7'".into(), "properties is not a JSON object"),
+        (r#"properties = '{"user_id":"root"}'"#.into(), r#"unknown property "user_id""#),
+        (r#"properties = '{"expiration":"-5"}'"#.into(), "expiration must be"),
+        (r#"properties = '{"priority":256}'"#.into(), "priority must be"),
+        (r#"properties = '{"reply_to":"amq.rabbitmq.reply-to"}'"#.into(), "reply_to"),
+        (r#"headers = '{"CC":"x"}'"#.into(), "CC must be an array"),
+        (
+            format!(r#"headers = '{{"a":{}{}}}'"#, "[".repeat(32), "]".repeat(32)),
+            "nested deeper than 32",
+        ),
+        (format!("headers = {}", header_of(131_072)), "one frame holds 131072"),
+        (format!("headers = {}", header_of(2 << 20)), "one frame holds 131072"),
+        (format!("content = {}", flavor.filler((1 << 20) + 1)), "the body is 1048577 bytes"),
+    ];
+    if flavor == Flavor::Sqlite {
+        cases.push(("deliver_at = 'tomorrow'".into(), "deliver_at is not a time"));
+        cases.push(("routing_key = X'ff'".into(), "routing_key is not valid UTF-8"));
+    }
+    insert_among_good_rows(&rig, &cases.iter().map(|case| case.0.as_str()).collect_vec()).await;
+    rig.drain().await;
+    assert_eq!(rig.numbers().await, (0..GOOD).collect_vec());
+    assert_eq!(rig.count("dead_at IS NOT NULL AND ack = 0").await, cases.len());
+    expect_causes(&rig, cases.iter().map(|case| case.1)).await;
+}
+
+#[tokio::test]
+async fn headers_that_fill_a_frame_exactly_arrive_and_one_byte_more_is_dead() {
+    let rig = Rig::new(Flavor::Sqlite).await;
+    let insert = |length| {
+        format!(
+            r#"INSERT INTO {{t}} (exchange, routing_key, ordering_key, headers, properties)
+           VALUES ('{{t}}', 'ok', '{length}', '{{"a":[1,null,true,{{"f":0.5}}],"h":"{}"}}', '{{"type":"t","priority":1}}')"#,
+            "x".repeat(length)
+        )
+    };
+    rig.sql(&(130_890..130_920).map(insert).join(";")).await;
+    rig.drain().await;
+    let errors = rig.column("SELECT last_error FROM {t} WHERE ack = 0 ORDER BY id").await;
+    assert!(errors[0].contains("take 131073 bytes"), "{errors:?}");
+    assert!(errors.len() < 30);
+    assert_eq!(rig.broker.depth(&rig.name).await, 30 - errors.len());
+}
+
+async fn rows_for_a_missing_exchange_wait_for_it_and_harm_no_other(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.set("retry.initial", "1s").set("retry.max", "2s");
+    let missing = rig.fill("{t}.missing");
+    rig.insert(
+        (0..2 * GOOD).map(|n| Row::new(n).exchange(if n % 2 == 0 { "{t}" } else { &missing })),
+    )
+    .await;
+    let _relay = rig.start().await;
+    rig.await_delivered(GOOD).await;
+    rig.await_count(
+        "ack = 0 AND attempts > 0 AND last_error LIKE '%NOT_FOUND - no exchange%'",
+        GOOD,
+    )
+    .await;
+    assert_eq!(rig.count("ack = 1 AND attempts > 0").await, 0);
+    assert!(rig.numbers().await.into_iter().eq((0..2 * GOOD).step_by(2)));
+
+    rig.broker.declare_exchange(&missing, false).await;
+    rig.broker.bind(&rig.name, &missing, "#").await;
+    rig.await_delivered(2 * GOOD).await;
+    assert!(rig.numbers().await.into_iter().sorted().eq((1..2 * GOOD).step_by(2)));
+}
+
+#[tokio::test]
+async fn an_exchange_deleted_while_in_use_repeats_its_neighbours_at_most_once() {
+    let rig = Rig::new(Flavor::Sqlite).await;
+    let doomed = rig.fill("{t}.doomed");
+    rig.broker.declare_exchange(&doomed, false).await;
+    rig.insert([Row::new("bad").exchange(&doomed).key("bad")]).await;
+    let relay = rig.start().await;
+    rig.await_count("attempts > 0", 1).await;
+    rig.sql("DELETE FROM {t}").await;
+    rig.broker.delete_exchange(&doomed).await;
+    rig.insert(
+        (0..GOOD)
+            .flat_map(|n| {
+                [
+                    Some(Row::new(n)),
+                    (n % 100 == 99)
+                        .then(|| Row::new("bad").exchange(&doomed).key(format!("bad {n}"))),
+                ]
+            })
+            .flatten(),
+    )
+    .await;
+    expect_refusals_to_stay_contained(&rig, &relay, 100, 1).await;
+    expect_causes(&rig, ["NOT_FOUND"; 100]).await;
+}
+
+/// `closures` is how often the first pass may close the shared channel. Retries never may.
+async fn expect_refusals_to_stay_contained(
+    rig: &Rig,
+    relay: &Relay,
+    bad_rows: usize,
+    closures: usize,
+) {
+    rig.await_delivered(GOOD).await;
+    rig.await_count("ack = 0 AND attempts > 0 AND dead_at IS NULL", bad_rows).await;
+    let arrived = rig
+        .broker
+        .take_all(&rig.name)
+        .await
+        .iter()
+        .map(|message| (body(message), message_id(message)))
+        .counts();
+    assert_eq!(arrived.len(), GOOD);
+    assert!(arrived.values().all(|copies| *copies <= 2));
+    assert!(arrived.values().sum::<usize>() <= GOOD + closures * 2000);
+
+    let refused = relay.metric("publishes_total:refused").await.unwrap();
+    let mut sent = 0;
+    await_that("retries amid traffic", async || {
+        rig.insert((sent..sent + 500).map(Row::new)).await;
+        sent += 500;
+        relay.metric("publishes_total:refused").await.unwrap() > refused + 2.0 * closures as f64
+    })
+    .await;
+    rig.await_delivered(GOOD + sent).await;
+    assert!(rig.numbers().await.into_iter().sorted().eq(0..sent));
+}
+
+on_databases!(rows_that_the_broker_refuses_are_retried_alone);
+
+async fn rows_that_the_broker_refuses_are_retried_alone(flavor: Flavor) {
+    let _turn = turn().await;
+    let mut broker = Server::new("rabbitmq");
+    let user = |name: &str| json!({ "name": name, "password": name, "tags": [] });
+    let permissions = |name: &str, write: &str| json!({ "user": name, "vhost": "/", "configure": ".*", "read": ".*", "write": write });
+    let definitions = json!({
+        "vhosts": [{ "name": "/" }],
+        "users": [user("guest"), user("relay")],
+        "permissions": [permissions("guest", ".*"), permissions("relay", "^(?!forbidden)")],
+    });
+    let path = broker.write("definitions.json", &definitions.to_string());
+    broker.write(
+        "extra.conf",
+        &format!(
+            "load_definitions = {}\nmax_message_size = 4096\nframe_max = 16384\n",
+            path.display()
+        ),
+    );
+    broker.start().await;
+
+    let mut rig = Rig::on(flavor, None, Some(broker.url()), &[]).await;
+    rig.broker.declare_exchange("internal", true).await;
+    rig.broker.declare_exchange("forbidden", false).await;
+    broker.rabbitmqctl(&["set_topic_permissions", "relay", &rig.name, "^ok$", ".*"]).await;
+    rig.set("broker.url", broker.url().replace("guest", "relay")).succeed(&["migrate"]).await;
+    let large_body = format!("content = {}", flavor.filler(5000));
+    let large_header = format!(r#"headers = '{{"h":"{}"}}'"#, "x".repeat(20_000));
+    let cases = [
+        ("exchange = 'missing'", "404 NOT_FOUND"),
+        ("exchange = 'internal'", "internal exchange"),
+        ("exchange = 'forbidden'", "access to exchange 'forbidden'"),
+        ("routing_key = 'ok.secret'", "access to topic 'ok.secret'"),
+        ("routing_key = 'ok.other'", "access to topic 'ok.other'"),
+        (&large_body, "larger than"),
+        (&large_body, "larger than"),
+        (&large_header, "frame_max is 16384"),
+    ];
+    insert_among_good_rows(&rig, &cases.map(|case| case.0)).await;
+    let relay = rig.start().await;
+    expect_refusals_to_stay_contained(&rig, &relay, cases.len(), 2).await;
+    expect_causes(&rig, cases.map(|case| case.1)).await;
+}

@@ -1,0 +1,92 @@
+//! A destination in trouble is probed, while the others flow.
+
+use itertools::Itertools;
+use testkit::broker::{QUORUM, body};
+use testkit::server::{Cluster, turn};
+use testkit::{Flavor, Rig, Row, on_databases};
+
+on_databases!(a_full_queue_neither_stops_others_nor_floods_its_sibling);
+
+const ROWS: usize = 5000;
+const WINDOW: usize = 200;
+
+async fn a_full_queue_neither_stops_others_nor_floods_its_sibling(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.set("relay.max_in_flight", WINDOW).set("retry.max", "200ms").set("retry.max_attempts", 1);
+    let (full, sibling) = (rig.fill("{t}.full"), rig.fill("{t}.sibling"));
+    rig.broker
+        .declare_queue(&full, &[("x-max-length", "500"), ("x-overflow", "reject-publish")])
+        .await;
+    rig.broker.declare_queue(&sibling, &[]).await;
+    for queue in [&full, &sibling] {
+        rig.broker.bind(queue, &rig.name, "crowded").await;
+    }
+    let crowded = |n: usize| {
+        if n.is_multiple_of(2) { Row::new(n).key(n % 300) } else { Row::new(n) }.to("crowded")
+    };
+    rig.insert((0..ROWS).flat_map(|n| [crowded(n), Row::new(n)])).await;
+    let relay = rig.start().await;
+    rig.await_delivered(ROWS + 500).await;
+    assert_eq!(rig.numbers().await, (0..ROWS).collect_vec());
+
+    let nacked = relay.metric("publishes_total:nacked").await.unwrap();
+    relay.await_metric_above("publishes_total:nacked", nacked + 3.0).await;
+    let copies = rig.broker.depth(&sibling).await - 500;
+    assert!(copies < 2 * WINDOW, "{copies} copies in the sibling");
+
+    // A new leader knows nothing of the trouble, and must still find the rows.
+    relay.stop().await;
+    let _relay = rig.start().await;
+    let mut arrived = Vec::new();
+    rig.broker
+        .consume(&full, ROWS, |message| arrived.push(body(&message).parse::<usize>().unwrap()))
+        .await;
+    rig.await_count("ack = 1 AND attempts = 0", 2 * ROWS).await;
+    assert!(arrived.iter().copied().sorted().eq(0..ROWS));
+    let keyed = arrived.into_iter().filter(|n| n % 2 == 0).into_group_map_by(|n| n % 300);
+    assert!(keyed.values().all(|of_one_key| of_one_key.is_sorted()));
+    let copies = rig.broker.depth(&sibling).await - ROWS;
+    assert!(copies < ROWS / 2, "{copies} copies in the sibling");
+}
+
+#[tokio::test]
+async fn a_queue_without_a_majority_stops_no_other() {
+    let _turn = turn().await;
+    let mut cluster = Cluster::start(3).await;
+    let mut rig = Rig::on(Flavor::Postgres, None, Some(cluster.nodes[0].url()), &[]).await;
+    rig.set("relay.max_in_flight", WINDOW)
+        .set("relay.confirm_timeout", "1h")
+        .set("retry.max_attempts", 1)
+        .succeed(&["migrate"])
+        .await;
+    rig.broker.declare_queue("replicated", QUORUM).await;
+    rig.broker.bind("replicated", &rig.name, "replicated").await;
+    let relay = rig.start().await;
+    rig.insert([Row::new(0).to("replicated")]).await;
+    rig.await_delivered(1).await;
+
+    for node in &mut cluster.nodes[1..] {
+        node.kill().await;
+    }
+    rig.insert((1..ROWS).flat_map(|n| [Row::new(n).to("replicated"), Row::new(n)])).await;
+    rig.await_count("ack = 1 AND routing_key = 'ok'", ROWS - 1).await;
+    assert!(
+        rig.count("ack = 0 AND last_error LIKE '%routing key \"replicated\"%'").await
+            > ROWS - 2 * WINDOW
+    );
+
+    // A relay that starts now, and gives up on confirms sooner, probes the queue row by row.
+    drop(relay);
+    rig.sql("UPDATE {t}_lease SET expires_at = 0").await;
+    let relay = rig.set("relay.confirm_timeout", "1s").start().await;
+    rig.insert((ROWS..2 * ROWS).map(Row::new)).await;
+    rig.await_count("ack = 1 AND routing_key = 'ok'", 2 * ROWS - 1).await;
+    let unknown = relay.metric("publishes_total:unknown").await.unwrap();
+    relay.await_metric_above("publishes_total:unknown", unknown + 1.0).await;
+    assert!(relay.metric("publishes_total:unknown").await.unwrap() < 2.0 * WINDOW as f64);
+
+    cluster.nodes[1].start().await;
+    rig.await_count("ack = 1 AND attempts = 0", 3 * ROWS - 1).await;
+    assert_eq!(rig.numbers().await, (1..2 * ROWS).collect_vec());
+    assert_eq!(rig.broker.take_all("replicated").await.iter().map(body).unique().count(), ROWS);
+}

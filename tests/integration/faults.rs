@@ -1,0 +1,45 @@
+//! Every fault once, in a seeded order. `scripts/soak` does the same for longer.
+
+use testkit::faults::{Fault, Setup, Stage};
+use testkit::server::turn;
+use testkit::{Flavor, on_private_servers};
+
+on_private_servers!(every_promise_holds_through_every_fault);
+
+fn setup(flavor: Flavor) -> Setup {
+    Setup { flavor, broker_nodes: 1, pooled: false, rows_per_second: 1000, seed: flavor as u64 }
+}
+
+async fn run(setup: Setup, mut faults: Vec<Fault>) {
+    let _turn = turn().await;
+    fastrand::Rng::with_seed(setup.seed).shuffle(&mut faults);
+    let mut stage = Stage::start(setup).await;
+    for fault in &faults {
+        println!("{fault:?}");
+        stage.suffer(*fault).await;
+    }
+    let summary = stage.judge().await;
+    println!("{summary:?}");
+    assert!(summary.repeats > 0, "no fault hit a message in flight");
+}
+
+async fn every_promise_holds_through_every_fault(flavor: Flavor) {
+    run(setup(flavor), Fault::all_for(setup(flavor))).await;
+}
+
+#[tokio::test]
+async fn every_promise_holds_through_pgbouncer() {
+    let faults = vec![
+        Fault::RelayKilledBeforeWriteBack,
+        Fault::RollingRestart,
+        Fault::BindingRemoved,
+        Fault::SerializableDefault,
+    ];
+    run(Setup { pooled: true, ..setup(Flavor::Postgres) }, faults).await;
+}
+
+#[tokio::test]
+async fn every_promise_holds_when_a_cluster_loses_nodes() {
+    let faults = vec![Fault::QueueLeaderKilled, Fault::MajorityLost, Fault::BrokerCut];
+    run(Setup { broker_nodes: 3, ..setup(Flavor::Postgres) }, faults).await;
+}

@@ -1,0 +1,133 @@
+//! TLS with a private CA and client certificates, and passwords from files.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use testkit::rig::output;
+use testkit::server::{Server, turn};
+use testkit::{Flavor, Rig, Row, on_private_servers};
+
+on_private_servers!(the_database_is_reached_with_a_private_ca_and_a_client_certificate);
+
+const PASSWORD: &str = "007 #@/?%";
+
+fn authority(name: &str) -> CertifiedIssuer<'static, KeyPair> {
+    let mut parameters = CertificateParams::default();
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    parameters.distinguished_name.push(DnType::CommonName, name);
+    CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap()
+}
+
+/// Writes ca.pem, other-ca.pem, and a .pem and .key for server and relay. Gives the folder.
+fn write_certificates(server: &Server) -> String {
+    let issuer = authority("test CA");
+    for name in ["server", "relay"] {
+        let key = KeyPair::generate().unwrap();
+        let mut parameters = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        parameters.distinguished_name.push(DnType::CommonName, name);
+        server.write(&format!("{name}.pem"), &parameters.signed_by(&key, &issuer).unwrap().pem());
+        server.write(&format!("{name}.key"), &key.serialize_pem());
+    }
+    server.write("other-ca.pem", &authority("another CA").pem());
+    server.write("ca.pem", &issuer.pem()).parent().unwrap().display().to_string()
+}
+
+async fn expect_delivery(rig: &Rig) {
+    rig.insert([Row::new(1)]).await;
+    rig.drain().await;
+    assert_eq!(rig.numbers().await, [1]);
+}
+
+async fn expect_refusal(rig: &Rig, cause: &str) {
+    let result = output(rig.command(&["run", "--drain"])).await;
+    let stderr = String::from_utf8_lossy(&result.stderr);
+    assert!(
+        result.status.code() == Some(1) && stderr.contains(cause) && !stderr.contains(PASSWORD),
+        "{stderr}"
+    );
+}
+
+async fn the_database_is_reached_with_a_private_ca_and_a_client_certificate(flavor: Flavor) {
+    let _turn = turn().await;
+    let mut server = Server::new(flavor.name());
+    let folder = write_certificates(&server);
+    server.write("hba", "host all outbox all scram-sha-256\nhostssl all relay all scram-sha-256 clientcert=verify-full\n");
+    let options = flavor.pick(
+        "--ssl=on --ssl_ca_file=@/ca.pem --ssl_cert_file=@/server.pem --ssl_key_file=@/server.key --hba_file=@/hba",
+        "--ssl-ca=@/ca.pem --ssl-cert=@/server.pem --ssl-key=@/server.key",
+        "",
+    );
+    server.options = options.split(' ').map(|option| option.replace('@', &folder)).collect();
+    server.start().await;
+    let mut rig = Rig::on(flavor, Some(server.url()), None, &[]).await;
+    rig.succeed(&["migrate"]).await;
+    let login = flavor.pick(
+        format!("PASSWORD '{PASSWORD}' SUPERUSER"),
+        format!("IDENTIFIED BY '{PASSWORD}' REQUIRE X509; GRANT ALL ON outbox.* TO relay"),
+        String::new(),
+    );
+    rig.sql(&format!("CREATE USER relay {login}")).await;
+    rig.write("password", format!("{PASSWORD}\r\n"));
+
+    let trust = flavor
+        .pick(
+            "sslmode=verify-full&sslrootcert=@/ca.pem",
+            "ssl-mode=verify_identity&ssl-ca=@/ca.pem",
+            "",
+        )
+        .replace('@', &folder);
+    let identity = flavor
+        .pick(
+            "sslcert=@/relay.pem&sslkey=@/relay.key",
+            "ssl-cert=@/relay.pem&ssl-key=@/relay.key",
+            "",
+        )
+        .replace('@', &folder);
+    let anonymous = format!("{}?{trust}", server.url().replace("outbox:outbox", "relay"));
+    let url = format!("{anonymous}&{identity}");
+    expect_delivery(rig.set("database.password_file", "password").set("database.url", &url)).await;
+    expect_refusal(
+        rig.set("database.url", url.replace("ca.pem", "other-ca.pem")),
+        "invalid peer certificate",
+    )
+    .await;
+    expect_refusal(
+        rig.set("database.url", anonymous),
+        flavor.pick("client certificate", "Access denied", ""),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn the_broker_is_reached_with_a_private_ca_and_a_client_certificate() {
+    let _turn = turn().await;
+    let mut server = Server::new("rabbitmq");
+    let (folder, tls_port) = (write_certificates(&server), server.port + 3);
+    server.write("plugins", "[rabbitmq_auth_mechanism_ssl].");
+    let settings = format!(
+        "listeners.ssl.1 = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {folder}/ca.pem\nssl_options.certfile = {folder}/server.pem\n\
+         ssl_options.keyfile = {folder}/server.key\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n\
+         auth_mechanisms.1 = PLAIN\nauth_mechanisms.2 = EXTERNAL\nssl_cert_login_from = common_name\n"
+    );
+    server.write("extra.conf", &settings);
+    server.start().await;
+    server.rabbitmqctl(&["add_user", "relay", PASSWORD]).await;
+    server.rabbitmqctl(&["set_permissions", "relay", "^$", ".*", "^$"]).await;
+    let mut rig = Rig::on(Flavor::Sqlite, None, Some(server.url()), &[]).await;
+    rig.succeed(&["migrate"]).await;
+    rig.write("password", format!("{PASSWORD}\n"));
+
+    let file = |name: &str| format!("{folder}/{name}");
+    rig.set("broker.ca_file", file("ca.pem"))
+        .set("broker.cert_file", file("relay.pem"))
+        .set("broker.key_file", file("relay.key"));
+    expect_delivery(
+        rig.set("broker.url", format!("amqps://127.0.0.1:{tls_port}?auth_mechanism=external")),
+    )
+    .await;
+    expect_delivery(
+        rig.set("broker.url", format!("amqps://relay@127.0.0.1:{tls_port}"))
+            .set("broker.password_file", "password"),
+    )
+    .await;
+    expect_refusal(rig.set("broker.ca_file", file("other-ca.pem")), "invalid peer certificate")
+        .await;
+}

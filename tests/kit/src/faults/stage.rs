@@ -1,0 +1,204 @@
+//! The servers, proxies and processes that faults act on.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::checker::{Arrival, Episode, Record, Summary, TableRow, check};
+use super::fault::Fault;
+use super::writers::Writers;
+use crate::broker::{QUORUM, body, message_id};
+use crate::proxy::Proxy;
+use crate::server::{Cluster, Server};
+use crate::{Flavor, Relay, Rig, await_that};
+
+/// Small, so that the bound on repeats is a tight one.
+pub const MAX_IN_FLIGHT: usize = 200;
+pub const LEASE: Duration = Duration::from_secs(4);
+const INSTANCES: usize = 3;
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub flavor: Flavor,
+    pub broker_nodes: usize,
+    /// The relays reach PostgreSQL through PgBouncer in transaction mode.
+    pub pooled: bool,
+    pub rows_per_second: u32,
+    pub seed: u64,
+}
+
+pub struct Stage {
+    pub(super) relays: Vec<Relay>,
+    pub(super) writers: Writers,
+    pub(super) rig: Rig,
+    pub(super) database_proxy: Proxy,
+    pub(super) broker_proxies: Vec<Proxy>,
+    _pooler: Option<Server>,
+    pub(super) database: Server,
+    pub(super) cluster: Cluster,
+    episodes: Vec<Episode>,
+    /// How long each standby took to lead, and after which signal.
+    pub takeovers: Vec<(&'static str, Duration)>,
+}
+
+impl Stage {
+    pub async fn start(setup: Setup) -> Self {
+        let (database, cluster) =
+            tokio::join!(Server::database(setup.flavor, &[]), Cluster::start(setup.broker_nodes));
+        let mut rig =
+            Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
+        let mut pooler = None;
+        let relay_url = if setup.pooled {
+            let pooler = pooler.insert(Server::new("pgbouncer"));
+            pooler.options = vec![database.port.to_string()];
+            pooler.start().await;
+            rig.set("database.url", pooler.url()).succeed(&["migrate"]).await;
+            pooler.url()
+        } else {
+            rig.succeed(&["migrate"]).await;
+            rig.sql(setup.flavor.pick(
+                "CREATE USER relay PASSWORD 'relay'",
+                "CREATE USER relay IDENTIFIED BY 'relay'",
+                "",
+            ))
+            .await;
+            // The grants that the operations page lists, and no more.
+            rig.sql("GRANT SELECT, UPDATE ON {t} TO relay; GRANT SELECT, UPDATE ON {t}_lease TO relay; GRANT SELECT ON {t}_migrations TO relay").await;
+            database.url().replace("outbox:outbox", "relay:relay")
+        };
+        let database_proxy = Proxy::to(&relay_url).await;
+        let mut broker_proxies = Vec::new();
+        for node in &cluster.nodes {
+            broker_proxies.push(Proxy::to(&node.url()).await);
+        }
+        rig.set("database.url", &database_proxy.url)
+            .set("database.timeout", "3s")
+            .set(
+                "broker.url",
+                broker_proxies.iter().map(|proxy| format!("{}?heartbeat=2", proxy.url)).join(","),
+            )
+            .set("relay.max_in_flight", MAX_IN_FLIGHT)
+            .set("relay.lease", format!("{}s", LEASE.as_secs()))
+            .set("relay.confirm_timeout", "10s")
+            .set("relay.sweep_interval", "")
+            .set("retry.max_attempts", "");
+        let mut relays = Vec::new();
+        for _ in 0..INSTANCES {
+            relays.push(rig.start().await);
+        }
+        let writers = Writers::start(&rig, setup.seed, setup.rows_per_second);
+        Self {
+            relays,
+            writers,
+            rig,
+            database_proxy,
+            broker_proxies,
+            _pooler: pooler,
+            database,
+            cluster,
+            episodes: Vec::new(),
+            takeovers: Vec::new(),
+        }
+    }
+
+    /// Injects a fault into flowing traffic, heals it, and waits until all that was written is out.
+    pub async fn suffer(&mut self, fault: Fault) {
+        for relay in &self.relays {
+            relay.await_status("/readyz", 200).await;
+        }
+        self.writers.await_rows(300).await;
+        self.inject(fault).await;
+        self.writers.await_rows(300).await;
+        self.end_episode(
+            format!("{fault:?}"),
+            fault.windows_repeated(),
+            fault == Fault::BindingRemoved,
+        )
+        .await;
+    }
+
+    async fn end_episode(
+        &mut self,
+        name: String,
+        windows_repeated: usize,
+        may_cost_attempts: bool,
+    ) {
+        let previous = self.episodes.last().map_or(0, |episode| episode.last_id);
+        let paused = self.writers.pause().await;
+        let last_id = self.rig.column("SELECT MAX(id) FROM {t}").await[0].parse().unwrap();
+        // The writers stay paused, so that the next fault starts from a clean slate.
+        self.rig
+            .await_count(
+                &format!("id > {previous} AND (ack = 0 OR return_message = 0) AND dead_at IS NULL"),
+                0,
+            )
+            .await;
+        drop(paused);
+        self.episodes.push(Episode {
+            name,
+            last_id,
+            allowed_repeats: windows_repeated * MAX_IN_FLIGHT,
+            may_cost_attempts,
+        });
+    }
+
+    pub(super) async fn leader(&self) -> usize {
+        self.leader_other_than(None).await
+    }
+
+    pub(super) async fn leader_other_than(&self, absent: Option<usize>) -> usize {
+        let mut leader = None;
+        await_that("a leader", async || {
+            for (index, relay) in
+                self.relays.iter().enumerate().filter(|(index, _)| Some(*index) != absent)
+            {
+                if relay.metric("leader").await == Some(1.0) {
+                    leader = Some(index);
+                }
+            }
+            leader.is_some()
+        })
+        .await;
+        leader.unwrap()
+    }
+
+    /// Ends the run, and panics if any promise was broken.
+    pub async fn judge(mut self) -> Summary {
+        let written = self.writers.stop().await;
+        self.end_episode("no fault".into(), 0, false).await;
+        let mut logs = Vec::new();
+        for relay in self.relays.drain(..) {
+            logs.push(relay.stop().await);
+        }
+        let mut record = Record { written, episodes: self.episodes.clone(), ..Record::default() };
+        let rows = self.rig.sql("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts FROM {t}").await;
+        for row in rows {
+            let [id, body, delivered, dead, attempts] =
+                std::array::from_fn(|column| row[column].as_ref().unwrap().parse::<u64>().unwrap());
+            record.table.push(TableRow {
+                id: id as i64,
+                body,
+                is_delivered: delivered == 1,
+                is_dead: dead == 1,
+                attempts: attempts as u32,
+            });
+        }
+        let (broker, queue) = (&self.rig.broker, &self.rig.name);
+        let note = |message| {
+            record.arrivals.push(Arrival {
+                body: body(&message).parse().unwrap(),
+                message_id: message_id(&message),
+            })
+        };
+        broker.consume(queue, broker.depth(queue).await, note).await;
+        assert!(!record.written.committed.is_empty());
+        check(&record).unwrap_or_else(|violations| {
+            panic!(
+                "{} violations, first {:#?}\n{}",
+                violations.len(),
+                &violations[..violations.len().min(10)],
+                logs.join("\n")
+            )
+        })
+    }
+}

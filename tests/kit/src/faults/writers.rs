@@ -1,0 +1,154 @@
+//! The application: a few connections that commit, and sometimes roll back, small transactions.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{RwLock, RwLockWriteGuard};
+use tokio::task::JoinSet;
+
+use super::checker::Written;
+use crate::database::Connection;
+use crate::{Rig, Row};
+
+const WRITERS: u32 = 4;
+const KEYS_PER_WRITER: u32 = 40;
+const MAX_ROWS_PER_TRANSACTION: usize = 20;
+/// Ends the load even if a run hangs.
+const MAX_ROWS: u64 = 100_000_000;
+
+pub struct Writers {
+    /// Read-locked for each transaction. Holds whether to go on.
+    gate: Arc<RwLock<bool>>,
+    serial: Arc<AtomicU64>,
+    tasks: JoinSet<Written>,
+}
+
+impl Writers {
+    pub fn start(rig: &Rig, seed: u64, rows_per_second: u32) -> Self {
+        let mut writers = Self {
+            gate: Arc::new(RwLock::new(true)),
+            serial: Arc::default(),
+            tasks: JoinSet::new(),
+        };
+        for number in 0..WRITERS {
+            let writer = Writer {
+                url: rig.database_url.clone(),
+                table: rig.name.clone(),
+                // A lock that the relay kept while frozen or cut off would run into this.
+                set_up: rig.flavor.pick(
+                    "SET lock_timeout = '2s'",
+                    "SET innodb_lock_wait_timeout = 1, lock_wait_timeout = 2",
+                    "SELECT 1",
+                ),
+                first_key: number * KEYS_PER_WRITER,
+                pause: Duration::from_secs(1) * WRITERS * MAX_ROWS_PER_TRANSACTION as u32
+                    / 2
+                    / rows_per_second,
+                random: fastrand::Rng::with_seed(seed.wrapping_add(number.into())),
+                written: Written::default(),
+            };
+            writers.tasks.spawn(writer.run(writers.gate.clone(), writers.serial.clone()));
+        }
+        writers
+    }
+
+    /// No transaction is open while this is held.
+    pub async fn pause(&self) -> RwLockWriteGuard<'_, bool> {
+        self.gate.write().await
+    }
+
+    /// Waits until they have tried to write this many more rows.
+    pub async fn await_rows(&self, rows: u64) {
+        let goal = self.serial.load(Ordering::Relaxed) + rows;
+        crate::await_that("the writers", async || self.serial.load(Ordering::Relaxed) >= goal)
+            .await;
+    }
+
+    pub async fn stop(&mut self) -> Written {
+        *self.pause().await = false;
+        let mut all = Written::default();
+        for written in std::mem::take(&mut self.tasks).join_all().await {
+            all.committed.extend(written.committed);
+            all.rolled_back.extend(written.rolled_back);
+            all.lock_errors.extend(written.lock_errors);
+        }
+        all
+    }
+}
+
+struct Writer {
+    url: String,
+    table: String,
+    set_up: &'static str,
+    /// Each writer has keys of its own, so that the order of their rows is defined.
+    first_key: u32,
+    pause: Duration,
+    random: fastrand::Rng,
+    written: Written,
+}
+
+impl Writer {
+    async fn run(mut self, gate: Arc<RwLock<bool>>, serial: Arc<AtomicU64>) -> Written {
+        let mut connection = None;
+        let mut ticks = tokio::time::interval(self.pause);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let go_on = gate.read().await;
+            let count = self.random.usize(1..=MAX_ROWS_PER_TRANSACTION) as u64;
+            let first = serial.fetch_add(count, Ordering::Relaxed);
+            if !*go_on || first > MAX_ROWS {
+                return self.written;
+            }
+            if let Err(error) = self.write(&mut connection, first..first + count).await {
+                let text = error.to_string().to_lowercase();
+                if ["deadlock", "lock wait", "lock timeout", "serialize"]
+                    .iter()
+                    .any(|sign| text.contains(sign))
+                {
+                    self.written.lock_errors.push(text);
+                }
+                connection = None;
+            }
+        }
+    }
+
+    async fn write(
+        &mut self,
+        connection: &mut Option<Connection>,
+        bodies: std::ops::Range<u64>,
+    ) -> sqlx::Result<()> {
+        let connection = match connection {
+            Some(connection) => connection,
+            None => {
+                let connection = connection.insert(Connection::try_open(&self.url).await?);
+                connection.try_run(self.set_up).await?;
+                connection
+            }
+        };
+        let mut pick_key = || match self.random.u8(..20) {
+            0 => Some(self.first_key),
+            1..6 => None,
+            _ => Some(self.first_key + self.random.u32(..KEYS_PER_WRITER)),
+        };
+        let rows: Vec<_> = bodies.map(|body| (body, pick_key())).collect();
+        let insert = Row::insert_statement(
+            rows.iter()
+                .map(|(body, key)| Row { key: key.map(|key| key.to_string()), ..Row::new(body) }),
+        );
+        connection.try_run(&format!("BEGIN; {}", insert.replace("{t}", &self.table))).await?;
+        // Now and then a transaction stays open, so that ids commit out of order.
+        if self.random.u8(..20) == 0 {
+            tokio::time::sleep(self.pause * 3).await;
+        }
+        if self.random.u8(..20) == 0 {
+            self.written.rolled_back.extend(rows.iter().map(|(body, _)| body));
+            connection.try_run("ROLLBACK").await?;
+        } else {
+            connection.try_run("COMMIT").await?;
+            self.written.committed.extend(rows);
+        }
+        Ok(())
+    }
+}
