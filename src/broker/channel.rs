@@ -126,8 +126,9 @@ impl ChannelTask {
                         outcomes.extend(confirms.time_out(limit).map(|row_id| (row_id, Outcome::TimedOut)));
                     }
                     // Retries go elsewhere, so that a late return cannot be taken for theirs.
-                    if !outcomes.is_empty() {
+                    if !outcomes.is_empty() && self.travel == Travel::Shared {
                         self.messages.close();
+                        self.link.retire();
                     }
                 }
             }

@@ -11,6 +11,7 @@ use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo};
 use lapin::{Connection, ConnectionProperties, ErrorKind};
 use secrecy::ExposeSecret;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::config::{BrokerNode, BrokerSettings, read_password};
 
@@ -30,6 +31,7 @@ pub struct BrokerError {
 pub struct Link {
     pub(super) connection: Connection,
     socket: Socket,
+    pub(super) retired: CancellationToken,
 }
 
 /// lapin only closes politely, which never finishes on a blocked or silent connection. This second
@@ -106,7 +108,16 @@ impl Link {
         let connection =
             Connection::connector(uri, lapin::runtime::default_runtime()?, hand_over, properties)
                 .await?;
-        Ok(Self { connection, socket })
+        Ok(Self { connection, socket, retired: CancellationToken::new() })
+    }
+
+    /// Asks for a new connection. This one lives on for as long as a channel awaits confirms on it.
+    pub fn retire(&self) {
+        self.retired.cancel();
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.is_cancelled()
     }
 
     pub(super) fn is_connected(&self) -> bool {

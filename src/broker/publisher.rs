@@ -27,9 +27,9 @@ impl Publisher {
     }
 
     pub fn publish(&mut self, link: &Arc<Link>, Publish { mut message, travel }: Publish) {
+        self.shared.take_if(|(own_link, _)| !Arc::ptr_eq(own_link, link));
         if travel == Travel::Shared
-            && let Some((own_link, shared)) = &self.shared
-            && Arc::ptr_eq(own_link, link)
+            && let Some((_, shared)) = &self.shared
         {
             match shared.send(message) {
                 Ok(()) => return,

@@ -49,36 +49,42 @@ pub async fn stay_connected(
     let mut condition = Condition::new("reach the broker");
     let mut reconnects = Reconnects::default();
     let mut has_connected = false;
+    let mut first_node = 0;
     loop {
         let mut setup_fault = None;
-        for node in &settings.nodes {
-            let Some(opened) = stop.run_until_cancelled(Link::open(node, settings)).await else {
-                return Ok(());
-            };
-            let link = match opened {
-                Ok(link) => Arc::new(link),
-                Err(error) if error.is_setup && !has_connected => {
-                    setup_fault = Some(error);
-                    continue;
+        let mut connected = None;
+        for (index, node) in
+            settings.nodes.iter().enumerate().cycle().skip(first_node).take(settings.nodes.len())
+        {
+            match stop.run_until_cancelled(Link::open(node, settings)).await {
+                None => return Ok(()),
+                Some(Ok(link)) => {
+                    first_node = index + 1;
+                    connected = Some((Arc::new(link), node));
+                    break;
                 }
-                Err(error) => {
-                    condition.failed(&error);
-                    continue;
-                }
-            };
+                Some(Err(error)) if error.is_setup && !has_connected => setup_fault = Some(error),
+                Some(Err(error)) => condition.failed(&error),
+            }
+        }
+        if let Some((link, node)) = connected {
             has_connected = true;
             reconnects = Reconnects::default();
             condition.succeeded();
             tracing::info!("connected to the broker at {node}");
-            let Some(cause) = stop.run_until_cancelled(follow(&link, &announce)).await else {
-                link.close().await;
-                return Ok(());
-            };
+            tokio::select! {
+                cause = follow(&link, &announce) => tracing::warn!(cause, "lost the broker at {node}"),
+                () = link.retired.cancelled() => {
+                    tracing::warn!("confirms have stopped coming; opening another connection, since this one may be stalled");
+                    continue;
+                }
+                () = stop.cancelled() => {
+                    link.close().await;
+                    return Ok(());
+                }
+            }
             link.abort();
-            announce(BrokerState::Down);
-            tracing::warn!(cause, "lost the broker at {node}");
-        }
-        if let Some(error) = setup_fault.filter(|_| !has_connected) {
+        } else if let Some(error) = setup_fault {
             return Err(error);
         }
         announce(BrokerState::Down);

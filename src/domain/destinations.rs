@@ -2,8 +2,12 @@
 //!
 //! Such a destination is shut: its rows wait in the database, and one probe at a time tests it.
 //! It reopens gradually, since each nack may put a copy in the other matching queues.
+//!
+//! A queue without a majority stalls the whole channel, so its neighbours fall silent with it. The
+//! publishes of a silent destination are therefore stranded: no longer counted here, so that a
+//! probe can clear an innocent one at once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +21,8 @@ pub const SILENCE: Duration = Duration::from_secs(2);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(15);
 /// Rows of any further troubled destinations wait on timers.
 const MAX_TROUBLED: usize = 1000;
+/// Each holds a channel open.
+const MAX_PROBES: usize = 64;
 /// The allowance of a reopening destination grows by one for this many confirms.
 const CONFIRMS_PER_STEP: usize = 4;
 const FULLY_OPEN: usize = 1024;
@@ -25,6 +31,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(30);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Passage {
     Go,
+    Probe,
     /// Until one of its confirms comes, or its silence shuts it.
     Wait,
     Park(Change),
@@ -34,6 +41,8 @@ pub struct Destinations {
     loads: HashMap<Arc<Destination>, Load>,
     troubled: HashMap<Arc<Destination>, Trouble>,
     retry: RetryPolicy,
+    /// The sum of the loads.
+    unconfirmed: usize,
 }
 
 struct Load {
@@ -88,27 +97,39 @@ fn ticket(destination: &Destination) -> Ticket {
 
 impl Destinations {
     pub fn new(retry: RetryPolicy) -> Self {
-        Self { loads: HashMap::new(), troubled: HashMap::new(), retry }
+        Self { loads: HashMap::new(), troubled: HashMap::new(), retry, unconfirmed: 0 }
     }
 
     pub fn passage(&self, destination: &Destination, free_slots: usize, now: Instant) -> Passage {
-        let unconfirmed = self.unconfirmed(destination);
         if let Some(trouble) = self.troubled.get(destination) {
+            let unconfirmed = self.loads.get(destination).map_or(0, |load| load.unconfirmed);
             match trouble.allowance() {
-                None if unconfirmed > 0 || now < trouble.next_probe => {
+                None if unconfirmed > 0
+                    || now < trouble.next_probe
+                    || !self.has_room_for_probes() =>
+                {
                     return Passage::Park(trouble.parking());
                 }
+                None if free_slots > 0 => return Passage::Probe,
                 Some(allowance) if unconfirmed >= allowance => return Passage::Wait,
                 _ => {}
             }
         }
-        // A destination leaves a share of the window free, in case it falls silent.
-        if unconfirmed + 1 < 4 * free_slots { Passage::Go } else { Passage::Wait }
+        // A share of the window stays free, in case all of these are stranded.
+        if self.unconfirmed + 1 < 8 * free_slots { Passage::Go } else { Passage::Wait }
+    }
+
+    fn has_room_for_probes(&self) -> bool {
+        let probed = self.troubled.iter().filter(|(destination, trouble)| {
+            trouble.confirms.is_none() && self.loads.contains_key(*destination)
+        });
+        probed.count() < MAX_PROBES
     }
 
     pub fn published(&mut self, destination: &Arc<Destination>, now: Instant) {
         let idle = Load { unconfirmed: 0, silent_since: now };
         self.loads.entry(destination.clone()).or_insert(idle).unconfirmed += 1;
+        self.unconfirmed += 1;
     }
 
     /// Notes the end of a publish. Gives the change for its row if the destination failed it.
@@ -116,17 +137,28 @@ impl Destinations {
         &mut self,
         destination: &Arc<Destination>,
         outcome: &Outcome,
+        is_stranded: bool,
         now: Instant,
     ) -> Option<Change> {
-        let load = self.loads.get_mut(destination)?;
-        load.unconfirmed -= 1;
-        load.silent_since = now;
-        let was_last = load.unconfirmed == 0;
-        if was_last {
-            self.loads.remove(destination);
+        let mut was_last = false;
+        if !is_stranded && let Some(load) = self.loads.get_mut(destination) {
+            self.unconfirmed -= 1;
+            load.unconfirmed -= 1;
+            load.silent_since = now;
+            was_last = load.unconfirmed == 0;
+            if was_last {
+                self.loads.remove(destination);
+            }
         }
         match outcome {
             Outcome::Nacked => return Some(self.shut(destination, Symptom::Nacks, now)),
+            // Old news: the destination was shut for this, and may have been cleared since.
+            Outcome::TimedOut if is_stranded => {
+                return Some(Change::Waiting {
+                    until: Until::Elapsed(Duration::ZERO),
+                    cause: Symptom::Silence.cause(destination),
+                });
+            }
             Outcome::TimedOut => return Some(self.shut(destination, Symptom::Silence, now)),
             Outcome::Interrupted(_) => {}
             Outcome::Delivered | Outcome::Returned(_) | Outcome::Refused(_) => {
@@ -171,20 +203,22 @@ impl Destinations {
     }
 
     /// Shuts the destinations that have fallen silent, and forgets those that are well again.
-    pub fn review(&mut self, now: Instant) {
+    /// Gives the former, whose publishes are now stranded.
+    pub fn review(&mut self, now: Instant) -> HashSet<Arc<Destination>> {
         let is_open = |destination| {
             self.troubled
                 .get(destination)
                 .is_none_or(|trouble: &Trouble| trouble.confirms.is_some())
         };
-        let silent: Vec<_> = (self.loads.iter())
+        let silent: HashSet<_> = (self.loads.iter())
             .filter(|(destination, load)| {
                 now >= load.silent_since + SILENCE && is_open(*destination)
             })
             .map(|(destination, _)| destination.clone())
             .collect();
-        for destination in silent {
-            self.shut(&destination, Symptom::Silence, now);
+        for destination in &silent {
+            self.unconfirmed -= self.loads.remove(destination).map_or(0, |load| load.unconfirmed);
+            self.shut(destination, Symptom::Silence, now);
         }
         self.troubled.retain(|destination, trouble| {
             let is_over = trouble.allowance() >= Some(FULLY_OPEN)
@@ -192,6 +226,7 @@ impl Destinations {
                     && !self.loads.contains_key(destination));
             trouble.has_parked_rows || !is_over
         });
+        silent
     }
 
     /// Silence says nothing about a destination while the whole broker is stopped.
@@ -208,10 +243,16 @@ impl Destinations {
 
     /// How many rows to wake for which destinations: a probe, or enough to feed a reopening one.
     pub fn take_wakes(&mut self, limit: usize, now: Instant) -> Vec<(Ticket, usize)> {
+        let may_probe = self.has_room_for_probes();
         let wake = |(destination, trouble): (&Arc<Destination>, &mut Trouble)| {
             let rows = match trouble.allowance() {
                 Some(allowance) => 4 * allowance.min(FULLY_OPEN),
-                None if now >= trouble.next_probe && !self.loads.contains_key(destination) => 1,
+                None if may_probe
+                    && now >= trouble.next_probe
+                    && !self.loads.contains_key(destination) =>
+                {
+                    1
+                }
                 None => return None,
             };
             std::mem::take(&mut trouble.has_parked_rows).then_some((trouble.ticket, rows))
@@ -226,9 +267,5 @@ impl Destinations {
     /// Rows parked under any other ticket have nobody to wake them but the sweep.
     pub fn tickets(&self) -> Vec<Ticket> {
         self.troubled.values().map(|trouble| trouble.ticket).collect()
-    }
-
-    fn unconfirmed(&self, destination: &Destination) -> usize {
-        self.loads.get(destination).map_or(0, |load| load.unconfirmed)
     }
 }

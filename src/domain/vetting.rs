@@ -63,7 +63,7 @@ impl Default for Vetting {
 
 impl Vetting {
     /// Says how a message may go. `Alone` starts its trial.
-    pub fn vet(&mut self, message: &Message, refused_before: bool, now: Instant) -> Verdict {
+    pub fn vet(&mut self, message: &Message, is_doubtful: bool, now: Instant) -> Verdict {
         let (is_exchange_known, is_destination_known) =
             match self.exchanges.get(&message.destination.exchange) {
                 Some(Exchange::Refuses(refusal, until)) if now < *until => {
@@ -78,7 +78,7 @@ impl Vetting {
         let suspicion = self.suspects.get(&message.row_id).copied();
         if is_destination_known
             && suspicion.is_none()
-            && !refused_before
+            && !is_doubtful
             && message.body.len() <= self.trusted_body_bytes
         {
             return if open().next().is_none() { Verdict::Shared } else { Verdict::Wait };

@@ -105,22 +105,24 @@ impl<'a> Pump<'a> {
     fn advance(&mut self, takes_work: bool, now: Instant) -> Option<Instant> {
         let is_permitted =
             takes_work && self.signals.permit.borrow().is_some_and(|until| now < until);
-        let link = match &*self.broker.borrow_and_update() {
-            BrokerState::Up(link) if is_permitted => Some(link.clone()),
+        let mut link = match &*self.broker.borrow_and_update() {
+            BrokerState::Up(link) if is_permitted && !link.is_retired() => Some(link.clone()),
             _ => None,
         };
+        if now >= self.next_review {
+            self.next_review = now + REVIEW_INTERVAL;
+            if let Some(stalled) =
+                link.take_if(|_| self.is_publishing && self.window.review_silence(now))
+            {
+                stalled.retire();
+            }
+            self.signals.tickets.send_replace(self.window.destinations().tickets());
+        }
         if self.is_publishing != link.is_some() {
             self.is_publishing = link.is_some();
             // Rows must not sit here through an outage, in which an operator may change them.
             self.window.rewind();
             self.window.destinations().excuse_silence(now);
-        }
-        if now >= self.next_review {
-            self.next_review = now + REVIEW_INTERVAL;
-            if self.is_publishing {
-                self.window.destinations().review(now);
-            }
-            self.signals.tickets.send_replace(self.window.destinations().tickets());
         }
         while let Some(link) = &link
             && let Some(publish) = self.window.next_publish(now)

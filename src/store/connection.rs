@@ -22,10 +22,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// READ COMMITTED takes no gap locks, which would block inserts. The empty `sql_mode` keeps old
-/// zero dates from failing a write. MariaDB would turn long id lists into joins that scan.
+/// zero dates from failing a write. MariaDB would turn long id lists into joins that scan, and
+/// would answer a subquery for the key "a" from its cache for "a ".
 const MYSQL_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SET autocommit = 1, sql_mode = '', innodb_lock_wait_timeout = 1, lock_wait_timeout = 1 \
-    /*M!100318 , in_predicate_conversion_threshold = 0 */";
+    /*M!100318 , in_predicate_conversion_threshold = 0, optimizer_switch = 'subquery_cache=off' */";
 
 /// Under SERIALIZABLE our reads could abort the application's transactions. An outbox's statistics
 /// are always stale, so the planner is left no choice but the indexes.

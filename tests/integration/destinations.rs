@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use testkit::broker::{QUORUM, body};
 use testkit::server::{Cluster, turn};
-use testkit::{Flavor, Rig, Row, on_databases};
+use testkit::{Flavor, Rig, Row, await_that, on_databases};
 
 on_databases!(a_full_queue_neither_stops_others_nor_floods_its_sibling);
 
@@ -69,11 +69,13 @@ async fn a_queue_without_a_majority_stops_no_other() {
         node.kill().await;
     }
     rig.insert((1..ROWS).flat_map(|n| [Row::new(n).to("replicated"), Row::new(n)])).await;
-    rig.await_count("ack = 1 AND routing_key = 'ok'", ROWS - 1).await;
-    assert!(
-        rig.count("ack = 0 AND last_error LIKE '%routing key \"replicated\"%'").await
-            > ROWS - 2 * WINDOW
-    );
+    // Only those caught on the same channel when it stalled wait for the timeout.
+    for condition in [
+        "ack = 1 AND routing_key = 'ok'",
+        "ack = 0 AND last_error LIKE '%routing key \"replicated\"%'",
+    ] {
+        await_that(condition, async || rig.count(condition).await >= ROWS - WINDOW).await;
+    }
 
     // A relay that starts now, and gives up on confirms sooner, probes the queue row by row.
     drop(relay);
@@ -87,6 +89,6 @@ async fn a_queue_without_a_majority_stops_no_other() {
 
     cluster.nodes[1].start().await;
     rig.await_count("ack = 1 AND attempts = 0", 3 * ROWS - 1).await;
-    assert_eq!(rig.numbers().await, (1..2 * ROWS).collect_vec());
+    assert!(rig.numbers().await.into_iter().sorted().dedup().eq(1..2 * ROWS));
     assert_eq!(rig.broker.take_all("replicated").await.iter().map(body).unique().count(), ROWS);
 }

@@ -34,7 +34,7 @@ async fn a_waiting_row_holds_back_exactly_its_own_key(flavor: Flavor) {
     rig.set("relay.sweep_interval", "100ms");
     // "plumless" and "buckeroo" have the same CRC-32.
     let blocked = ["a", "plumless", "dead", "scheduled", "deleted"];
-    let free = ["A", "á", "a ", "buckeroo", "", " "];
+    let free = ["A", "á", "a ", "a  ", "buckeroo", "", " "];
     rig.insert(blocked.map(|key| Row::new(format!("first {key}")).key(key).to("unbound"))).await;
     rig.insert([Row::new("unkeyed").key("").to("unbound")]).await;
     rig.sql("UPDATE {t} SET headers = 'broken' WHERE ordering_key IN ('dead', 'deleted')").await;
@@ -45,7 +45,10 @@ async fn a_waiting_row_holds_back_exactly_its_own_key(flavor: Flavor) {
     .await;
     let relay = rig.start().await;
     rig.await_count("last_error IS NOT NULL", 5).await;
-    rig.insert(blocked.iter().chain(&free).map(|key| Row::new(key).key(key))).await;
+    rig.insert(
+        free[..3].iter().chain(&blocked).chain(&free[3..]).map(|key| Row::new(key).key(key)),
+    )
+    .await;
     rig.await_delivered(free.len()).await;
     relay.await_metric("backlog_rows:held", blocked.len()).await;
     assert_eq!(rig.bodies().await, free);

@@ -99,7 +99,7 @@ async fn reissued_ids_are_not_taken_for_the_rows_in_flight(flavor: Flavor) {
 async fn a_missing_confirm_costs_no_attempt(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     let proxy = Proxy::to(&rig.broker.url).await;
-    rig.set("relay.confirm_timeout", "2s").set("retry.max_attempts", 1);
+    rig.set("relay.confirm_timeout", "1s").set("retry.max_attempts", 1);
     let relay = rig.set("broker.url", format!("{}?heartbeat=60", proxy.url)).start().await;
     rig.insert([Row::new(0), Row::new(1)]).await;
     rig.await_delivered(2).await;

@@ -40,10 +40,13 @@ impl Window {
                     self.settle(id, change);
                     continue;
                 }
-                Passage::Go if self.unconfirmed_bytes < self.limits.max_bytes => {
-                    self.vetting.vet(message, entry.terms.refused_before, now)
-                }
-                Passage::Go | Passage::Wait => return None,
+                Passage::Wait => return None,
+                _ if self.unconfirmed_bytes >= self.limits.max_bytes => return None,
+                passage => self.vetting.vet(
+                    message,
+                    entry.terms.refused_before || passage == Passage::Probe,
+                    now,
+                ),
             };
             let travel = match verdict {
                 Verdict::Wait => return None,
@@ -62,6 +65,7 @@ impl Window {
                 destination: message.destination.clone(),
                 size,
                 body_bytes: message.body.len(),
+                is_stranded: false,
             };
             self.destinations.published(&message.destination, now);
             self.ready.pop_front();
@@ -84,10 +88,13 @@ impl Window {
         let mut interrupted = false;
         for (id, outcome) in answers {
             let Some(entry) = self.entries.get(id) else { continue };
-            let Stage::Published { destination, size, body_bytes } = &entry.stage else { continue };
+            let Stage::Published { destination, size, body_bytes, is_stranded } = &entry.stage
+            else {
+                continue;
+            };
             self.unconfirmed_bytes -= size;
             self.vetting.answered(*id, destination, *body_bytes, outcome, now);
-            let waiting = self.destinations.answered(destination, outcome, now);
+            let waiting = self.destinations.answered(destination, outcome, *is_stranded, now);
             let change = match outcome {
                 Outcome::Delivered => {
                     delivered(entry.terms.age + now.duration_since(entry.admitted));
@@ -113,6 +120,21 @@ impl Window {
         if interrupted {
             self.rewind();
         }
+    }
+
+    /// Looks for destinations that have fallen silent. If there are any, the channel and even the
+    /// connection may be stalled, and further publishes need new ones.
+    pub fn review_silence(&mut self, now: Instant) -> bool {
+        let silent = self.destinations.review(now);
+        if silent.is_empty() {
+            return false;
+        }
+        for entry in self.entries.values_mut() {
+            if let Stage::Published { destination, is_stranded, .. } = &mut entry.stage {
+                *is_stranded |= silent.contains(destination);
+            }
+        }
+        true
     }
 
     fn failure(&self, terms: Terms, returned: bool, cause: Arc<str>) -> Change {

@@ -92,7 +92,7 @@ struct Entry {
 
 enum Stage {
     Waiting(Box<Message>),
-    Published { destination: Arc<Destination>, size: usize, body_bytes: usize },
+    Published { destination: Arc<Destination>, size: usize, body_bytes: usize, is_stranded: bool },
     Settling { was_published: bool },
 }
 

@@ -147,7 +147,7 @@ impl World {
             Step::Wake => self.wake(),
             Step::Tick => {
                 self.now += Duration::from_secs(1);
-                self.window.destinations().review(self.now);
+                self.window.review_silence(self.now);
                 self.rows
                     .iter_mut()
                     .filter(|row| row.place == Place::Timer)
@@ -270,6 +270,7 @@ impl World {
                         Change::Waiting { until: Until::Woken(ticket), .. } => {
                             Place::Waiting(*ticket)
                         }
+                        Change::Waiting { until: Until::Elapsed(_), .. } => Place::Timer,
                         Change::Failed { fate: Fate::Retry(delay), .. } => {
                             row.attempts += 1;
                             assert!((RETRY.initial..=RETRY.max).contains(delay));

@@ -47,6 +47,10 @@ impl Stage {
             tokio::join!(Server::database(setup.flavor, &[]), Cluster::start(setup.broker_nodes));
         let mut rig =
             Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
+        // RabbitMQ saves a new quorum queue's registration lazily, and a kill before then ruins the queue.
+        for node in &cluster.nodes {
+            node.rabbitmqctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]).await;
+        }
         let mut pooler = None;
         let relay_url = if setup.pooled {
             let pooler = pooler.insert(Server::new("pgbouncer"));
