@@ -105,6 +105,22 @@ impl Connection {
         }
     }
 
+    /// As most drivers send a statement that they repeat.
+    pub async fn run_prepared(&mut self, sql: &str) {
+        match self {
+            Self::Postgres(connection) => {
+                sqlx::query(AssertSqlSafe(sql)).execute(connection).await.map(drop)
+            }
+            Self::Mysql(connection) => {
+                sqlx::query(AssertSqlSafe(sql)).execute(connection).await.map(drop)
+            }
+            Self::Sqlite(connection) => {
+                sqlx::query(AssertSqlSafe(sql)).execute(connection).await.map(drop)
+            }
+        }
+        .unwrap();
+    }
+
     pub async fn run(&mut self, sql: &str) -> Rows {
         self.try_run(sql).await.unwrap_or_else(|error| panic!("{error} in: {sql:.600}"))
     }

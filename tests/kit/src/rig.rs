@@ -200,6 +200,25 @@ impl Rig {
         self.await_count("ack = '1' AND return_message = '1'", expected).await;
     }
 
+    /// The nine-column table that applications already have.
+    pub async fn create_old_table(&self, boolean_flags: bool) {
+        let flag = self.flavor.pick(
+            if boolean_flags { "boolean" } else { "smallint" },
+            "tinyint(1) unsigned",
+            "integer",
+        );
+        let id = self.flavor.pick("bigserial", "bigint NOT NULL AUTO_INCREMENT", "integer");
+        let time = self.flavor.pick("timestamp", "datetime", "datetime");
+        let on_update = self.flavor.pick("", "ON UPDATE CURRENT_TIMESTAMP", "");
+        self.sql(&format!(
+        "CREATE TABLE {{t}} (id {id} PRIMARY KEY, content varchar(500), exchange varchar(30), queue varchar(30), routing_key varchar(30),
+         ack {flag} DEFAULT '0', return_message {flag} DEFAULT '1',
+         update_time {time} DEFAULT CURRENT_TIMESTAMP {on_update}, create_time {time} DEFAULT CURRENT_TIMESTAMP);
+         CREATE INDEX {{t}}_ack ON {{t}} (ack); CREATE INDEX {{t}}_return ON {{t}} (return_message)"
+    ))
+    .await;
+    }
+
     /// In one transaction.
     pub async fn insert(&self, rows: impl IntoIterator<Item = Row>) {
         let mut connection = self.connect().await;

@@ -1,0 +1,201 @@
+//! Times the relay on a backlog.
+
+use std::time::{Duration, Instant};
+
+use lapin::options::QueueDeclareOptions;
+use testkit::broker::QUORUM;
+use testkit::proxy::{Mode, Proxy};
+use testkit::{Flavor, Relay, Rig};
+
+pub const BODY_BYTES: usize = 256;
+const ROWS_PER_INSERT: usize = 100_000;
+
+#[derive(Clone, Copy)]
+pub enum Keying {
+    None,
+    Interleaved,
+    Runs,
+}
+
+pub struct Drained {
+    pub rate: f64,
+    pub megabytes: f64,
+}
+
+pub struct Backlog {
+    pub rig: Rig,
+    body_bytes: usize,
+}
+
+/// A quorum queue, default settings, and no table yet.
+pub async fn bare_rig(flavor: Flavor) -> Rig {
+    let mut rig = Rig::on(flavor, None, None, QUORUM).await;
+    for key in ["retry.initial", "retry.max", "retry.max_attempts", "relay.sweep_interval"] {
+        rig.set(key, "");
+    }
+    rig
+}
+
+/// Inserts rows whose values are expressions of their number, `n`.
+pub async fn fill(rig: &Rig, rows: usize, columns: &str, values: &str) {
+    let mut connection = rig.connect().await;
+    match rig.flavor {
+        Flavor::Mysql => {
+            drop(connection.run(&format!("SET cte_max_recursion_depth = {ROWS_PER_INSERT}")).await)
+        }
+        Flavor::Mariadb => {
+            drop(connection.run(&format!("SET max_recursive_iterations = {ROWS_PER_INSERT}")).await)
+        }
+        _ => {}
+    }
+    for first in (0..rows).step_by(ROWS_PER_INSERT) {
+        let end = rows.min(first + ROWS_PER_INSERT);
+        let numbers = format!(
+            "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {end})"
+        );
+        connection
+            .run(&rig.fill(&format!(
+                "INSERT INTO {{t}} ({columns}) {numbers} SELECT {values} FROM numbers"
+            )))
+            .await;
+    }
+}
+
+/// So that the server's own catching up is not timed.
+pub async fn tidy(rig: &Rig) {
+    rig.sql(rig.flavor.pick("VACUUM ANALYZE {t}", "ANALYZE TABLE {t}", "")).await;
+}
+
+pub fn body_expression(bytes: usize) -> String {
+    format!("rpad(concat(n), {bytes}, ' ')")
+}
+
+/// Messages per second, from the first in the queue until the last is there and `is_done`.
+/// Then checks that each one arrived, once.
+pub async fn time_arrivals(rig: &Rig, count: usize, mut is_done: impl AsyncFnMut() -> bool) -> f64 {
+    let channel = rig.broker.channel().await;
+    let depth = async || {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        channel
+            .queue_declare(rig.name.as_str().into(), passive, Default::default())
+            .await
+            .unwrap()
+            .message_count() as usize
+    };
+    let timing = async {
+        while depth().await == 0 {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        let started = Instant::now();
+        while depth().await < count || !is_done().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        count as f64 / started.elapsed().as_secs_f64()
+    };
+    let rate =
+        tokio::time::timeout(Duration::from_secs(900), timing).await.expect("the drain ends");
+    assert_eq!(depth().await, count);
+    let mut seen = vec![false; count];
+    let note = |message: lapin::message::Delivery| {
+        seen[str::from_utf8(&message.data[..16]).unwrap().trim_end().parse::<usize>().unwrap()] =
+            true
+    };
+    rig.broker.consume(&rig.name, count, note).await;
+    assert!(!seen.contains(&false), "a message is missing");
+    rate
+}
+
+impl Backlog {
+    pub async fn new(flavor: Flavor) -> Self {
+        let rig = bare_rig(flavor).await;
+        rig.succeed(&["migrate"]).await;
+        Self { rig, body_bytes: BODY_BYTES }
+    }
+
+    pub fn bodies_of(self, body_bytes: usize) -> Self {
+        Self { body_bytes, ..self }
+    }
+
+    pub async fn with_delivered_rows(flavor: Flavor, rows: usize) -> Self {
+        let backlog = Self::new(flavor).await;
+        fill(&backlog.rig, rows, "content, ack", &format!("{}, 1", body_expression(BODY_BYTES)))
+            .await;
+        backlog
+    }
+
+    /// That many each of dead, scheduled, backing-off and held rows, which the relay has parked.
+    pub async fn with_parked_rows(flavor: Flavor, rows: usize) -> Self {
+        let backlog = Self::new(flavor).await;
+        let (body, now, tomorrow) =
+            (body_expression(BODY_BYTES), flavor.in_seconds(0), flavor.in_seconds(86_400));
+        for (columns, values) in [
+            ("dead_at, ordering_key", format!("{now}, concat('dead ', n % 1000)")),
+            ("deliver_at", tomorrow.clone()),
+            ("ack, return_message, attempts, next_attempt_at", format!("1, 0, 9, {tomorrow}")),
+            ("ordering_key", "concat('dead ', n % 1000)".to_owned()),
+        ] {
+            fill(&backlog.rig, rows, &format!("content, {columns}"), &format!("{body}, {values}"))
+                .await;
+        }
+        backlog.rig.drain().await;
+        assert_eq!(backlog.rig.count("wake_at <> 0").await, 4 * rows);
+        backlog
+    }
+
+    pub async fn at_a_distance(flavor: Flavor) -> (Self, [Proxy; 2]) {
+        let mut backlog = Self::new(flavor).await;
+        let proxies =
+            [Proxy::to(&backlog.rig.database_url).await, Proxy::to(&backlog.rig.broker.url).await];
+        for (key, proxy) in ["database.url", "broker.url"].into_iter().zip(&proxies) {
+            // The proxy's timer rounds up to the millisecond, which makes this 2.5 ms on average.
+            proxy.set(Mode::Delay(Duration::from_millis(2)));
+            backlog.rig.set(key, &proxy.url);
+        }
+        (backlog, proxies)
+    }
+
+    pub async fn drain(&self, rows: usize, keying: Keying) -> Drained {
+        let key = match keying {
+            Keying::None => "NULL",
+            Keying::Interleaved => "concat('order-', n % 1000)",
+            Keying::Runs => "concat('order-', n - n % 100)",
+        };
+        let values = format!("'{{t}}', 'ok', {}, {key}", body_expression(self.body_bytes));
+        fill(&self.rig, rows, "exchange, routing_key, content, ordering_key", &values).await;
+        tidy(&self.rig).await;
+        let relay = self.rig.start().await;
+        let is_written = async || {
+            relay.metric("publishes_total:delivered").await == Some(rows as f64)
+                && relay.metric("in_flight").await == Some(0.0)
+        };
+        let rate = time_arrivals(&self.rig, rows, is_written).await;
+        let megabytes = peak_megabytes(&relay);
+        relay.stop().await;
+        assert_eq!(self.rig.count("wake_at = 0 AND ack = 0").await, 0);
+        Drained { rate, megabytes }
+    }
+}
+
+fn peak_megabytes(relay: &Relay) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", relay.process.id())).unwrap();
+    let kibibytes: f64 =
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    kibibytes * 1024.0 / 1e6
+}
+
+pub async fn idle_percent(rig: &Rig) -> f64 {
+    let relay = rig.start().await;
+    relay.await_metric("leader", 1).await;
+    let cpu_seconds = || -> f64 {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", relay.process.id())).unwrap();
+        let schedules = threads.filter_map(|thread| {
+            std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok()
+        });
+        schedules.map(|text| text.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+    };
+    // Polling takes a second to ease off.
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    let (before, started) = (cpu_seconds(), Instant::now());
+    tokio::time::sleep(Duration::from_secs(4)).await;
+    100.0 * (cpu_seconds() - before) / started.elapsed().as_secs_f64()
+}

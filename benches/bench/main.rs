@@ -1,0 +1,196 @@
+//! The benchmark. Run with `scripts/bench`. The performance page describes its method.
+
+mod baselines;
+mod drain;
+mod latency;
+mod report;
+mod writers;
+
+use clap::{Parser, ValueEnum};
+use testkit::Flavor;
+
+use baselines::Confirming;
+use drain::{Backlog, Keying};
+use report::Report;
+
+const ROWS: usize = 100_000;
+
+/// Measures the release binary against baselines from the same run
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Arguments {
+    /// What to measure [default: everything]
+    scenarios: Vec<Scenario>,
+    #[arg(long, value_delimiter = ',', default_value = "postgres,mysql,mariadb", value_parser = ["postgres", "mysql", "mariadb"])]
+    databases: Vec<String>,
+    #[arg(long, default_value_t = 3)]
+    rounds: usize,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Scenario {
+    Drain,
+    /// Needs mq-bridge, which `scripts/bench` installs if it finds pip
+    Peer,
+    ByHand,
+    Keys,
+    Million,
+    History,
+    Parked,
+    Snapshot,
+    Distance,
+    Latency,
+    Writers,
+    LargeBodies,
+    Idle,
+}
+
+#[tokio::main]
+async fn main() {
+    let arguments = Arguments::parse();
+    let mut report = Report::default();
+    for database in &arguments.databases {
+        let flavor = Flavor::named(database);
+        report.start_column(flavor.name());
+        let wanted =
+            |scenario| arguments.scenarios.is_empty() || arguments.scenarios.contains(&scenario);
+        // These two take long to build, so the rounds share them.
+        let history = if wanted(Scenario::History) {
+            Some(Backlog::with_delivered_rows(flavor, 5_000_000).await)
+        } else {
+            None
+        };
+        let parked = if wanted(Scenario::Parked) {
+            Some(Backlog::with_parked_rows(flavor, ROWS).await)
+        } else {
+            None
+        };
+        for _ in 0..arguments.rounds {
+            drains(flavor, &wanted, [history.as_ref(), parked.as_ref()], &mut report).await;
+            costs(flavor, &wanted, parked.as_ref(), &mut report).await;
+        }
+    }
+    println!("{report}");
+}
+
+async fn drains(
+    flavor: Flavor,
+    wanted: &impl Fn(Scenario) -> bool,
+    [history, parked]: [Option<&Backlog>; 2],
+    report: &mut Report,
+) {
+    use Scenario::*;
+    if ![Drain, Peer, ByHand, Keys, Million, History, Parked, Snapshot, Distance]
+        .into_iter()
+        .any(wanted)
+    {
+        return;
+    }
+    let fresh = async |rows, keys| Backlog::new(flavor).await.drain(rows, keys).await;
+    let limit = baselines::publish(ROWS, Confirming::Pipelined).await;
+    let plain = fresh(ROWS, Keying::None).await;
+    report.add("Broker's limit, msg/s", limit);
+    report.add("Drain 100,000 rows, msg/s", plain.rate);
+    report.add("Drain / broker's limit", plain.rate / limit);
+    report.add("Memory while draining, MB", plain.megabytes);
+    if wanted(Peer)
+        && let Some(peer) = baselines::peer(flavor, ROWS).await
+    {
+        report.add("Drain / mq-bridge", plain.rate / peer);
+    }
+    if wanted(ByHand) {
+        report.add(
+            "Drain / a transaction per message",
+            plain.rate / baselines::publish(2000, Confirming::Transactions).await,
+        );
+        report.add(
+            "Drain / one confirm at a time",
+            plain.rate / baselines::publish(2000, Confirming::Batches(1)).await,
+        );
+        report.add(
+            "Drain / confirms per 100",
+            plain.rate / baselines::publish(ROWS / 2, Confirming::Batches(100)).await,
+        );
+    }
+    if wanted(Keys) {
+        report.add(
+            "1,000 interleaved keys / drain",
+            fresh(ROWS, Keying::Interleaved).await.rate / plain.rate,
+        );
+        report
+            .add("Runs of 100 per key / drain", fresh(ROWS, Keying::Runs).await.rate / plain.rate);
+    }
+    for (name, backlog) in [
+        ("Behind 5,000,000 delivered rows / drain", history),
+        ("Behind 400,000 parked rows / drain", parked),
+    ] {
+        if let Some(backlog) = backlog {
+            report.add(name, backlog.drain(ROWS, Keying::None).await.rate / plain.rate);
+        }
+    }
+    if wanted(Distance) {
+        let (backlog, _proxies) = Backlog::at_a_distance(flavor).await;
+        report.add(
+            "5 ms more per round trip / drain",
+            backlog.drain(ROWS, Keying::None).await.rate / plain.rate,
+        );
+    }
+    if wanted(Snapshot) && flavor == Flavor::Postgres {
+        let backlog = Backlog::new(flavor).await;
+        let mut old = backlog.rig.connect().await;
+        old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+        report.add(
+            "500,000 rows under an old snapshot / drain",
+            backlog.drain(5 * ROWS, Keying::None).await.rate / plain.rate,
+        );
+    }
+    if wanted(Million) {
+        let million = fresh(10 * ROWS, Keying::None).await;
+        report.add("1,000,000 rows / drain", million.rate / plain.rate);
+        report.add("Memory for 1,000,000 rows, MB", million.megabytes);
+    }
+}
+
+async fn costs(
+    flavor: Flavor,
+    wanted: &impl Fn(Scenario) -> bool,
+    parked: Option<&Backlog>,
+    report: &mut Report,
+) {
+    if wanted(Scenario::Latency) || parked.is_some() {
+        let backlog = Backlog::new(flavor).await;
+        let relayed = latency::through_relay(&backlog.rig).await;
+        let direct = latency::direct(&backlog.rig).await;
+        report.add("Commit to consumer, p50 ms", relayed.p50);
+        report.add("p50 / publishing directly", relayed.p50 / direct.p50);
+        report.add("p99 / publishing directly", relayed.p99 / direct.p99);
+        if let Some(parked) = parked {
+            report.add(
+                "p50 behind 400,000 parked rows / p50",
+                latency::through_relay(&parked.rig).await.p50 / relayed.p50,
+            );
+        }
+    }
+    if wanted(Scenario::Writers) {
+        for (name, ratio) in writers::against_the_old_table(flavor).await {
+            report.add(name, ratio);
+        }
+    }
+    if wanted(Scenario::LargeBodies) {
+        report.add(
+            "Memory with 10 MB bodies, MB",
+            Backlog::new(flavor)
+                .await
+                .bodies_of(10_000_000)
+                .drain(40, Keying::None)
+                .await
+                .megabytes,
+        );
+    }
+    if wanted(Scenario::Idle) {
+        report.add("Idle, % of a core", drain::idle_percent(&Backlog::new(flavor).await.rig).await);
+    }
+}
