@@ -14,7 +14,7 @@ use super::confirms::{Confirm, Confirms};
 use super::encode::{Encoded, encode, returned_row_id};
 use super::link::{Link, describe};
 use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion};
-use crate::domain::window::Travel;
+use crate::domain::vetting::Travel;
 
 /// How often deadlines are checked, and how long the oldest confirm may hold up later ones.
 const TICK: Duration = Duration::from_millis(20);
@@ -157,6 +157,10 @@ impl ChannelTask {
             ErrorKind::ProtocolError(reply) if reply.get_id() != CONNECTION_FORCED => {
                 Some(Suspicion::Connection)
             }
+            // RabbitMQ cuts a long refusal short, even within a character, and lapin cannot read that.
+            ErrorKind::ParsingError(_) | ErrorKind::SerialisationError(_) => {
+                Some(Suspicion::Connection)
+            }
             ErrorKind::InvalidChannelState(..)
                 if self.travel == Travel::Shared && self.link.is_connected() =>
             {
@@ -168,6 +172,7 @@ impl ChannelTask {
         match (self.travel, suspicion) {
             (Travel::Alone, Some(Suspicion::Channel)) | (Travel::Isolated, Some(_)) => {
                 let scope = match cause.split(' ').next() {
+                    _ if suspicion == Some(Suspicion::Connection) => Scope::Connection,
                     Some("403") if cause.contains("access to topic") => Scope::RoutingKey,
                     Some("403" | "404") => Scope::Exchange,
                     _ => Scope::Message,

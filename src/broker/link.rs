@@ -143,6 +143,11 @@ pub(super) fn describe(error: &lapin::Error) -> String {
     match error.kind() {
         ErrorKind::ProtocolError(reply) => format!("{} {}", reply.get_id(), reply.get_message()),
         ErrorKind::IOError(cause) => cause.to_string(),
+        // The parser's own message would quote the bytes, and a returned body may be among them.
+        ErrorKind::ParsingError(_) => {
+            "the broker's reply is unreadable, as when it refuses a very long non-ASCII name"
+                .to_owned()
+        }
         _ => error.to_string(),
     }
 }

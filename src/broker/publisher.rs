@@ -9,7 +9,8 @@ use tokio::task::JoinSet;
 use super::channel::{ChannelTask, Outcomes};
 use super::link::Link;
 use crate::domain::message::Message;
-use crate::domain::window::{Publish, Travel};
+use crate::domain::vetting::Travel;
+use crate::domain::window::Publish;
 
 /// Its queues have no bound of their own: the window limits what enters them.
 pub struct Publisher {

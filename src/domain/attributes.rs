@@ -48,6 +48,9 @@ pub fn check_name(what: &str, name: &str) -> Result<(), String> {
     if name.len() > MAX_NAME_BYTES {
         return Err(format!("{what} is {} bytes long; the limit is {MAX_NAME_BYTES}", name.len()));
     }
+    if name.contains('\0') {
+        return Err(format!("{what} contains a NUL character, which AMQP does not allow"));
+    }
     Ok(())
 }
 

@@ -119,6 +119,11 @@ impl Destinations {
         if self.unconfirmed + 1 < 8 * free_slots { Passage::Go } else { Passage::Wait }
     }
 
+    /// Nothing is in flight but what is stranded.
+    pub fn is_quiet(&self) -> bool {
+        self.unconfirmed == 0
+    }
+
     fn has_room_for_probes(&self) -> bool {
         let probed = self.troubled.iter().filter(|(destination, trouble)| {
             trouble.confirms.is_none() && self.loads.contains_key(*destination)

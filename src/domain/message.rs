@@ -57,7 +57,7 @@ pub enum Outcome {
 }
 
 /// What the broker closed with an error while the message was in flight.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Suspicion {
     Channel,
     Connection,
@@ -75,15 +75,20 @@ pub enum Scope {
     Exchange,
     RoutingKey,
     Message,
+    /// One message, which ends the connection.
+    Connection,
 }
 
 /// Starts the `last_error` of a row that must travel alone on its next try.
 pub const REFUSED_PREFIX: &str = "refused: ";
+/// The same, for a row that must wait until nothing else is in flight.
+pub const DISCONNECTED_PREFIX: &str = "refused with the connection: ";
 
 impl Refusal {
     pub fn last_error(&self) -> Arc<str> {
         match self.scope {
             Scope::Exchange => format!("exchange refused: {}", self.cause).into(),
+            Scope::Connection => format!("{DISCONNECTED_PREFIX}{}", self.cause).into(),
             Scope::RoutingKey | Scope::Message => format!("{REFUSED_PREFIX}{}", self.cause).into(),
         }
     }

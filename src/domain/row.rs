@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use super::message::Suspicion;
+
 /// An instant on the database's clock, in microseconds since 1970. NULL reads as 0.
 pub type Micros = i64;
 
@@ -41,7 +43,8 @@ pub struct Columns {
     pub deliver_at: Option<Micros>,
     pub next_attempt_at: Micros,
     pub attempts: u32,
-    pub refused_before: bool,
+    /// What the broker closed when it last refused this row.
+    pub refused_before: Option<Suspicion>,
     pub dead: bool,
     pub discarded: bool,
     pub read_at: Micros,

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::attributes::{Properties, check_headers, check_name, parse_object};
 use super::change::Change;
-use super::message::{Destination, ID_HEADER, KEY_HEADER, Message};
+use super::message::{Destination, ID_HEADER, KEY_HEADER, Message, Suspicion};
 use super::routes::{Route, Unroutable};
 use super::row::{Columns, Key, Listed, RowRef};
 
@@ -43,7 +43,7 @@ pub enum Plan {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terms {
     pub attempts: u32,
-    pub refused_before: bool,
+    pub refused_before: Option<Suspicion>,
     pub unroutable: Unroutable,
     /// How long it had been due when it was read.
     pub age: Duration,

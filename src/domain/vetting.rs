@@ -20,10 +20,18 @@ const INITIALLY_TRUSTED_BYTES: usize = 64 * 1024;
 /// Past this many names, all are forgotten and vetted anew.
 const MAX_REMEMBERED: usize = 10_000;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Travel {
+    Shared,
+    /// On its own channel, so that an error on that channel is its fault.
+    Alone,
+    /// With nothing else in flight, so that an error on the connection is too.
+    Isolated,
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Shared,
-    Alone,
+    Go(Travel),
     Wait,
     Refuse(Refusal),
 }
@@ -62,8 +70,14 @@ impl Default for Vetting {
 }
 
 impl Vetting {
-    /// Says how a message may go. `Alone` starts its trial.
-    pub fn vet(&mut self, message: &Message, is_doubtful: bool, now: Instant) -> Verdict {
+    /// Says how a message may go. Any way but `Shared` starts its trial.
+    pub fn vet(
+        &mut self,
+        message: &Message,
+        doubt: Option<Suspicion>,
+        is_quiet: bool,
+        now: Instant,
+    ) -> Verdict {
         let (is_exchange_known, is_destination_known) =
             match self.exchanges.get(&message.destination.exchange) {
                 Some(Exchange::Refuses(refusal, until)) if now < *until => {
@@ -75,15 +89,22 @@ impl Vetting {
                 Some(Exchange::Accepts) => (true, true),
             };
         let open = || self.trials.values().filter(|trial| now < trial.started + VERDICT_TIME);
-        let suspicion = self.suspects.get(&message.row_id).copied();
+        let suspicion = self.suspects.get(&message.row_id).copied().max(doubt);
         if is_destination_known
             && suspicion.is_none()
-            && !is_doubtful
             && message.body.len() <= self.trusted_body_bytes
         {
-            return if open().next().is_none() { Verdict::Shared } else { Verdict::Wait };
+            return if open().next().is_none() {
+                Verdict::Go(Travel::Shared)
+            } else {
+                Verdict::Wait
+            };
         }
-        let exclusive = !is_exchange_known || suspicion == Some(Suspicion::Connection);
+        let is_isolated = suspicion == Some(Suspicion::Connection);
+        if is_isolated && !is_quiet {
+            return Verdict::Wait;
+        }
+        let exclusive = !is_exchange_known || is_isolated;
         let room = if exclusive { 1 } else { MAX_PARALLEL_TRIALS };
         if self.trials.len() >= MAX_TRIAL_CHANNELS
             || open().count() >= room
@@ -92,12 +113,7 @@ impl Vetting {
             return Verdict::Wait;
         }
         self.trials.insert(message.row_id, Trial { started: now, exclusive });
-        Verdict::Alone
-    }
-
-    /// Whether this row was in flight when the broker last ended the connection with an error.
-    pub fn may_end_connections(&self, row_id: i64) -> bool {
-        self.suspects.get(&row_id) == Some(&Suspicion::Connection)
+        Verdict::Go(if is_isolated { Travel::Isolated } else { Travel::Alone })
     }
 
     pub fn answered(
@@ -141,7 +157,7 @@ impl Vetting {
                 Scope::Message if body_bytes <= self.trusted_body_bytes => {
                     self.trusted_body_bytes = 0
                 }
-                Scope::Message => {}
+                Scope::Message | Scope::Connection => {}
             },
             Outcome::Delivered | Outcome::Returned(_) | Outcome::Nacked => {
                 self.trusted_body_bytes = self.trusted_body_bytes.max(body_bytes);

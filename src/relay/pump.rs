@@ -98,7 +98,7 @@ impl<'a> Pump<'a> {
                 "stopping with results unknown or unwritten; these rows will be sent again"
             );
         }
-        tokio::join!(self.reader.worker.close(), self.writer.close(), self.waker.worker.close());
+        tokio::join!(self.reader.worker.close(), self.writer.close(), self.waker.close());
     }
 
     /// Starts whatever can start. Gives the time of the next list, if one is waiting for it.
@@ -156,8 +156,9 @@ impl<'a> Pump<'a> {
             }
             read = self.reader.worker.finished() => self.reader.finish(read, &mut self.window, Instant::now()),
             batch = self.writer.finished() => self.written(&batch.unwrap_or_default()),
-            woken = self.waker.worker.finished() => {
-                if self.waker.finish(woken, &mut self.window) {
+            woken = self.waker.finished() => {
+                woken.unfinished.into_iter().for_each(|ticket| self.window.destinations().has_parked_rows(ticket));
+                if woken.rows > 0 {
                     self.last_stir = Instant::now();
                     self.reader.hurry(self.last_stir);
                 }
@@ -171,6 +172,7 @@ impl<'a> Pump<'a> {
 
     fn written(&mut self, batch: &Batch) {
         self.window.written(batch);
+        self.last_stir = Instant::now();
         for (row, change) in batch {
             if let Some(reason) = change.death() {
                 self.outbox.metrics.count_death(reason);
@@ -209,10 +211,11 @@ impl<'a> Pump<'a> {
             return false;
         }
         let is_paused = self.signals.permit.borrow().is_none();
-        let is_empty = |swept: Instant| self.reader.found_nothing_since(swept.max(self.last_stir));
+        let is_empty = |swept: Instant| {
+            let since = swept.max(self.last_stir);
+            self.reader.found_nothing_since(since) && self.waker.found_nothing_since(since)
+        };
         is_paused
-            || (self.signals.swept.borrow().is_some_and(is_empty)
-                && self.waker.is_done()
-                && !self.window.expects_wakes())
+            || (self.signals.swept.borrow().is_some_and(is_empty) && !self.window.expects_wakes())
     }
 }

@@ -5,29 +5,31 @@ use std::time::{Duration, Instant};
 use super::worker::Worker;
 use crate::config::Settings;
 use crate::domain::window::{Wakes, Window};
-use crate::store::{Fault, Woken};
+use crate::store::Woken;
 
 const TIMER_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Waker {
-    pub worker: Worker<Wakes, Woken>,
+    requests: Worker<Wakes, Woken>,
+    /// On a connection of its own, so that a locked timer holds up no key.
+    timers: Worker<Instant, usize>,
     failed: Option<Wakes>,
-    next_timers: Instant,
     /// A list has begun since the last wake, so the rows woken then are being read.
     has_listed: bool,
-    has_checked_timers: bool,
-    has_more_timers: bool,
+    next_timers: Instant,
+    /// When the last look at the timers began, if it found none due.
+    no_timers_at: Option<Instant>,
 }
 
 impl Waker {
     pub fn new(settings: &Settings) -> Self {
         Self {
-            worker: Worker::new(&settings.database, "wake parked rows"),
+            requests: Worker::new(&settings.database, "wake waiting rows"),
+            timers: Worker::new(&settings.database, "wake rows that are due"),
             failed: None,
-            next_timers: Instant::now(),
             has_listed: true,
-            has_checked_timers: false,
-            has_more_timers: false,
+            next_timers: Instant::now(),
+            no_timers_at: None,
         }
     }
 
@@ -36,46 +38,51 @@ impl Waker {
     }
 
     pub fn advance(&mut self, window: &mut Window, now: Instant) {
-        if !self.worker.is_idle() {
+        if self.timers.is_idle() && now >= self.next_timers {
+            self.timers.start(|mut store| async move {
+                let woken = store.wake_timers().await;
+                (store, now, woken)
+            });
+        }
+        if !self.requests.is_idle() {
             return;
         }
         let wakes = self
             .failed
             .take()
             .unwrap_or_else(|| window.take_wakes(std::mem::take(&mut self.has_listed), now));
-        let timers = now >= self.next_timers || std::mem::take(&mut self.has_more_timers);
-        if timers {
-            self.next_timers = now + TIMER_INTERVAL;
-        } else if wakes.is_empty() {
-            return;
+        if !wakes.is_empty() {
+            self.requests.start(|mut store| async move {
+                let woken = store.wake(&wakes).await;
+                (store, wakes, woken)
+            });
         }
-        self.worker.start(|mut store| async move {
-            let woken = store.wake(&wakes, timers).await;
-            (store, wakes, woken)
-        });
     }
 
-    /// Says whether rows may have become ready.
-    pub fn finish(
-        &mut self,
-        (wakes, result): (Wakes, Result<Woken, Fault>),
-        window: &mut Window,
-    ) -> bool {
-        let Ok(woken) = result else {
-            self.failed = Some(wakes);
-            self.has_more_timers = true;
-            return true;
-        };
-        self.has_checked_timers = true;
-        self.has_more_timers = woken.has_more_timers;
-        self.has_listed &= woken.rows == 0;
-        for ticket in woken.unfinished {
-            window.destinations().has_parked_rows(ticket);
+    /// What the next job woke. Safe to cancel.
+    pub async fn finished(&mut self) -> Woken {
+        tokio::select! {
+            (started, result) = self.timers.finished() => {
+                self.no_timers_at = (result == Ok(0)).then_some(started);
+                let rows = result.unwrap_or(0);
+                self.next_timers = Instant::now() + if rows == 0 { TIMER_INTERVAL } else { Duration::ZERO };
+                Woken { rows, unfinished: Vec::new() }
+            }
+            (wakes, result) = self.requests.finished() => {
+                self.failed = result.is_err().then_some(wakes);
+                let woken = result.unwrap_or_default();
+                self.has_listed &= woken.rows == 0;
+                woken
+            }
         }
-        woken.rows > 0
     }
 
-    pub fn is_done(&self) -> bool {
-        self.worker.is_idle() && self.has_checked_timers && !self.has_more_timers
+    /// Whether nothing was left to wake at some time after `instant`.
+    pub fn found_nothing_since(&self, instant: Instant) -> bool {
+        self.requests.is_idle() && self.failed.is_none() && self.no_timers_at >= Some(instant)
+    }
+
+    pub async fn close(self) {
+        tokio::join!(self.requests.close(), self.timers.close());
     }
 }

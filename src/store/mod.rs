@@ -14,6 +14,7 @@ mod sql;
 mod sweep;
 mod wake;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use error::{Fault, StoreError};
@@ -27,6 +28,10 @@ pub use wake::Woken;
 use crate::config::DatabaseSettings;
 use connection::{Row, Session};
 use sql::Sql;
+
+/// Keeps each write short, and its id list within what MySQL plans as lookups.
+const IDS_PER_WRITE: usize = 2000;
+const MAX_LOCK_WAITS: u32 = 16;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
@@ -56,6 +61,36 @@ impl Store {
     async fn query(&mut self, statement: impl FnOnce(&Sql) -> String) -> Result<Vec<Row>> {
         let sql = self.sql().await?;
         self.session.query(&statement(&sql)).await
+    }
+
+    /// Changes only the relay's bookkeeping in these rows. Those that someone else has locked are
+    /// found by halving, and left out.
+    async fn update_unlocked(
+        &mut self,
+        mut ids: Vec<i64>,
+        assignments: impl Fn(&Sql) -> String,
+    ) -> Result<()> {
+        ids.sort_unstable();
+        let mut batches: VecDeque<&[i64]> = ids.chunks(IDS_PER_WRITE).collect();
+        let mut lock_waits = 0;
+        while let Some(ids) = batches.pop_front().filter(|_| lock_waits < MAX_LOCK_WAITS) {
+            let update = |sql: &Sql| {
+                sql.update(
+                    &format!("{}, update_time = update_time", assignments(sql)),
+                    &sql.id_in(ids.iter().copied()),
+                )
+            };
+            match self.query(update).await {
+                Err(error) if error.fault == Fault::Locked => {
+                    lock_waits += 1;
+                    batches.extend(
+                        ids.chunks(ids.len().div_ceil(2)).filter(|half| half.len() < ids.len()),
+                    );
+                }
+                result => drop(result?),
+            }
+        }
+        Ok(())
     }
 
     pub async fn close(self) {

@@ -6,8 +6,11 @@ use super::connection::Row;
 use super::sql::{Index, Sql, indicator};
 use super::{Result, Store};
 use crate::config::Dialect;
-use crate::domain::message::REFUSED_PREFIX;
+use crate::domain::message::{DISCONNECTED_PREFIX, REFUSED_PREFIX, Suspicion};
 use crate::domain::row::{Columns, Listed, RowRef};
+
+/// In place of an id, for a keyed row whose key has nothing parked.
+const NONE_PARKED: i64 = i64::MAX;
 
 pub struct Fetched {
     pub row: RowRef,
@@ -17,34 +20,41 @@ pub struct Fetched {
 impl Store {
     /// The lowest ready rows, up to the first that is younger than `min_age`.
     pub async fn list(&mut self, limit: usize, min_age: Duration) -> Result<Vec<Listed>> {
-        loop {
-            let mut rows = self.query(|sql| list_statement(sql, limit)).await?;
-            rows.sort_by_cached_key(|row| row.int(0));
-            // An ORM may write NULL over the default, and without the instant a row has no identity.
-            let unstamped: Vec<i64> =
-                rows.iter().filter(|row| row.int(1) == 0).map(|row| row.int(0)).collect();
-            if unstamped.is_empty() {
-                // A stamp in the future was not made by this clock, and must not hold up the rest.
-                let is_young = |row: &Row| {
-                    u128::try_from(row.int(3) - row.int(1))
-                        .is_ok_and(|age| age < min_age.as_micros())
-                };
-                let listed = |row: &Row| Listed {
-                    row: RowRef { id: row.int(0), inserted_at: row.int(1) },
-                    first_parked: row.optional_int(2),
-                };
-                return Ok(rows.iter().take_while(|row| !is_young(row)).map(listed).collect());
-            }
-            self.query(|sql| {
-                let condition =
-                    format!("{} AND {} = 0", sql.id_in(unstamped), sql.micros("inserted_at"));
-                sql.update(
-                    &format!("inserted_at = {}, update_time = update_time", sql.now()),
-                    &condition,
+        let mut rows = self.query(|sql| list_statement(sql, limit)).await?;
+        // An ORM may write NULL over the default, and without the instant a row has no identity.
+        let is_unstamped = |row: &Row| row.int(1) == 0;
+        let unstamped: Vec<i64> =
+            rows.iter().filter(|row| is_unstamped(row)).map(|row| row.int(0)).collect();
+        if !unstamped.is_empty() {
+            let stamp = |sql: &Sql| {
+                format!(
+                    "inserted_at = CASE WHEN {} = 0 THEN {} ELSE inserted_at END",
+                    sql.micros("inserted_at"),
+                    sql.now()
                 )
-            })
-            .await?;
+            };
+            self.update_unlocked(unstamped, stamp).await?;
+            rows = self.query(|sql| list_statement(sql, limit)).await?;
         }
+        rows.sort_by_cached_key(|row| row.int(0));
+        let mut listed = Vec::with_capacity(rows.len());
+        let mut has_skipped_a_key = false;
+        for row in &rows {
+            let (inserted_at, first_parked) = (row.int(1), row.optional_int(2));
+            // A stamp in the future was not made by this clock, and must not hold up the rest.
+            if u128::try_from(row.int(3) - inserted_at).is_ok_and(|age| age < min_age.as_micros()) {
+                break;
+            }
+            if is_unstamped(row) || (has_skipped_a_key && first_parked.is_some()) {
+                has_skipped_a_key |= first_parked.is_some();
+            } else {
+                listed.push(Listed {
+                    row: RowRef { id: row.int(0), inserted_at },
+                    first_parked: first_parked.filter(|id| *id != NONE_PARKED),
+                });
+            }
+        }
+        Ok(listed)
     }
 
     /// Those of these rows that are still undelivered, by id. A row larger than `inline_bytes`
@@ -64,7 +74,7 @@ impl Store {
 
 fn list_statement(sql: &Sql, limit: usize) -> String {
     let columns = format!(
-        "r.id, {}, CASE WHEN octet_length(r.ordering_key) > 0 THEN ({}) END, {}",
+        "r.id, {}, CASE WHEN octet_length(r.ordering_key) > 0 THEN COALESCE(({}), {NONE_PARKED}) END, {}",
         sql.micros("r.inserted_at"),
         sql.parked_of_key("p.id", "r.ordering_key", 1),
         sql.now_micros(),
@@ -113,7 +123,9 @@ fn fetch_statement(sql: &Sql, ids: Vec<i64>, inline_bytes: u64) -> String {
         sql.checked_micros("deliver_at"),
         sql.micros("next_attempt_at"),
         "attempts".to_owned(),
-        indicator(&format!("last_error LIKE '{REFUSED_PREFIX}%'")),
+        format!(
+            "CASE WHEN last_error LIKE '{REFUSED_PREFIX}%' THEN 0 WHEN last_error LIKE '{DISCONNECTED_PREFIX}%' THEN 1 END"
+        ),
         indicator("dead_at IS NOT NULL"),
         indicator("discarded_at IS NOT NULL"),
         sql.now_micros(),
@@ -145,7 +157,9 @@ fn decode(row: &Row) -> Result<Fetched> {
         deliver_at: row.optional_int(13),
         next_attempt_at: row.int(14),
         attempts: row.int(15).try_into().unwrap_or(0),
-        refused_before: row.flag(16),
+        refused_before: row
+            .optional_int(16)
+            .map(|kind| if kind == 0 { Suspicion::Channel } else { Suspicion::Connection }),
         dead: row.flag(17),
         discarded: row.flag(18),
         read_at: row.int(19),

@@ -28,6 +28,10 @@ impl Store {
                         term.is_current(sql)
                     );
                 }
+                // If the answer to a commit is lost, its repeat must not count the attempt again.
+                if matches!(change, Change::Failed { .. }) {
+                    condition += " AND wake_at + 0 = 0";
+                }
                 sql.update(&assignments(sql, change), &condition)
             };
             sql.transaction(&groups.into_iter().map(statement).collect::<Vec<_>>())

@@ -3,27 +3,23 @@
 use itertools::Itertools;
 
 use super::sql::{Index, Sql, mark, ticket_mark};
-use super::{Fault, Result, Store};
+use super::{Result, Store};
 use crate::domain::change::Ticket;
 use crate::domain::window::Wakes;
 
 const TIMERS_PER_ROUND: usize = 2000;
-/// Keeps each write short, and its id list within what MySQL plans as lookups.
-const IDS_PER_WRITE: usize = 2000;
-const MAX_LOCK_WAITS: u32 = 16;
 
+#[derive(Default)]
 pub struct Woken {
     pub rows: usize,
-    pub has_more_timers: bool,
+
     /// Destinations that may have more rows parked.
     pub unfinished: Vec<Ticket>,
 }
 
 impl Store {
-    /// Wakes what was asked for, and if `timers` is set, rows whose time has come.
-    pub async fn wake(&mut self, wakes: &Wakes, timers: bool) -> Result<Woken> {
-        let mut ids = if timers { self.due_timers(TIMERS_PER_ROUND).await? } else { Vec::new() };
-        let has_more_timers = ids.len() == TIMERS_PER_ROUND;
+    pub async fn wake(&mut self, wakes: &Wakes) -> Result<Woken> {
+        let mut ids = Vec::new();
         if !wakes.keys.is_empty() {
             let of_key = |sql: &Sql, (n, key)| {
                 sql.parked_of_key(
@@ -65,7 +61,7 @@ impl Store {
         }
         let rows = ids.len();
         self.make_ready(ids).await?;
-        Ok(Woken { rows, has_more_timers, unfinished })
+        Ok(Woken { rows, unfinished })
     }
 
     pub(super) async fn due_timers(&mut self, limit: usize) -> Result<Vec<i64>> {
@@ -73,29 +69,15 @@ impl Store {
         Ok(rows.iter().map(|row| row.int(0)).collect())
     }
 
-    pub(super) async fn make_ready(&mut self, mut ids: Vec<i64>) -> Result<()> {
-        ids.sort_unstable();
-        let mut batches: Vec<&[i64]> = ids.chunks(IDS_PER_WRITE).rev().collect();
-        let mut lock_waits = 0;
-        while let Some(ids) = batches.pop() {
-            let ready = |sql: &Sql| {
-                sql.update(
-                    "wake_at = 0, parked_key = NULL, update_time = update_time",
-                    &sql.id_in(ids.iter().copied()),
-                )
-            };
-            match self.query(ready).await {
-                // A row that someone else has locked is found by halving, and left to a later round.
-                Err(error) if error.fault == Fault::Locked && lock_waits < MAX_LOCK_WAITS => {
-                    lock_waits += 1;
-                    if ids.len() > 1 {
-                        batches.extend(ids.chunks(ids.len().div_ceil(2)));
-                    }
-                }
-                result => drop(result?),
-            }
-        }
-        Ok(())
+    /// Wakes some of the rows whose time has come, and gives how many.
+    pub async fn wake_timers(&mut self) -> Result<usize> {
+        let ids = self.due_timers(TIMERS_PER_ROUND).await?;
+        let found = ids.len();
+        self.make_ready(ids).await.map(|()| found)
+    }
+
+    pub(super) async fn make_ready(&mut self, ids: Vec<i64>) -> Result<()> {
+        self.update_unlocked(ids, |_| "wake_at = 0, parked_key = NULL".to_owned()).await
     }
 }
 

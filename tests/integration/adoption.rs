@@ -12,24 +12,6 @@ on_servers!(the_application_inserts_throughout_a_migration_that_waits_and_is_kil
 const NINE_COLUMNS: &str =
     "id, content, exchange, queue, routing_key, ack, return_message, update_time, create_time";
 
-pub async fn create_old_table(rig: &Rig, boolean_flags: bool) {
-    let flag = rig.flavor.pick(
-        if boolean_flags { "boolean" } else { "smallint" },
-        "tinyint(1) unsigned",
-        "integer",
-    );
-    let id = rig.flavor.pick("bigserial", "bigint NOT NULL AUTO_INCREMENT", "integer");
-    let time = rig.flavor.pick("timestamp", "datetime", "datetime");
-    let on_update = rig.flavor.pick("", "ON UPDATE CURRENT_TIMESTAMP", "");
-    rig.sql(&format!(
-        "CREATE TABLE {{t}} (id {id} PRIMARY KEY, content varchar(500), exchange varchar(30), queue varchar(30), routing_key varchar(30),
-         ack {flag} DEFAULT '0', return_message {flag} DEFAULT '1',
-         update_time {time} DEFAULT CURRENT_TIMESTAMP {on_update}, create_time {time} DEFAULT CURRENT_TIMESTAMP);
-         CREATE INDEX {{t}}_ack ON {{t}} (ack); CREATE INDEX {{t}}_return ON {{t}} (return_message)"
-    ))
-    .await;
-}
-
 async fn adoption_keeps_rows_and_sends_only_recent_undelivered_ones(flavor: Flavor) {
     adopt(flavor, false).await;
 }
@@ -41,7 +23,7 @@ async fn boolean_flags_are_adopted_on_postgres() {
 
 async fn adopt(flavor: Flavor, boolean_flags: bool) {
     let rig = Rig::unmigrated(flavor).await;
-    create_old_table(&rig, boolean_flags).await;
+    rig.create_old_table(boolean_flags).await;
     let flags = [
         ("delivered", "'1', '1'"),
         ("unsent", "'0', '1'"),
@@ -81,7 +63,7 @@ async fn adopt(flavor: Flavor, boolean_flags: bool) {
 
 async fn the_application_inserts_throughout_a_migration_that_waits_and_is_killed(flavor: Flavor) {
     let rig = Rig::unmigrated(flavor).await;
-    create_old_table(&rig, false).await;
+    rig.create_old_table(false).await;
     let insert =
         rig.fill("INSERT INTO {t} (content, exchange, routing_key) VALUES ('x', '{t}', 'ok')");
     let mut long_transaction = rig.connect().await;

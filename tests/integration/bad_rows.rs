@@ -44,6 +44,7 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
     let long_name = "键".repeat(86);
     let header_of =
         |length: usize| format!(r#"concat('{{"h":"', {}, '"}}')"#, flavor.filler(length));
+    let backslash = flavor.pick("chr(92)", "char(92 USING utf8mb4)", "char(92)");
     let mut cases = vec![
         (format!("exchange = '{long_name}'"), "exchange is 258 bytes"),
         (format!("routing_key = '{long_name}'"), "routing_key is 258 bytes"),
@@ -54,6 +55,14 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
         (format!("message_id = '{long_name}'"), "message_id is 258 bytes"),
         (format!(r#"headers = '{{"a":{{"{long_name}":1}}}}'"#), "headers: a name is 258 bytes"),
         (format!(r#"properties = '{{"type":"{long_name}"}}'"#), "type is 258 bytes"),
+        (
+            r#"properties = concat('{"type":"a', BS, 'u0000"}')"#.replace("BS", backslash),
+            "type contains a NUL",
+        ),
+        (
+            r#"headers = concat('{"a', BS, 'u0000":1}')"#.replace("BS", backslash),
+            "a name contains a NUL",
+        ),
         ("headers = '[1]'".into(), "headers is not a JSON object"),
         ("headers = '{oops'".into(), "headers is not valid JSON"),
         ("properties = '7'".into(), "properties is not a JSON object"),
@@ -72,6 +81,7 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
     ];
     if flavor == Flavor::Sqlite {
         cases.push(("deliver_at = 'tomorrow'".into(), "deliver_at is not a time"));
+        cases.push(("routing_key = X'6100'".into(), "routing_key contains a NUL"));
         cases.push(("routing_key = X'ff'".into(), "routing_key is not valid UTF-8"));
     }
     insert_among_good_rows(&rig, &cases.iter().map(|case| case.0.as_str()).collect_vec()).await;
@@ -147,6 +157,16 @@ async fn an_exchange_deleted_while_in_use_repeats_its_neighbours_at_most_once() 
     .await;
     expect_refusals_to_stay_contained(&rig, &relay, 100, 1).await;
     expect_causes(&rig, ["NOT_FOUND"; 100]).await;
+}
+
+#[tokio::test]
+async fn a_refusal_that_ends_the_connection_is_charged_to_its_row_alone() {
+    let rig = Rig::new(Flavor::Sqlite).await;
+    // The broker fails at quoting this name in its refusal, and ends the whole connection.
+    insert_among_good_rows(&rig, &[&format!("exchange = '{}'", "键".repeat(85))]).await;
+    let relay = rig.start().await;
+    expect_refusals_to_stay_contained(&rig, &relay, 1, 1).await;
+    expect_causes(&rig, ["refused with the connection"]).await;
 }
 
 /// `closures` is how often the first pass may close the shared channel. Retries never may.

@@ -1,8 +1,11 @@
 //! The application never waits for the relay, and the relay's other rows do not wait for it.
 
-use testkit::{Flavor, Rig, on_servers};
+use testkit::{Flavor, Rig, Row, on_servers};
 
-on_servers!(a_locked_row_blocks_neither_inserts_nor_other_rows);
+on_servers!(
+    a_locked_row_blocks_neither_inserts_nor_other_rows,
+    locked_timers_and_unstamped_rows_hold_up_no_others
+);
 
 async fn a_locked_row_blocks_neither_inserts_nor_other_rows(flavor: Flavor) {
     let rig = Rig::new(flavor).await;
@@ -38,4 +41,27 @@ async fn a_locked_row_blocks_neither_inserts_nor_other_rows(flavor: Flavor) {
     operator.run("COMMIT").await;
     rig.await_delivered(16 + inserted).await;
     assert_eq!(rig.bodies().await.len(), 16 + inserted);
+}
+
+async fn locked_timers_and_unstamped_rows_hold_up_no_others(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    rig.insert((0..12).map(Row::new)).await;
+    rig.sql(&format!("UPDATE {{t}} SET deliver_at = {}", flavor.in_seconds(3600))).await;
+    rig.drain().await;
+    rig.sql("UPDATE {t} SET deliver_at = NULL, wake_at = 1").await;
+    let mut operator = rig.connect().await;
+    let lock = |id| rig.fill(&format!("SELECT id FROM {{t}} WHERE id = {id} FOR UPDATE;"));
+    operator.run(&format!("BEGIN; {}", (1..=12).map(lock).collect::<String>())).await;
+    // More rows than a key's share of the window, so that most need waking.
+    rig.insert((0..500).map(|n| Row::new(n).key("busy"))).await;
+    let relay = rig.start().await;
+    rig.await_delivered(500).await;
+    relay.stop().await;
+
+    rig.sql("INSERT INTO {t} (exchange, routing_key, inserted_at) VALUES ('{t}', 'ok', NULL), ('{t}', 'ok', NULL)").await;
+    operator.run(&lock(513)).await;
+    let _relay = rig.start().await;
+    rig.await_delivered(501).await;
+    operator.run("COMMIT").await;
+    rig.await_delivered(514).await;
 }

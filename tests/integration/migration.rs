@@ -4,8 +4,6 @@ use futures_util::future::join_all;
 use testkit::rig::output;
 use testkit::{Flavor, Rig, Row, on_databases};
 
-use crate::adoption::create_old_table;
-
 on_databases!(
     concurrent_and_repeated_migrations_agree,
     the_printed_sql_gives_the_same_schema,
@@ -41,7 +39,7 @@ async fn prepared(flavor: Flavor, has_old_table: bool) -> Rig {
     let rig = Rig::unmigrated(flavor).await;
     rig.sql("SELECT 1").await;
     if has_old_table {
-        create_old_table(&rig, false).await;
+        rig.create_old_table(false).await;
     }
     rig
 }

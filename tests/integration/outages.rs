@@ -113,3 +113,48 @@ async fn a_missing_confirm_costs_no_attempt(flavor: Flavor) {
     let ids = rig.broker.take_all(&rig.name).await.iter().map(message_id).collect_vec();
     assert!(ids.len() >= 2 && ids.iter().all_equal(), "{ids:?}");
 }
+
+#[tokio::test]
+async fn large_stranded_messages_leave_room_for_others() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let nodes = [Proxy::to(&rig.broker.url).await, Proxy::to(&rig.broker.url).await];
+    rig.set("broker.url", format!("{}?heartbeat=600,{}", nodes[0].url, nodes[1].url));
+    let _relay = rig.set("relay.confirm_timeout", "1h").start().await;
+    rig.insert([Row::new(0), Row::new(1)]).await;
+    rig.await_delivered(2).await;
+    nodes[0].set(Mode::HoldAnswers);
+    rig.insert(vec![Row::new("x".repeat(60_000)).to("ok.large"); 400]).await;
+    rig.insert([Row::new(2)]).await;
+    rig.await_count("content = '2' AND ack = 1", 1).await;
+}
+
+#[tokio::test]
+async fn a_drain_ends_on_a_distant_database() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let proxy = Proxy::to(&rig.database_url).await;
+    proxy.set(Mode::Delay(std::time::Duration::from_millis(120)));
+    rig.insert([Row::new(1)]).await;
+    rig.set("database.url", &proxy.url).drain().await;
+    assert_eq!(rig.numbers().await, [1]);
+}
+
+#[tokio::test]
+async fn a_write_whose_answer_is_lost_counts_its_attempt_once() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    rig.set("database.url", &database.url).set("broker.url", &broker.url);
+    let relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
+    rig.insert([Row::new(0), Row::new(1)]).await;
+    rig.await_delivered(2).await;
+    relay.await_metric("in_flight", 0).await;
+    broker.set(Mode::HoldAnswers);
+    rig.insert([Row::new(2).to("unbound")]).await;
+    relay.await_metric("in_flight", 1).await;
+    database.set(Mode::HoldAnswers);
+    broker.set(Mode::Pass);
+    rig.await_count("attempts = 1", 1).await;
+    database.cut();
+    database.set(Mode::Pass);
+    relay.await_metric("in_flight", 0).await;
+    assert_eq!(rig.column("SELECT MAX(attempts) FROM {t}").await, ["1"]);
+}

@@ -6,24 +6,15 @@ use std::time::{Duration, Instant};
 use super::{Stage, Window};
 use crate::domain::change::{Change, DeathReason, Fate};
 use crate::domain::destinations::Passage;
-use crate::domain::message::{Message, Outcome};
+use crate::domain::message::{Message, Outcome, Suspicion};
 use crate::domain::routes::Unroutable;
 use crate::domain::triage::Terms;
-use crate::domain::vetting::Verdict;
+use crate::domain::vetting::{Travel, Verdict};
 
 #[derive(Debug)]
 pub struct Publish {
     pub message: Box<Message>,
     pub travel: Travel,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Travel {
-    Shared,
-    /// On its own channel, so that an error on that channel is its fault.
-    Alone,
-    /// The same, and with no other new publish, so that an error on the connection is too.
-    Isolated,
 }
 
 impl Window {
@@ -34,6 +25,8 @@ impl Window {
             let entry = self.entries.get_mut(&id)?;
             let Stage::Waiting(message) = &entry.stage else { return None };
             let free_slots = self.limits.max_in_flight.saturating_sub(self.in_flight);
+            // Stranded bytes must not stop the others, but they may still take up memory.
+            let excused_bytes = self.stranded_bytes.min(3 * self.limits.max_bytes);
             let verdict = match self.destinations.passage(&message.destination, free_slots, now) {
                 Passage::Park(change) => {
                     self.ready.pop_front();
@@ -41,18 +34,20 @@ impl Window {
                     continue;
                 }
                 Passage::Wait => return None,
-                _ if self.unconfirmed_bytes >= self.limits.max_bytes => return None,
-                passage => self.vetting.vet(
-                    message,
-                    entry.terms.refused_before || passage == Passage::Probe,
-                    now,
-                ),
+                _ if self.unconfirmed_bytes - excused_bytes >= self.limits.max_bytes => {
+                    return None;
+                }
+                passage => {
+                    let doubt = entry
+                        .terms
+                        .refused_before
+                        .max((passage == Passage::Probe).then_some(Suspicion::Channel));
+                    self.vetting.vet(message, doubt, self.destinations.is_quiet(), now)
+                }
             };
             let travel = match verdict {
                 Verdict::Wait => return None,
-                Verdict::Shared => Travel::Shared,
-                Verdict::Alone if self.vetting.may_end_connections(id) => Travel::Isolated,
-                Verdict::Alone => Travel::Alone,
+                Verdict::Go(travel) => travel,
                 Verdict::Refuse(refusal) => {
                     let terms = entry.terms;
                     self.ready.pop_front();
@@ -93,6 +88,7 @@ impl Window {
                 continue;
             };
             self.unconfirmed_bytes -= size;
+            self.stranded_bytes -= if *is_stranded { *size } else { 0 };
             self.vetting.answered(*id, destination, *body_bytes, outcome, now);
             let waiting = self.destinations.answered(destination, outcome, *is_stranded, now);
             let change = match outcome {
@@ -130,8 +126,12 @@ impl Window {
             return false;
         }
         for entry in self.entries.values_mut() {
-            if let Stage::Published { destination, is_stranded, .. } = &mut entry.stage {
-                *is_stranded |= silent.contains(destination);
+            if let Stage::Published { destination, size, is_stranded, .. } = &mut entry.stage
+                && !*is_stranded
+                && silent.contains(destination)
+            {
+                *is_stranded = true;
+                self.stranded_bytes += *size;
             }
         }
         true

@@ -17,7 +17,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use dispatch::{Publish, Travel};
+pub use dispatch::Publish;
 
 use super::change::{Change, Ticket, Until};
 use super::destinations::Destinations;
@@ -79,6 +79,7 @@ pub struct Window {
     in_flight: usize,
     waiting_bytes: usize,
     unconfirmed_bytes: usize,
+    stranded_bytes: usize,
     rewinds: u64,
 }
 
@@ -111,6 +112,7 @@ impl Window {
             in_flight: 0,
             waiting_bytes: 0,
             unconfirmed_bytes: 0,
+            stranded_bytes: 0,
             rewinds: 0,
         }
     }

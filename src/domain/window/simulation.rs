@@ -379,7 +379,7 @@ proptest! {
     }
 
     #[test]
-    fn refusals_lose_and_reorder_nothing(steps in prop::sample::select(vec![Scope::Exchange, Scope::RoutingKey, Scope::Message])
+    fn refusals_lose_and_reorder_nothing(steps in prop::sample::select(vec![Scope::Exchange, Scope::RoutingKey, Scope::Message, Scope::Connection])
         .prop_flat_map(|scope| steps(Outcome::Refused(Refusal { scope, cause: "no".into() }))))
     {
         prop_assert!(run(steps).rows.iter().all(|row| row.copies > 0));
