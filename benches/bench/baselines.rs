@@ -9,7 +9,7 @@ use serde_json::json;
 use testkit::process::{Process, Signal};
 use testkit::{Flavor, Rig};
 
-use crate::drain::{BODY_BYTES, bare_rig, body_expression, fill, tidy, time_arrivals};
+use crate::drain::{BODY_BYTES, bare_rig, body_expression, tidy, time_arrivals};
 
 /// As many as the relay's default allows.
 const PIPELINE: usize = 2000;
@@ -73,7 +73,7 @@ pub async fn peer(flavor: Flavor, rows: usize) -> Option<f64> {
         Default::default(),
     );
     rig.sql(&format!("CREATE TABLE {{t}} (id {id} PRIMARY KEY, payload {bytes} NOT NULL, locked_until {time}, created_at {time} DEFAULT CURRENT_TIMESTAMP)")).await;
-    fill(&rig, rows, "payload", &(body_expression(BODY_BYTES) + flavor.pick("::bytea", "", "")))
+    rig.generate(rows, "payload", &(body_expression(BODY_BYTES) + flavor.pick("::bytea", "", "")))
         .await;
     tidy(&rig).await;
 

@@ -8,7 +8,6 @@ use testkit::proxy::{Mode, Proxy};
 use testkit::{Flavor, Relay, Rig};
 
 pub const BODY_BYTES: usize = 256;
-const ROWS_PER_INSERT: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub enum Keying {
@@ -34,31 +33,6 @@ pub async fn bare_rig(flavor: Flavor) -> Rig {
         rig.set(key, "");
     }
     rig
-}
-
-/// Inserts rows whose values are expressions of their number, `n`.
-pub async fn fill(rig: &Rig, rows: usize, columns: &str, values: &str) {
-    let mut connection = rig.connect().await;
-    match rig.flavor {
-        Flavor::Mysql => {
-            drop(connection.run(&format!("SET cte_max_recursion_depth = {ROWS_PER_INSERT}")).await)
-        }
-        Flavor::Mariadb => {
-            drop(connection.run(&format!("SET max_recursive_iterations = {ROWS_PER_INSERT}")).await)
-        }
-        _ => {}
-    }
-    for first in (0..rows).step_by(ROWS_PER_INSERT) {
-        let end = rows.min(first + ROWS_PER_INSERT);
-        let numbers = format!(
-            "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {end})"
-        );
-        connection
-            .run(&rig.fill(&format!(
-                "INSERT INTO {{t}} ({columns}) {numbers} SELECT {values} FROM numbers"
-            )))
-            .await;
-    }
 }
 
 /// So that the server's own catching up is not timed.
@@ -118,7 +92,9 @@ impl Backlog {
 
     pub async fn with_delivered_rows(flavor: Flavor, rows: usize) -> Self {
         let backlog = Self::new(flavor).await;
-        fill(&backlog.rig, rows, "content, ack", &format!("{}, 1", body_expression(BODY_BYTES)))
+        backlog
+            .rig
+            .generate(rows, "content, ack", &format!("{}, 1", body_expression(BODY_BYTES)))
             .await;
         backlog
     }
@@ -134,7 +110,9 @@ impl Backlog {
             ("ack, return_message, attempts, next_attempt_at", format!("1, 0, 9, {tomorrow}")),
             ("ordering_key", "concat('dead ', n % 1000)".to_owned()),
         ] {
-            fill(&backlog.rig, rows, &format!("content, {columns}"), &format!("{body}, {values}"))
+            backlog
+                .rig
+                .generate(rows, &format!("content, {columns}"), &format!("{body}, {values}"))
                 .await;
         }
         backlog.rig.drain().await;
@@ -161,7 +139,7 @@ impl Backlog {
             Keying::Runs => "concat('order-', n - n % 100)",
         };
         let values = format!("'{{t}}', 'ok', {}, {key}", body_expression(self.body_bytes));
-        fill(&self.rig, rows, "exchange, routing_key, content, ordering_key", &values).await;
+        self.rig.generate(rows, "exchange, routing_key, content, ordering_key", &values).await;
         tidy(&self.rig).await;
         let relay = self.rig.start().await;
         let is_written = async || {

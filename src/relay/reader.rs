@@ -8,7 +8,7 @@ use crate::config::Settings;
 use crate::domain::row::Listed;
 use crate::domain::triage::{MAX_ATTRIBUTES_BYTES, Triage};
 use crate::domain::window::Window;
-use crate::store::{Fault, Fetched};
+use crate::store::{Fault, Fetched, ListRequest, Listing};
 
 /// New rows per list. Each list walks over the window's rows again, and on PostgreSQL over any
 /// dead index entries, so a long list is cheaper per row.
@@ -16,15 +16,19 @@ const LIST_ROWS: usize = 20_000;
 const PAGE_ROWS: usize = 1000;
 const FIRST_PAGE_ROWS: usize = 16;
 const PAGE_BYTES: u64 = 8 << 20;
-const BUSY_POLL: Duration = Duration::from_millis(1);
+/// While no more rows than this are ready, the list fetches them too, which saves a round trip.
+const FEW_ROWS: usize = 16;
+const SMALL_ROW_BYTES: u64 = 16 << 10;
+/// The timer rounds this up to a millisecond.
+const BUSY_POLL: Duration = Duration::from_micros(1);
 
 pub enum Read {
-    List { started: Instant, limit: usize },
+    List { started: Instant, request: ListRequest },
     Page { rows: Vec<Listed>, inline_bytes: u64 },
 }
 
 pub enum Rows {
-    Listed(Vec<Listed>),
+    Listed(Listing),
     Fetched(Vec<Fetched>),
 }
 
@@ -40,6 +44,8 @@ pub struct Reader {
     /// Sizes of the rows that were too large for their page.
     sizes: HashMap<i64, u64>,
     page_rows: usize,
+    was_list_short: bool,
+    were_rows_small: bool,
     next_list: Instant,
     last_traffic: Instant,
     /// When the last list began, if it found nothing new.
@@ -57,6 +63,8 @@ impl Reader {
             rewinds: 0,
             sizes: HashMap::new(),
             page_rows: FIRST_PAGE_ROWS,
+            was_list_short: false,
+            were_rows_small: true,
             next_list: Instant::now(),
             last_traffic: Instant::now(),
             empty_since: None,
@@ -76,10 +84,15 @@ impl Reader {
         if self.queue.is_empty() && now >= self.next_list && window.room() > 0 {
             self.sizes.clear();
             window.begin_list();
-            let (limit, min_age) = (window.unsettled() + LIST_ROWS, self.compensate_after);
+            let is_light = may_fetch && self.was_list_short && self.were_rows_small;
+            let request = ListRequest {
+                limit: if is_light { 2 * FEW_ROWS } else { window.unsettled() + LIST_ROWS },
+                min_age: self.compensate_after,
+                inline_bytes: is_light.then(|| SMALL_ROW_BYTES.min(self.triage.max_message_bytes)),
+            };
             self.worker.start(|mut store| async move {
-                let rows = store.list(limit, min_age).await.map(Rows::Listed);
-                (store, Read::List { started: now, limit }, rows)
+                let rows = store.list(request).await.map(Rows::Listed);
+                (store, Read::List { started: now, request }, rows)
             });
             return true;
         }
@@ -123,18 +136,24 @@ impl Reader {
         self.empty_since = None;
         match (read, result) {
             _ if self.rewinds != window.rewinds() => {}
-            (Read::List { started, limit }, Ok(Rows::Listed(rows))) => {
-                let is_full = rows.len() == limit;
-                self.queue = window.unseen(rows);
-                if self.queue.is_empty() {
+            (Read::List { started, request }, Ok(Rows::Listed(listing))) => {
+                let is_full = listing.seen == request.limit;
+                self.was_list_short = listing.seen <= FEW_ROWS;
+                let unseen = window.unseen(listing.rows);
+                let has_more = is_full && (request.inline_bytes.is_some() || !unseen.is_empty());
+                if unseen.is_empty() && !has_more {
                     self.empty_since = Some(started);
                 } else {
                     self.last_traffic = now;
                 }
-                // Polling eases off with the length of the lull, and never takes over the database.
-                let lull = (now - self.last_traffic) / 16;
-                let pause = lull.max(now - started).max(BUSY_POLL).min(self.poll_interval);
-                self.next_list = if is_full && !self.queue.is_empty() { now } else { now + pause };
+                self.next_list =
+                    if has_more { now } else { now + self.pause(now - started, listing.seen, now) };
+                match request.inline_bytes {
+                    Some(inline_bytes) if !unseen.is_empty() => {
+                        self.admit(unseen.into(), listing.fetched, inline_bytes, window, now)
+                    }
+                    _ => self.queue = unseen,
+                }
             }
             (Read::Page { rows, inline_bytes }, Ok(Rows::Fetched(fetched))) => {
                 self.admit(rows, fetched, inline_bytes, window, now)
@@ -144,6 +163,18 @@ impl Reader {
                 self.page_rows = FIRST_PAGE_ROWS;
             }
         }
+    }
+
+    /// Polling eases off with the length of the lull, and with the cost of a list: a long one
+    /// mostly walks over rows that are in the window already.
+    fn pause(&self, list_took: Duration, rows_seen: usize, now: Instant) -> Duration {
+        let lull = (now - self.last_traffic).saturating_sub(self.poll_interval / 2) / 16;
+        let rest = if rows_seen <= FEW_ROWS {
+            list_took.saturating_sub(Duration::from_millis(1))
+        } else {
+            list_took * (1 + rows_seen as u32 / 1000)
+        };
+        lull.max(rest).max(BUSY_POLL).min(self.poll_interval)
     }
 
     fn admit(
@@ -158,6 +189,7 @@ impl Reader {
         let mut postponed = Vec::new();
         let mut largest = 1;
         for listed in page {
+            while fetched.next_if(|row| row.row.id < listed.row.id).is_some() {}
             // A row that is missing, or has another identity, was settled or deleted since the list.
             let Some(Fetched { columns, .. }) = fetched
                 .next_if(|row| row.row.id == listed.row.id)
@@ -179,6 +211,7 @@ impl Reader {
         for listed in postponed.into_iter().rev() {
             self.queue.push_front(listed);
         }
+        self.were_rows_small = largest <= SMALL_ROW_BYTES;
         // MySQL reads a whole body to tell its size, so pages shrink when bodies are large.
         let fitting = usize::try_from(PAGE_BYTES / 2 / largest).unwrap_or(PAGE_ROWS);
         self.page_rows = fitting.clamp(FIRST_PAGE_ROWS, PAGE_ROWS).min(self.page_rows * 4);

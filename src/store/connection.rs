@@ -5,13 +5,14 @@
 
 use std::time::Duration;
 
+use futures_util::{StreamExt, TryStreamExt};
 use secrecy::ExposeSecret;
 use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
 use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection as _, MySqlConnection, PgConnection, Row as _,
-    SqliteConnection, raw_sql,
+    SqliteConnection, ValueRef, raw_sql,
 };
 use tokio::time::timeout;
 
@@ -33,7 +34,7 @@ const MYSQL_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMIT
 const POSTGRES_TRANSACTION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
     SET LOCAL lock_timeout = 1000; SET LOCAL jit = off; SET LOCAL enable_seqscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; \
-    SET LOCAL max_parallel_workers_per_gather = 0;";
+    SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL bytea_output = hex;";
 
 pub struct Session {
     pub settings: DatabaseSettings,
@@ -59,6 +60,15 @@ impl Session {
 
     /// Runs statements with the relay's isolation level and deadline, and gives all their rows.
     pub async fn query(&mut self, statements: &str) -> Result<Vec<Row>> {
+        self.query_as(statements, Ok).await
+    }
+
+    /// Decodes each row as it comes, so that the driver's copies do not pile up.
+    pub async fn query_as<T>(
+        &mut self,
+        statements: &str,
+        decode: impl Fn(Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let deadline = self.settings.timeout;
         let text = match self.settings.url.dialect() {
             Dialect::Postgres => format!(
@@ -67,17 +77,26 @@ impl Session {
             ),
             Dialect::Mysql | Dialect::Sqlite => statements.to_owned(),
         };
-        self.run(text, deadline).await
+        self.run_as(text, deadline, decode).await
     }
 
     /// Runs text exactly as given.
     pub async fn run(&mut self, text: String, deadline: Duration) -> Result<Vec<Row>> {
+        self.run_as(text, deadline, Ok).await
+    }
+
+    async fn run_as<T>(
+        &mut self,
+        text: String,
+        deadline: Duration,
+        decode: impl Fn(Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         // Taken out, so that an error or a cancellation drops it with whatever it left open.
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => within(CONNECT_TIMEOUT.min(deadline), self.connect()).await?,
         };
-        let rows = within(deadline, connection.run(text)).await?;
+        let rows = within(deadline, connection.run(text, decode)).await?;
         self.connection = Some(connection);
         Ok(rows)
     }
@@ -103,7 +122,7 @@ impl Session {
                 }
                 let mut connection =
                     Connection::Mysql(options.disable_statement_logging().connect().await?);
-                connection.run(MYSQL_SESSION.to_owned()).await?;
+                connection.run(MYSQL_SESSION.to_owned(), Ok).await?;
                 connection
             }
             DatabaseUrl::Sqlite(path) => {
@@ -145,17 +164,20 @@ async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) ->
 }
 
 impl Connection {
-    async fn run(&mut self, text: String) -> Result<Vec<Row>> {
+    async fn run<T>(&mut self, text: String, decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>> {
         let statements = raw_sql(AssertSqlSafe(text));
-        Ok(match self {
-            Self::Postgres(c) => {
-                statements.fetch_all(c).await?.into_iter().map(Row::Postgres).collect()
+        let mut rows = match self {
+            Self::Postgres(connection) => {
+                statements.fetch(connection).map_ok(Row::Postgres).boxed()
             }
-            Self::Mysql(c) => statements.fetch_all(c).await?.into_iter().map(Row::Mysql).collect(),
-            Self::Sqlite(c) => {
-                statements.fetch_all(c).await?.into_iter().map(Row::Sqlite).collect()
-            }
-        })
+            Self::Mysql(connection) => statements.fetch(connection).map_ok(Row::Mysql).boxed(),
+            Self::Sqlite(connection) => statements.fetch(connection).map_ok(Row::Sqlite).boxed(),
+        };
+        let mut decoded = Vec::new();
+        while let Some(row) = rows.try_next().await? {
+            decoded.push(decode(row)?);
+        }
+        Ok(decoded)
     }
 }
 
@@ -170,11 +192,13 @@ impl Row {
     /// A column's text, unchecked. NULL is empty.
     pub fn raw(&self, column: usize) -> &[u8] {
         match self {
-            Self::Postgres(row) => {
-                row.try_get_raw(column).ok().and_then(|value| value.as_bytes().ok())
-            }
-            Self::Mysql(row) => row.try_get_unchecked(column).ok(),
-            Self::Sqlite(row) => row.try_get_unchecked(column).ok(),
+            Self::Postgres(row) => row
+                .try_get_raw(column)
+                .ok()
+                .filter(|value| !value.is_null())
+                .and_then(|value| value.as_bytes().ok()),
+            Self::Mysql(row) => row.try_get_unchecked(column).ok().flatten(),
+            Self::Sqlite(row) => row.try_get_unchecked(column).ok().flatten(),
         }
         .unwrap_or_default()
     }

@@ -3,11 +3,14 @@
 mod backlog;
 mod connection;
 mod error;
+mod fetch;
 mod insert;
 mod lease;
+mod list;
 mod migrate;
 mod migration_plan;
-mod read;
+#[cfg(test)]
+mod plan_tests;
 mod schema;
 mod settle;
 mod sql;
@@ -18,11 +21,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use error::{Fault, StoreError};
+pub use fetch::Fetched;
 pub use insert::NewRow;
 pub use lease::{Lease, Term};
+pub use list::{ListRequest, Listing};
 pub use migrate::Migrated;
 pub use migration_plan::script_for_new_table;
-pub use read::Fetched;
 pub use wake::Woken;
 
 use crate::config::DatabaseSettings;
@@ -59,8 +63,16 @@ impl Store {
     }
 
     async fn query(&mut self, statement: impl FnOnce(&Sql) -> String) -> Result<Vec<Row>> {
+        self.query_as(statement, Ok).await
+    }
+
+    async fn query_as<T>(
+        &mut self,
+        statement: impl FnOnce(&Sql) -> String,
+        decode: impl Fn(Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let sql = self.sql().await?;
-        self.session.query(&statement(&sql)).await
+        self.session.query_as(&statement(&sql), decode).await
     }
 
     /// Changes only the relay's bookkeeping in these rows. Those that someone else has locked are

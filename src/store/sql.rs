@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use crate::config::{Dialect, TableName};
 use crate::domain::change::Ticket;
 use crate::domain::row::RowRef;
@@ -84,6 +86,13 @@ impl Sql {
     /// Not delivered. Spelled as in the partial indexes, or they would not be used.
     pub fn pending(&self) -> String {
         format!("(ack IS NULL OR ack = {0} OR return_message = {0})", self.flag(false))
+    }
+
+    /// The same, spelled so that MySQL finds it in the index without passing delivered rows. That
+    /// takes a value of `ack` in every range, and gaps between them, or they are merged.
+    pub fn pending_in_index(&self) -> String {
+        let mysql = "(ack IS NULL OR ack = 0 OR (ack = 1 AND return_message = 0) OR ((ack <= -1 OR ack >= 2) AND return_message = 0))";
+        self.pick(self.pending(), mysql.to_owned(), self.pending())
     }
 
     /// Neither delivered nor discarded: a row that can hold back its key.
@@ -227,7 +236,22 @@ impl Sql {
         match self.dialect {
             // One array literal parses far faster than as many constants.
             Dialect::Postgres => format!("id = ANY('{{{}}}'::bigint[])", list(ids)),
-            Dialect::Mysql | Dialect::Sqlite => format!("id IN ({})", list(ids)),
+            Dialect::Sqlite => format!("id IN ({})", list(ids)),
+            // Ranges spare InnoDB a descent of the tree for each row. A range also locks the row
+            // after it, so each stops one short of its run.
+            Dialect::Mysql => {
+                let ids: Vec<i64> = ids.into_iter().collect();
+                let (mut ranges, mut single) = (String::new(), Vec::new());
+                for run in ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)) {
+                    if let [first, _, _, .., before_last, last] = run {
+                        ranges += &format!("id BETWEEN {first} AND {before_last} OR ");
+                        single.push(last);
+                    } else {
+                        single.extend(run);
+                    }
+                }
+                format!("({ranges}id IN ({}))", list(single))
+            }
         }
     }
 
@@ -240,19 +264,31 @@ impl Sql {
         )
     }
 
-    /// Matches exactly these rows, and not others that have since been given their ids.
+    /// Matches exactly these rows, sorted by id, and not others that have since been given their ids.
     pub fn is_one_of(&self, rows: &[RowRef]) -> String {
         let (ids, stamp) = (rows.iter().map(|row| row.id), self.micros("inserted_at"));
-        let pairs = || list(rows.iter().map(|row| format!("({},{})", row.id, row.inserted_at)));
         let identity = match self.dialect {
-            // A lookup in a constant leaves the planner no join to get wrong.
+            // A binary search in constants leaves the planner no join to get wrong.
             Dialect::Postgres => {
-                let stamps =
-                    list(rows.iter().map(|row| format!("\"{}\":\"{}\"", row.id, row.inserted_at)));
-                format!("('{{{stamps}}}'::jsonb ->> id::text)::bigint = {stamp}")
+                let stamps = list(rows.iter().map(|row| row.inserted_at));
+                format!(
+                    "('{{{stamps}}}'::bigint[])[width_bucket(id::bigint, '{{{}}}'::bigint[])] = {stamp}",
+                    list(ids.clone())
+                )
             }
-            Dialect::Mysql => format!("(id + 0, {stamp}) IN ({})", pairs()),
-            Dialect::Sqlite => format!("(+id, {stamp}) IN (VALUES {})", pairs()),
+            Dialect::Mysql | Dialect::Sqlite => {
+                let pairs = rows.iter().format_with(",", |row, write| {
+                    write(&format_args!("'{}@{}'", row.id, row.inserted_at))
+                });
+                format!(
+                    "{} IN ({pairs})",
+                    self.pick(
+                        String::new(),
+                        self.exact(&format!("concat(id, '@', {stamp})")),
+                        format!("concat(id, '@', {stamp})")
+                    )
+                )
+            }
         };
         format!("{} AND {identity}", self.id_in(ids))
     }

@@ -5,7 +5,7 @@ use super::{Result, Store};
 use crate::config::Dialect;
 use crate::domain::change::Ticket;
 
-const ROWS_PER_SLICE: usize = 2000;
+pub(super) const ROWS_PER_SLICE: usize = 2000;
 
 /// The last row looked at.
 pub struct SweepCursor {

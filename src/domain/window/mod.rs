@@ -13,9 +13,11 @@ mod dispatch;
 #[cfg(test)]
 mod simulation;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 pub use dispatch::Publish;
 
@@ -69,7 +71,7 @@ impl Wakes {
 pub struct Window {
     limits: Limits,
     retry: RetryPolicy,
-    entries: HashMap<i64, Entry>,
+    entries: FxHashMap<i64, Entry>,
     ready: VecDeque<i64>,
     unwritten: Vec<(RowRef, Change)>,
     written: Vec<i64>,
@@ -102,7 +104,7 @@ impl Window {
         Self {
             limits,
             retry,
-            entries: HashMap::new(),
+            entries: FxHashMap::default(),
             ready: VecDeque::new(),
             unwritten: Vec::new(),
             written: Vec::new(),

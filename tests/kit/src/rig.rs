@@ -229,6 +229,32 @@ impl Rig {
         connection.run("COMMIT").await;
     }
 
+    /// Inserts rows whose values are expressions of their number, `n`.
+    pub async fn generate(&self, rows: usize, columns: &str, values: &str) {
+        const ROWS_PER_INSERT: usize = 100_000;
+        let mut connection = self.connect().await;
+        match self.flavor {
+            Flavor::Mysql => drop(
+                connection.run(&format!("SET cte_max_recursion_depth = {ROWS_PER_INSERT}")).await,
+            ),
+            Flavor::Mariadb => drop(
+                connection.run(&format!("SET max_recursive_iterations = {ROWS_PER_INSERT}")).await,
+            ),
+            _ => {}
+        }
+        for first in (0..rows).step_by(ROWS_PER_INSERT) {
+            let end = rows.min(first + ROWS_PER_INSERT);
+            let numbers = format!(
+                "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {end})"
+            );
+            connection
+                .run(&self.fill(&format!(
+                    "INSERT INTO {{t}} ({columns}) {numbers} SELECT {values} FROM numbers"
+                )))
+                .await;
+        }
+    }
+
     /// Takes the bodies that are in the rig's queue now.
     pub async fn bodies(&self) -> Vec<String> {
         self.broker.take_all(&self.name).await.iter().map(body).collect()

@@ -1,0 +1,102 @@
+//! Fetches listed rows. Large bodies stay in the database until they are asked for by size.
+
+use super::connection::Row;
+use super::sql::{Index, Sql};
+use super::{Result, Store};
+use crate::domain::message::{DISCONNECTED_PREFIX, REFUSED_PREFIX, Suspicion};
+use crate::domain::row::{Columns, RowRef};
+
+const DISCARDED: i64 = 1;
+const DEAD: i64 = 2;
+const REFUSED: i64 = 3;
+const DISCONNECTED: i64 = 4;
+
+pub struct Fetched {
+    pub row: RowRef,
+    pub columns: Columns,
+}
+
+impl Store {
+    /// Those of these rows that are still undelivered, by id. A row larger than `inline_bytes`
+    /// comes with its sizes only.
+    pub async fn fetch(&mut self, ids: Vec<i64>, inline_bytes: u64) -> Result<Vec<Fetched>> {
+        let statement = |sql: &Sql| {
+            format!(
+                "SELECT id, {}, {} FROM {} {} WHERE {} AND {}",
+                sql.micros("inserted_at"),
+                columns(sql, inline_bytes),
+                sql.table,
+                sql.using(Index::Primary),
+                sql.id_in(ids),
+                sql.hidden_from_planner(&sql.pending()),
+            )
+        };
+        let mut fetched = self
+            .query_as(statement, |row| {
+                decode(&row, RowRef { id: row.int(0), inserted_at: row.int(1) }, 2)
+            })
+            .await?;
+        fetched.sort_unstable_by_key(|fetched| fetched.row.id);
+        Ok(fetched)
+    }
+}
+
+/// What is usual comes as NULL, which costs the least to send and to read.
+pub(super) fn columns(sql: &Sql, inline_bytes: u64) -> String {
+    // An adopted table may keep these as JSON.
+    let [content, headers, properties] = ["content", "headers", "properties"]
+        .map(|column| format!("{column}{}", sql.pick("::text", "", "")));
+    let body_size = format!("COALESCE(octet_length(content_bytes), octet_length({content}), 0)");
+    let attributes_size =
+        format!("COALESCE(octet_length({headers}), 0) + COALESCE(octet_length({properties}), 0)");
+    let fits = format!("{body_size} <= {inline_bytes} - ({attributes_size})");
+    [
+        "exchange, routing_key, queue, message_id, ordering_key".to_owned(),
+        format!("CASE WHEN content_bytes IS NOT NULL AND {fits} THEN content_bytes END"),
+        format!("CASE WHEN content_bytes IS NULL AND {fits} THEN {content} END"),
+        format!("CASE WHEN headers IS NOT NULL AND {fits} THEN {headers} END"),
+        format!("CASE WHEN properties IS NOT NULL AND {fits} THEN {properties} END"),
+        body_size,
+        attributes_size,
+        format!("CASE WHEN deliver_at IS NOT NULL THEN COALESCE({}, -1) END", sql.checked_micros("deliver_at")),
+        format!("CASE WHEN next_attempt_at IS NOT NULL THEN {} END", sql.micros("next_attempt_at")),
+        "attempts".to_owned(),
+        format!(
+            "CASE WHEN discarded_at IS NOT NULL THEN {DISCARDED} WHEN dead_at IS NOT NULL THEN {DEAD} \
+             WHEN last_error LIKE '{REFUSED_PREFIX}%' THEN {REFUSED} WHEN last_error LIKE '{DISCONNECTED_PREFIX}%' THEN {DISCONNECTED} END"
+        ),
+        sql.now_micros(),
+    ]
+    .join(", ")
+}
+
+/// Reads `columns`, which start at position `first`.
+pub(super) fn decode(row: &Row, identity: RowRef, first: usize) -> Result<Fetched> {
+    let (bytes, int) =
+        (|column| row.raw(first + column).to_vec(), |column| row.int(first + column));
+    let state = int(14);
+    let columns = Columns {
+        exchange: bytes(0),
+        routing_key: bytes(1),
+        queue: bytes(2),
+        message_id: bytes(3),
+        ordering_key: bytes(4),
+        body: if row.raw(first + 5).is_empty() { bytes(6) } else { row.blob(first + 5)? },
+        headers: bytes(7),
+        properties: bytes(8),
+        body_size: int(9).unsigned_abs(),
+        attributes_size: int(10).unsigned_abs(),
+        deliver_at: Some(int(11)).filter(|micros| *micros >= 0),
+        next_attempt_at: int(12),
+        attempts: int(13).try_into().unwrap_or(0),
+        refused_before: match state {
+            REFUSED => Some(Suspicion::Channel),
+            DISCONNECTED => Some(Suspicion::Connection),
+            _ => None,
+        },
+        dead: state == DEAD,
+        discarded: state == DISCARDED,
+        read_at: int(15),
+    };
+    Ok(Fetched { row: identity, columns })
+}
