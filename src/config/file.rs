@@ -19,6 +19,7 @@ pub struct SettingsFile {
     pub broker: Broker,
     pub relay: RelaySettings,
     pub retry: Retry,
+    pub retention: Retention,
     pub http: Http,
     pub log: LogSettings,
     #[serde(skip_serializing)]
@@ -117,6 +118,11 @@ impl Default for Retry {
         Self { initial: Duration::from_secs(1), max: Duration::from_secs(300), max_attempts: 50 }
     }
 }
+
+/// Nothing is ever deleted, so the section may be present, but only empty.
+#[derive(Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {}
 
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]

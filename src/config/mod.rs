@@ -66,7 +66,7 @@ impl Settings {
     }
 
     fn check(
-        file::SettingsFile { database, broker, relay, retry, routes, http, log }: file::SettingsFile,
+        file::SettingsFile { database, broker, relay, retry, routes, http, log, .. }: file::SettingsFile,
     ) -> Result<Self, String> {
         let millisecond = Duration::from_millis(1);
         let second = Duration::from_secs(1);

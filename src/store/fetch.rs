@@ -100,3 +100,22 @@ pub(super) fn decode(row: &Row, identity: RowRef, first: usize) -> Result<Fetche
     };
     Ok(Fetched { row: identity, columns })
 }
+
+#[cfg(test)]
+mod tests {
+    use testkit::{Flavor, Rig, on_databases};
+
+    use crate::store::Store;
+
+    on_databases!(a_body_over_the_limit_stays_in_the_database);
+
+    async fn a_body_over_the_limit_stays_in_the_database(flavor: Flavor) {
+        let rig = Rig::unmigrated(flavor).await;
+        let mut store = Store::migrated(&rig).await;
+        rig.sql("INSERT INTO {t} (content, headers) VALUES ('1234', NULL), ('12345', NULL), ('123', '{}')").await;
+        let fetched = store.fetch(vec![1, 2, 3], 4).await.unwrap();
+        let sizes: Vec<_> =
+            fetched.iter().map(|row| (row.columns.body.len(), row.columns.body_size)).collect();
+        assert_eq!(sizes, [(4, 4), (0, 5), (0, 3)]);
+    }
+}

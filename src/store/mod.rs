@@ -109,3 +109,18 @@ impl Store {
         self.session.close().await;
     }
 }
+
+#[cfg(test)]
+impl Store {
+    async fn migrated(rig: &testkit::Rig) -> Self {
+        let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
+        let mut store = Self::new(&DatabaseSettings {
+            url,
+            table,
+            password_file: None,
+            timeout: testkit::DEADLINE,
+        });
+        store.migrate().await.unwrap();
+        store
+    }
+}

@@ -6,7 +6,7 @@ use testkit::{Flavor, Rig, on_servers};
 
 use super::sweep::ROWS_PER_SLICE;
 use super::{ListRequest, Store, Term};
-use crate::config::DatabaseSettings;
+
 use crate::domain::change::{Change, Ticket};
 use crate::domain::window::Wakes;
 
@@ -22,14 +22,7 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
 ) {
     for statistics in ["missing", "of a backlog", "of delivered rows", "current"] {
         let rig = Rig::unmigrated(flavor).await;
-        let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
-        let mut store = Store::new(&DatabaseSettings {
-            url,
-            table,
-            password_file: None,
-            timeout: testkit::DEADLINE,
-        });
-        store.migrate().await.unwrap();
+        let mut store = Store::migrated(&rig).await;
         fill(&rig, &mut store, statistics).await;
         let term = Term { epoch: 0, holder: String::new() };
 

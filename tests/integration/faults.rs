@@ -4,7 +4,10 @@ use testkit::faults::{Fault, Setup, Stage};
 use testkit::server::turn;
 use testkit::{Flavor, on_private_servers};
 
-on_private_servers!(every_promise_holds_through_every_fault);
+on_private_servers!(
+    every_promise_holds_through_every_fault,
+    every_promise_holds_when_a_cluster_loses_nodes
+);
 
 fn setup(flavor: Flavor) -> Setup {
     Setup { flavor, broker_nodes: 1, pooled: false, rows_per_second: 1000, seed: flavor as u64 }
@@ -38,8 +41,7 @@ async fn every_promise_holds_through_pgbouncer() {
     run(Setup { pooled: true, ..setup(Flavor::Postgres) }, faults).await;
 }
 
-#[tokio::test]
-async fn every_promise_holds_when_a_cluster_loses_nodes() {
+async fn every_promise_holds_when_a_cluster_loses_nodes(flavor: Flavor) {
     let faults = vec![Fault::QueueLeaderKilled, Fault::MajorityLost, Fault::BrokerCut];
-    run(Setup { broker_nodes: 3, ..setup(Flavor::Postgres) }, faults).await;
+    run(Setup { broker_nodes: 3, ..setup(flavor) }, faults).await;
 }

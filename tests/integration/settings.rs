@@ -137,7 +137,7 @@ async fn faults_in_a_file_are_named() {
 #[tokio::test]
 async fn flags_beat_the_environment_which_beats_the_file() {
     let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
-    rig.write("a.toml", "\u{feff}[database]\r\nurl = 'sqlite://toml.db'\r\n");
+    rig.write("a.toml", "\u{feff}[database]\r\nurl = 'sqlite://toml.db'\r\n[retention]\r\n");
     rig.write("a.yml", "\u{feff}database:\r\n  url: sqlite://yaml.db\r\nhttp:\r\n");
     rig.write("a.json", r#"{"database": {"url": "sqlite://json.db"}}"#);
     rig.set("database.url", "");
