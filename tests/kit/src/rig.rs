@@ -233,25 +233,17 @@ impl Rig {
     pub async fn generate(&self, rows: usize, columns: &str, values: &str) {
         const ROWS_PER_INSERT: usize = 100_000;
         let mut connection = self.connect().await;
-        match self.flavor {
-            Flavor::Mysql => drop(
-                connection.run(&format!("SET cte_max_recursion_depth = {ROWS_PER_INSERT}")).await,
-            ),
-            Flavor::Mariadb => drop(
-                connection.run(&format!("SET max_recursive_iterations = {ROWS_PER_INSERT}")).await,
-            ),
-            _ => {}
-        }
+        // MySQL 5.7 has no recursive queries, so the numbers come from five tables of digits.
+        let digits = (0..10).map(|digit| format!("SELECT {digit} AS d")).join(" UNION ALL ");
+        let tables = (0..5).map(|place| format!("({digits}) p{place}")).join(", ");
+        let number = (0..5).map(|place| format!("p{place}.d * {}", 10_u32.pow(place))).join(" + ");
         for first in (0..rows).step_by(ROWS_PER_INSERT) {
-            let end = rows.min(first + ROWS_PER_INSERT);
-            let numbers = format!(
-                "WITH RECURSIVE numbers (n) AS (SELECT {first} UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {end})"
-            );
-            connection
-                .run(&self.fill(&format!(
-                    "INSERT INTO {{t}} ({columns}) {numbers} SELECT {values} FROM numbers"
-                )))
-                .await;
+            let count = ROWS_PER_INSERT.min(rows - first);
+            let numbers =
+                format!("SELECT {first} + {number} AS n FROM {tables} ORDER BY n LIMIT {count}");
+            let insert =
+                format!("INSERT INTO {{t}} ({columns}) SELECT {values} FROM ({numbers}) numbers");
+            connection.run(&self.fill(&insert)).await;
         }
     }
 
