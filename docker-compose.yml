@@ -1,6 +1,6 @@
-# A trial set-up, reachable from this machine only. Every password is "outbox".
-#   docker compose up                    the relay on PostgreSQL
-#   docker compose --profile mysql up    a second one on MySQL as well
+# A trial set-up, reachable from this machine only. Every password, and the dashboard's token, is "outbox".
+#   docker compose up                    the relay on PostgreSQL, at http://localhost:9672
+#   docker compose --profile mysql up    a second one on MySQL as well, at http://localhost:9673
 
 x-relay: &relay
   build:
@@ -9,6 +9,8 @@ x-relay: &relay
   command: ["run", "--migrate"]
   restart: unless-stopped
   stop_grace_period: 15s
+  read_only: true
+  cap_drop: [ALL]
 
 services:
   relay:
@@ -16,6 +18,7 @@ services:
     environment:
       OUTBOX_DATABASE__URL: postgres://outbox:outbox@postgres/outbox
       OUTBOX_BROKER__URL: amqp://outbox:outbox@rabbitmq
+      OUTBOX_HTTP__TOKEN: outbox
     ports: ["127.0.0.1:9672:9672"]
     # No health conditions: the relay waits for its servers by itself.
     depends_on: [postgres, rabbitmq]
@@ -44,6 +47,7 @@ services:
     environment:
       OUTBOX_DATABASE__URL: mysql://outbox:outbox@mysql/outbox
       OUTBOX_BROKER__URL: amqp://outbox:outbox@rabbitmq
+      OUTBOX_HTTP__TOKEN: outbox
     ports: ["127.0.0.1:9673:9672"]
     depends_on: [mysql, rabbitmq]
 
