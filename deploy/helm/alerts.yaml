@@ -1,0 +1,102 @@
+# Prometheus alert rules, for a scrape job named outbox-relay. The Helm chart ships this same file.
+#
+# Only the leader exports the backlog gauges. last_over_time bridges the gap of a failover, which
+# would otherwise resolve an alert and restart its clock.
+groups:
+  - name: outbox-relay
+    rules:
+      - alert: OutboxResendBacklogGrowing
+        # A single jump shows for ten minutes only, and so stays quiet.
+        expr: |
+          max by (namespace, job, outbox) (last_over_time(outbox_resend_backlog_rows{job="outbox-relay"}[2m]))
+          > max by (namespace, job, outbox) (last_over_time(outbox_resend_backlog_rows{job="outbox-relay"}[2m] offset 10m))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: {{ $value }} rows await another try, and their number keeps growing."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxOldestRowTooOld
+        expr: max by (namespace, job, outbox) (last_over_time(outbox_oldest_pending_seconds{job="outbox-relay"}[2m])) > 300
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: a row has waited for {{ $value | humanizeDuration }}."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxDeadRows
+        expr: max by (namespace, job, outbox) (last_over_time(outbox_backlog_rows{job="outbox-relay", state="dead"}[2m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: {{ $value }} dead row(s) wait for a replay or a discard."
+          command: outbox-relay list --state dead --outbox {{ $labels.outbox }}
+
+      - alert: OutboxNoLeader
+        # Looks back, so that an outbox whose instances have all gone is still named.
+        expr: |
+          group by (namespace, job, outbox) (last_over_time(outbox_leader{job="outbox-relay"}[1h]))
+          unless on (namespace, job, outbox) outbox_leader{job="outbox-relay"} == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: no instance leads, so nothing is published."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxRelayAbsent
+        expr: absent(outbox_leader{job="outbox-relay"}) and absent(outbox_inbox_subscribed{job="outbox-relay"})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Job {{ $labels.job }}: no relay is running, or none is scraped."
+          command: outbox-relay doctor
+
+      - alert: OutboxBrokerBlocked
+        expr: max by (namespace, job, outbox) (outbox_broker_blocked{job="outbox-relay"}) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: a memory or disk alarm in RabbitMQ blocks publishing."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxBrokerDown
+        expr: max by (namespace, job, outbox) (outbox_broker_up{job="outbox-relay"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: no instance is connected to RabbitMQ."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxDatabaseDown
+        # Any instance: a standby reads only the lease, and does not notice a failing outbox table.
+        expr: min by (namespace, job, outbox) (outbox_database_up{job="outbox-relay"}) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: an instance cannot use the database."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: InboxNotConsuming
+        expr: |
+          max by (namespace, job, queue) (
+            outbox_inbox_subscribed{job="outbox-relay"} * outbox_inbox_database_up{job="outbox-relay"}
+          ) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: no instance is storing its messages."
+          command: outbox-relay doctor
+
+      - alert: InboxMessagesHeld
+        expr: sum by (namespace, job, queue) (outbox_inbox_held_messages{job="outbox-relay"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: {{ $value }} message(s) can be neither stored nor dead-lettered."
+          command: outbox-relay doctor
+
+      - alert: InboxDeadLetters
+        expr: sum by (namespace, job, queue) (increase(outbox_inbox_messages_total{job="outbox-relay", outcome="dead_lettered"}[15m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: the database rejected messages, which are now in its dead-letter queue. Their header x-outbox-error has the cause."
+          command: outbox-relay dlq redrive --dry-run {{ $labels.queue }}
