@@ -1,0 +1,165 @@
+# For `promtool test rules`. Each test has a series that fires, and near misses that must stay quiet.
+rule_files: [../../deploy/helm/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: a resend backlog fires if it keeps growing, also across a failover
+    interval: 1m
+    input_series:
+      - { series: 'outbox_resend_backlog_rows{job="outbox-relay", outbox="growing", instance="a"}', values: 0+10x19 stale }
+      - { series: 'outbox_resend_backlog_rows{job="outbox-relay", outbox="growing", instance="b"}', values: _x21 210+10x9 }
+      - { series: 'outbox_resend_backlog_rows{job="outbox-relay", outbox="steady"}', values: 500x30 }
+      - { series: 'outbox_resend_backlog_rows{job="outbox-relay", outbox="draining"}', values: 500-10x30 }
+      - { series: 'outbox_resend_backlog_rows{job="outbox-relay", outbox="jumped"}', values: 0x21 500x8 }
+    alert_rule_test:
+      - { alertname: OutboxResendBacklogGrowing, eval_time: 20m }
+      - alertname: OutboxResendBacklogGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, outbox: growing }
+            exp_annotations:
+              summary: "Outbox growing: 300 rows await another try, and their number keeps growing."
+              command: outbox-relay doctor --outbox growing
+
+  - name: an old row fires if it stays
+    interval: 1m
+    input_series:
+      - { series: 'outbox_oldest_pending_seconds{job="outbox-relay", outbox="stuck"}', values: 0+60x10 }
+      - { series: 'outbox_oldest_pending_seconds{job="outbox-relay", outbox="busy"}', values: 290x10 }
+      - { series: 'outbox_oldest_pending_seconds{job="outbox-relay", outbox="replayed"}', values: 0x9 9000 }
+    alert_rule_test:
+      - { alertname: OutboxOldestRowTooOld, eval_time: 8m }
+      - alertname: OutboxOldestRowTooOld
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: stuck }
+            exp_annotations:
+              summary: "Outbox stuck: a row has waited for 10m 0s."
+              command: outbox-relay doctor --outbox stuck
+
+  - name: dead rows fire until they are replayed, also in the gap of a failover
+    interval: 1m
+    input_series:
+      - { series: 'outbox_backlog_rows{job="outbox-relay", outbox="eu", state="dead"}', values: 0 2 2 stale 2 0 }
+      - { series: 'outbox_backlog_rows{job="outbox-relay", outbox="us", state="dead"}', values: 0x5 }
+      - { series: 'outbox_backlog_rows{job="outbox-relay", outbox="us", state="unsent"}', values: 900x5 }
+    alert_rule_test:
+      - alertname: OutboxDeadRows
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, outbox: eu }
+            exp_annotations:
+              summary: "Outbox eu: 2 dead row(s) wait for a replay or a discard."
+              command: outbox-relay list --state dead --outbox eu
+      - { alertname: OutboxDeadRows, eval_time: 5m }
+
+  - name: no leader fires if all stand by or all are gone, but not for a failover
+    interval: 1m
+    input_series:
+      - { series: 'outbox_leader{job="outbox-relay", outbox="idle", instance="a"}', values: 0x20 }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="idle", instance="b"}', values: 0x20 }
+      - { series: 'outbox_leader{job="another", outbox="idle"}', values: 1x20 }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="gone"}', values: 1 stale }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="led", instance="a"}', values: 1x20 }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="led", instance="b"}', values: 0x20 }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="failing-over"}', values: 1x19 0 }
+    alert_rule_test:
+      - alertname: OutboxNoLeader
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: idle }
+            exp_annotations:
+              summary: "Outbox idle: no instance leads, so nothing is published."
+              command: outbox-relay doctor --outbox idle
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: gone }
+            exp_annotations:
+              summary: "Outbox gone: no instance leads, so nothing is published."
+              command: outbox-relay doctor --outbox gone
+      - { alertname: OutboxRelayAbsent, eval_time: 20m }
+
+  - name: a relay that was never scraped fires
+    interval: 1m
+    input_series:
+      - { series: 'outbox_leader{job="another", outbox="default"}', values: 1x10 }
+    alert_rule_test:
+      - { alertname: OutboxRelayAbsent, eval_time: 4m }
+      - alertname: OutboxRelayAbsent
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay }
+            exp_annotations:
+              summary: "Job outbox-relay: no relay is running, or none is scraped."
+              command: outbox-relay doctor
+
+  - name: trouble with a server fires if it lasts
+    interval: 1m
+    input_series:
+      - { series: 'outbox_broker_blocked{job="outbox-relay", outbox="eu", instance="a"}', values: 1x5 }
+      - { series: 'outbox_broker_blocked{job="outbox-relay", outbox="eu", instance="b"}', values: 0x5 }
+      - { series: 'outbox_broker_blocked{job="outbox-relay", outbox="us"}', values: 0x4 1 }
+      - { series: 'outbox_broker_up{job="outbox-relay", outbox="eu"}', values: 0x5 }
+      - { series: 'outbox_broker_up{job="outbox-relay", outbox="us", instance="a"}', values: 0x5 }
+      - { series: 'outbox_broker_up{job="outbox-relay", outbox="us", instance="b"}', values: 1x4 0 }
+      - { series: 'outbox_database_up{job="outbox-relay", outbox="eu", instance="a"}', values: 0x5 }
+      - { series: 'outbox_database_up{job="outbox-relay", outbox="eu", instance="b"}', values: 1x5 }
+      - { series: 'outbox_database_up{job="outbox-relay", outbox="us"}', values: 1x4 0 }
+    alert_rule_test:
+      - alertname: OutboxBrokerBlocked
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: eu }
+            exp_annotations:
+              summary: "Outbox eu: a memory or disk alarm in RabbitMQ blocks publishing."
+              command: outbox-relay doctor --outbox eu
+      - alertname: OutboxBrokerDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: eu }
+            exp_annotations:
+              summary: "Outbox eu: no instance is connected to RabbitMQ."
+              command: outbox-relay doctor --outbox eu
+      - alertname: OutboxDatabaseDown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: eu }
+            exp_annotations:
+              summary: "Outbox eu: an instance cannot use the database."
+              command: outbox-relay doctor --outbox eu
+
+  - name: inbox trouble fires, and a relay with only inboxes is not absent
+    interval: 1m
+    input_series:
+      - { series: 'outbox_inbox_subscribed{job="outbox-relay", queue="bad"}', values: 0x4 1x25 }
+      - { series: 'outbox_inbox_database_up{job="outbox-relay", queue="bad"}', values: 1x4 0x25 }
+      - { series: 'outbox_inbox_subscribed{job="outbox-relay", queue="good", instance="a"}', values: 0x30 }
+      - { series: 'outbox_inbox_database_up{job="outbox-relay", queue="good", instance="a"}', values: 1x30 }
+      - { series: 'outbox_inbox_subscribed{job="outbox-relay", queue="good", instance="b"}', values: 1x30 }
+      - { series: 'outbox_inbox_database_up{job="outbox-relay", queue="good", instance="b"}', values: 1x30 }
+      - { series: 'outbox_inbox_held_messages{job="outbox-relay", queue="bad"}', values: 3x7 }
+      - { series: 'outbox_inbox_held_messages{job="outbox-relay", queue="good"}', values: 0x6 1 }
+      - { series: 'outbox_inbox_messages_total{job="outbox-relay", queue="bad", outcome="dead_lettered"}', values: 0x4 1x25 }
+      - { series: 'outbox_inbox_messages_total{job="outbox-relay", queue="good", outcome="stored"}', values: 0+9x30 }
+    alert_rule_test:
+      - alertname: InboxNotConsuming
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, queue: bad }
+            exp_annotations:
+              summary: "Inbox bad: no instance is storing its messages."
+              command: outbox-relay doctor
+      - alertname: InboxMessagesHeld
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, queue: bad }
+            exp_annotations:
+              summary: "Inbox bad: 3 message(s) can be neither stored nor dead-lettered."
+              command: outbox-relay doctor
+      - alertname: InboxDeadLetters
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, queue: bad }
+            exp_annotations:
+              summary: "Inbox bad: the database rejected messages, which are now in its dead-letter queue. Their header x-outbox-error has the cause."
+              command: outbox-relay dlq redrive --dry-run bad
+      - { alertname: InboxDeadLetters, eval_time: 30m }
+      - { alertname: OutboxRelayAbsent, eval_time: 30m }
