@@ -1,0 +1,161 @@
+"""A database, broker names and relay of a test's own, on servers that others may be using."""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+import tomllib
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pika
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import dict_row
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+DEADLINE_SECONDS = 60
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.name = f"examples_{uuid.uuid4().hex}"
+        self.processes = []
+
+    def connect(self):
+        server_url, amqp_url = os.environ["TEST_POSTGRES_URL"], os.environ["TEST_AMQP_URL"]
+        server = self.enter_context(psycopg.connect(server_url, autocommit=True))
+        server.execute(f"CREATE DATABASE {self.name} TEMPLATE template0 ENCODING 'UTF8'")
+        self.callback(server.execute, f"DROP DATABASE {self.name} WITH (FORCE)")
+        url = urlsplit(server_url)._replace(path=self.name)
+        self.database = self.enter_context(psycopg.connect(url.geturl(), autocommit=True, row_factory=dict_row))
+
+        self.broker_parameters = pika.URLParameters(amqp_url)
+        # Nothing would answer heartbeats while a test waits for a program.
+        self.broker_parameters.heartbeat = 0
+        self.broker = self.enter_context(pika.BlockingConnection(self.broker_parameters))
+        self.channel = self.broker.channel()
+        self.channel.confirm_delivery()
+
+        login, _, address = url.netloc.rpartition("@")
+        user, _, password = login.partition(":")
+        self.environment = {
+            **{name: value for name, value in os.environ.items() if not name.startswith(("OUTBOX_", "DJANGO_"))},
+            "LC_ALL": "C.UTF-8",
+            "DATABASE_URL": url.geturl(),
+            "JDBC_URL": f"jdbc:postgresql://{address}/{self.name}?user={user}&password={password}",
+            "PDO_DSN": "pgsql:" + ";".join(f"{key}={value}" for key, value in conninfo_to_dict(url.geturl()).items()),
+            "AMQP_URL": amqp_url,
+            "OUTBOX_DATABASE__URL": url.geturl(),
+            "OUTBOX_BROKER__URL": amqp_url,
+            "OUTBOX_HTTP__LISTEN": "127.0.0.1:0",
+        }
+
+    def start_relay(self, settings):
+        path = self.folder / "relay.json"
+        path.write_text(json.dumps(settings))
+        self.callback(self.delete_topology, settings["topology"])
+        relay = [os.environ["TEST_RELAY_BINARY"], "--config", path]
+        self.succeed(*relay, "migrate")
+        self.succeed(*relay, "topology", "apply")
+        self.enter_context(self.running(*relay, "run"))
+
+    def delete_topology(self, topology):
+        # A failed test may have lost the other channel.
+        channel = self.broker.channel()
+        for queue in topology["queues"]:
+            channel.queue_delete(queue["name"])
+            channel.queue_delete(queue["name"] + ".dlq")
+            channel.exchange_delete(queue["name"] + ".dlx")
+        for exchange in topology["exchanges"]:
+            channel.exchange_delete(exchange["name"])
+
+    def run(self, *command):
+        return subprocess.run(
+            command,
+            env=self.environment,
+            cwd=EXAMPLES,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            timeout=DEADLINE_SECONDS,
+        )
+
+    def succeed(self, *command):
+        result = self.run(*command)
+        assert result.returncode == 0, result.stdout
+
+    @contextlib.contextmanager
+    def running(self, *command):
+        """Keeps a program running for the block. It gives the process and the path of its log."""
+        log = self.folder / f"{uuid.uuid4().hex}.log"
+        with log.open("w") as output:
+            process = subprocess.Popen(command, env=self.environment, cwd=EXAMPLES, stdout=output, stderr=output)
+        self.processes.append((process, log))
+        try:
+            yield process, log
+        finally:
+            process.kill()
+            process.wait()
+            self.processes.remove((process, log))
+
+    def wait_for(self, what, probe):
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while not (result := probe()):
+            logs = "\n".join(log.read_text() for _, log in self.processes)
+            assert all(process.poll() is None for process, _ in self.processes), f"a program ended:\n{logs}"
+            assert time.monotonic() < deadline, f"timed out waiting for {what}:\n{logs}"
+            time.sleep(0.02)
+        return result
+
+    def rows(self, query, *parameters):
+        return self.database.execute(query, parameters).fetchall()
+
+    def send(self, exchange, routing_key, ordering_key, content, message_id=None):
+        self.database.execute(
+            "INSERT INTO rabbitmq_send_record (exchange, routing_key, ordering_key, content, message_id)"
+            " VALUES (%s, %s, %s, %s, %s)",
+            [exchange, routing_key, ordering_key, content, message_id],
+        )
+
+    def receive(self, queue):
+        def get():
+            message = self.channel.basic_get(queue, auto_ack=True)
+            return message if message[0] else None
+
+        return self.wait_for(f"a message in {queue}", get)
+
+    def count_messages(self, queue):
+        return self.channel.queue_declare(queue, passive=True).method.message_count
+
+
+@contextlib.contextmanager
+def open_rig(folder):
+    with Rig(folder) as rig:
+        rig.connect()
+        yield rig
+
+
+@contextlib.contextmanager
+def open_shop(folder):
+    """A rig with the examples' schema and settings, and a prefix on each of the broker's names."""
+    with open_rig(folder) as rig:
+        rig.exchange, rig.queue = f"{rig.name}.orders", f"{rig.name}.billing"
+        text = (EXAMPLES / "relay.toml").read_text()
+        settings = tomllib.loads(text.replace('"orders"', f'"{rig.exchange}"').replace('"billing"', f'"{rig.queue}"'))
+        # The sweep is what notices a flag that was reset by hand.
+        rig.start_relay({**settings, "relay": {"sweep_interval": "200ms"}})
+        rig.database.execute((EXAMPLES / "schema.sql").read_text())
+        # The examples name their exchange literally, and run unchanged.
+        rig.database.execute(f"""
+            CREATE FUNCTION prefix_exchange() RETURNS trigger LANGUAGE plpgsql
+                AS $$ BEGIN NEW.exchange = '{rig.name}.' || NEW.exchange; RETURN NEW; END $$;
+            CREATE TRIGGER prefix_exchange BEFORE INSERT ON rabbitmq_send_record
+                FOR EACH ROW EXECUTE FUNCTION prefix_exchange();
+        """)
+        yield rig
