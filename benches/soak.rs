@@ -34,6 +34,7 @@ async fn main() {
         flavor: Flavor::named(&database),
         broker_nodes: if cluster { 3 } else { 1 },
         pooled: false,
+        inbox: None,
         rows_per_second,
         seed,
     };

@@ -5,7 +5,13 @@ CREATE TABLE IF NOT EXISTS {lease} (
     holder text NOT NULL DEFAULT '',
     expires_at bigint NOT NULL DEFAULT 0,
     holder_has_broker integer NOT NULL DEFAULT 0,
+    holder_is_blocked integer NOT NULL DEFAULT 0,
+    holder_load integer NOT NULL DEFAULT 0,
+    holder_delivered bigint NOT NULL DEFAULT 0,
+    renewed_at bigint NOT NULL DEFAULT 0,
     offered_at bigint NOT NULL DEFAULT 0,
+    offered_by text NOT NULL DEFAULT '',
+    offered_load integer NOT NULL DEFAULT 0,
     paused integer NOT NULL DEFAULT 0
 );
 INSERT INTO {lease} (id, outbox_id) VALUES (1, gen_random_uuid()) ON CONFLICT DO NOTHING;

@@ -1,29 +1,23 @@
-//! What operators ask about an outbox. These functions return data and print nothing.
+//! What operators ask of an outbox. These functions return data and print nothing, so the command
+//! line and the HTTP API share them.
 
-use serde::Serialize;
+mod change;
+pub mod doctor;
+mod rows;
+mod status;
 
-use crate::store::{Store, StoreError};
+pub use change::{apply, select};
+pub use rows::{Detail, Row, failures, page, row};
+pub use status::{Status, status};
 
-/// The name of an outbox that the settings do not name.
-pub const DEFAULT_OUTBOX: &str = "default";
+use crate::store::StoreError;
 
-#[derive(Serialize)]
-pub struct Status {
-    pub name: String,
-    #[serde(flatten)]
-    pub backlog: crate::domain::backlog::Backlog,
-    /// The instance that holds the lease, if any does.
-    pub leader: Option<String>,
-    pub paused: bool,
-}
-
-pub async fn status(store: &mut Store) -> Result<Status, StoreError> {
-    let backlog = store.backlog().await?;
-    let lease = store.lease().await?;
-    Ok(Status {
-        name: DEFAULT_OUTBOX.to_owned(),
-        backlog,
-        leader: lease.is_live.then_some(lease.term.holder),
-        paused: lease.paused,
-    })
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    #[error("{0}")]
+    Usage(String),
+    #[error("there is no row {0}")]
+    NoSuchRow(i64),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }

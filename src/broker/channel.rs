@@ -12,13 +12,12 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::confirms::{Confirm, Confirms};
 use super::encode::{Encoded, encode, returned_row_id};
-use super::link::{Link, describe};
+use super::link::{CONNECTION_FORCED, Link, describe};
 use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion};
 use crate::domain::vetting::Travel;
 
 /// How often deadlines are checked, and how long the oldest confirm may hold up later ones.
 const TICK: Duration = Duration::from_millis(20);
-const CONNECTION_FORCED: u16 = 320;
 
 pub type Outcomes = Vec<(i64, Outcome)>;
 

@@ -60,7 +60,7 @@ fn short(text: String) -> Option<ShortString> {
     ShortString::try_new(text).ok()
 }
 
-fn table(headers: Headers) -> Option<FieldTable> {
+pub fn table(headers: Headers) -> Option<FieldTable> {
     let mut table = FieldTable::default();
     for (name, json) in headers {
         table.insert(short(name)?, value(json)?);

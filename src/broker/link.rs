@@ -19,13 +19,38 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
 const ACCESS_REFUSED: u16 = 403;
 const NOT_ALLOWED: u16 = 530;
+pub(super) const NOT_FOUND: u16 = 404;
+pub(super) const CONNECTION_FORCED: u16 = 320;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct BrokerError {
     /// Waiting will not help: a wrong password, vhost or certificate.
     pub is_setup: bool,
-    message: String,
+    /// The AMQP reply code, if the broker refused a request.
+    pub code: Option<u16>,
+    /// The client library could not parse what the broker sent.
+    pub is_unreadable: bool,
+    pub(super) message: String,
+}
+
+impl BrokerError {
+    pub(super) fn new(cause: &str) -> Self {
+        Self {
+            is_setup: false,
+            code: None,
+            is_unreadable: false,
+            message: format!("broker: {cause}"),
+        }
+    }
+
+    pub(super) fn about(self, subject: &impl std::fmt::Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(NOT_FOUND)
+    }
 }
 
 pub struct Link {
@@ -57,6 +82,8 @@ impl Link {
     ) -> Result<Self, BrokerError> {
         let fail = |is_setup, cause: String| BrokerError {
             is_setup,
+            code: None,
+            is_unreadable: false,
             message: format!("broker {node}: {cause}"),
         };
         let uri = uri(node, settings).map_err(|cause| fail(true, cause))?;

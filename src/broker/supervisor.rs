@@ -1,5 +1,6 @@
 //! Keeps a connection to some node of the broker, and tells the relay how it stands.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,15 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{BrokerError, Link, describe};
+use super::topology::Declarer;
 use crate::config::BrokerSettings;
 use crate::domain::retry::Reconnects;
+use crate::domain::topology::Topology;
 use crate::telemetry::{Condition, OutboxMetrics};
 
 /// Not every way that a connection can end raises an event.
 const RECHECK: Duration = Duration::from_millis(250);
+const TOPOLOGY_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub enum BrokerState {
@@ -34,9 +38,11 @@ impl BrokerState {
     }
 }
 
-/// Runs until `stop`. Fails only on a fault in the settings, and only if it never connected.
+/// Runs until `stop`. Fails only if `is_strict`, on a fault in the settings, before it ever connected.
 pub async fn stay_connected(
     settings: &BrokerSettings,
+    topology: &Topology,
+    is_strict: bool,
     state: watch::Sender<BrokerState>,
     metrics: &OutboxMetrics,
     stop: CancellationToken,
@@ -48,7 +54,8 @@ pub async fn stay_connected(
     };
     let mut condition = Condition::new("reach the broker");
     let mut reconnects = Reconnects::default();
-    let mut has_connected = false;
+    let mut declarer = Declarer::new(settings, topology);
+    let (mut may_fail, mut is_replacing) = (is_strict, false);
     let mut first_node = 0;
     loop {
         let mut setup_fault = None;
@@ -63,19 +70,32 @@ pub async fn stay_connected(
                     connected = Some((Arc::new(link), node));
                     break;
                 }
-                Some(Err(error)) if error.is_setup && !has_connected => setup_fault = Some(error),
+                Some(Err(error)) if error.is_setup && may_fail => setup_fault = Some(error),
                 Some(Err(error)) => condition.failed(&error),
             }
         }
         if let Some((link, node)) = connected {
-            has_connected = true;
+            may_fail = false;
             reconnects = Reconnects::default();
             condition.succeeded();
             tracing::info!("connected to the broker at {node}");
+            // Rows wait for the topology, or they could miss a queue that is about to be bound. When
+            // a stalled connection is replaced, the other destinations must not wait for that.
+            let mut is_applied = !std::mem::take(&mut is_replacing)
+                && stop.run_until_cancelled(declarer.apply()).await == Some(true);
+            let completing = async {
+                while !is_applied {
+                    sleep(TOPOLOGY_RETRY).await;
+                    is_applied = declarer.apply().await;
+                }
+                std::future::pending::<Infallible>().await
+            };
             tokio::select! {
+                never = completing => match never {},
                 cause = follow(&link, &announce) => tracing::warn!(cause, "lost the broker at {node}"),
                 () = link.retired.cancelled() => {
                     tracing::warn!("confirms have stopped coming; opening another connection, since this one may be stalled");
+                    is_replacing = true;
                     continue;
                 }
                 () = stop.cancelled() => {

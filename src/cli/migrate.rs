@@ -1,18 +1,20 @@
 //! `outbox-relay migrate`
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Failure;
-use super::output::Format;
-use crate::config::{Dialect, Settings};
-use crate::store::{Migrated, Store, script_for_new_table};
+use super::failure::{Errors, Failure};
+use super::output::{Format, printable};
+use crate::config::{DatabaseSettings, Dialect, Settings};
+use crate::store::{
+    InboxStore, Migrated, Store, StoreError, script_for_new_inbox, script_for_new_outbox,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print the SQL instead of running it
     #[arg(long)]
     print: bool,
-    /// With --print: the SQL for a new table, without connecting
+    /// With --print: the SQL for new tables, without connecting
     #[arg(long, requires = "print")]
     dialect: Option<Dialect>,
     #[command(flatten)]
@@ -26,30 +28,84 @@ impl Arguments {
 }
 
 pub async fn execute(arguments: &Arguments, settings: &Settings) -> Result<(), Failure> {
-    let table = &settings.database.table;
-    let mut store = Store::new(&settings.database);
     if arguments.print {
-        let sql = match arguments.dialect {
-            Some(dialect) => script_for_new_table(dialect, table),
-            None => store.migration_script().await?,
-        };
-        arguments.format.print(
+        let sql = script(arguments.dialect, settings).await?;
+        return Ok(arguments.format.print(
             &json!({ "sql": sql }),
             if sql.is_empty() { "-- Nothing to do." } else { &sql },
-        )?;
-    } else {
-        let (result, sentence) = match store.migrate().await? {
-            Migrated::Created => ("created", format!("Created {table}.")),
-            Migrated::Adopted => ("adopted", format!("Adopted {table}.")),
-            Migrated::Unchanged => ("unchanged", format!("{table} is up to date.")),
-        };
-        let backlog = store.backlog().await?;
-        let (waiting, dead) = (backlog.waiting(), backlog.dead);
-        let json = json!({ "table": table.to_string(), "result": result, "waiting": waiting, "dead": dead });
-        arguments
-            .format
-            .print(&json, &format!("{sentence} Rows waiting: {waiting}. Dead: {dead}."))?;
+        )?);
     }
+    let (mut errors, mut reports) = (Errors::new(settings), Vec::new());
+    for outbox in &settings.outboxes {
+        reports.extend(
+            errors.note(&outbox.name, migrate_outbox(&outbox.name, &outbox.database).await),
+        );
+    }
+    for inbox in settings.inbox_tables() {
+        let mut store = InboxStore::new(&inbox.database);
+        reports.extend(
+            errors
+                .note(&inbox.queue, store.migrate().await)
+                .map(|result| report(&inbox.database, result)),
+        );
+        store.close().await;
+    }
+    let (tables, lines): (Vec<Value>, Vec<String>) = reports.into_iter().unzip();
+    arguments.format.print(&json!({ "tables": tables }), &lines.join("\n"))?;
+    errors.finish()
+}
+
+async fn migrate_outbox(
+    name: &str,
+    database: &DatabaseSettings,
+) -> Result<(Value, String), StoreError> {
+    let mut store = Store::new(database);
+    let (mut json, sentence) = report(database, store.migrate().await?);
+    let backlog = store.backlog().await?;
     store.close().await;
-    Ok(())
+    let (waiting, dead) = (backlog.waiting(), backlog.dead);
+    (json["outbox"], json["waiting"], json["dead"]) = (name.into(), waiting.into(), dead.into());
+    Ok((json, format!("{sentence} Rows waiting: {waiting}. Dead: {dead}.")))
+}
+
+fn report(DatabaseSettings { table, .. }: &DatabaseSettings, result: Migrated) -> (Value, String) {
+    let (result, sentence) = match result {
+        Migrated::Created => ("created", format!("Created {table}.")),
+        Migrated::Adopted => ("adopted", format!("Adopted {table}.")),
+        Migrated::Unchanged => ("unchanged", format!("{table} is up to date.")),
+    };
+    (json!({ "table": table.to_string(), "result": result }), sentence)
+}
+
+async fn script(dialect: Option<Dialect>, settings: &Settings) -> Result<String, StoreError> {
+    let mut scripts = Vec::new();
+    for database in settings.outboxes.iter().map(|outbox| &outbox.database) {
+        let mut store = Store::new(database);
+        scripts.push((
+            database,
+            match dialect {
+                Some(dialect) => script_for_new_outbox(dialect, &database.table),
+                None => store.migration_script().await?,
+            },
+        ));
+        store.close().await;
+    }
+    for database in settings.inbox_tables().map(|inbox| &inbox.database) {
+        let mut store = InboxStore::new(database);
+        scripts.push((
+            database,
+            match dialect {
+                Some(dialect) => script_for_new_inbox(dialect, &database.table),
+                None => store.migration_script().await?,
+            },
+        ));
+        store.close().await;
+    }
+    let has_headings = scripts.len() > 1;
+    let part = |(database, sql): (&DatabaseSettings, String)| match dialect {
+        _ if !has_headings => sql,
+        Some(_) => format!("-- For table {}\n{sql}", database.table),
+        None => format!("-- For {}\n{sql}", printable(&database.place())),
+    };
+    Ok(itertools::join(scripts.into_iter().filter(|(_, sql)| !sql.is_empty()).map(part), "\n"))
 }

@@ -1,27 +1,45 @@
 //! The command line: arguments in, results to standard output, an exit status back.
 
+mod amend;
+mod dlq;
+mod doctor;
+mod failure;
+mod list;
 mod migrate;
 mod output;
+mod pause;
+mod purge;
 mod send;
+mod show;
 mod status;
+mod terminal;
+mod topology;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{LogFormat, Overrides, Settings, SettingsError, scrub};
-use crate::service::{self, RunOptions, ServiceError};
-use crate::store::StoreError;
+use crate::config::{LogFormat, Overrides, Settings, scrub};
+use crate::service::{self, RunOptions};
 use crate::telemetry::start_logging;
+use failure::Failure;
 
 /// Publishes the rows of an outbox table to RabbitMQ, and records what the broker answered
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {
     #[command(subcommand)]
-    command: Command,
+    command: Invocation,
     #[command(flatten)]
     overrides: Overrides,
+}
+
+#[derive(Subcommand)]
+enum Invocation {
+    #[command(flatten)]
+    Command(Box<Command>),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
@@ -32,20 +50,30 @@ enum Command {
     Run(RunOptions),
     /// Show how many rows are waiting, and who leads
     Status(output::Format),
+    /// Say why delivery is or will be stuck, and the remedy
+    Doctor(doctor::Arguments),
+    /// List rows; without --state, those that are waiting or dead
+    List(list::Arguments),
+    /// Show one row, and why it is waiting
+    Show(show::Arguments),
+    /// Make rows due now, with fresh attempts and the same message id
+    Replay(amend::Replay),
+    /// Give up on rows and free their keys; deletes nothing
+    Discard(amend::Choice),
+    /// Stop publishing, on every instance
+    Pause(output::Format),
+    /// Start publishing again
+    Resume(output::Format),
+    /// Delete old delivered and discarded rows
+    Purge(purge::Arguments),
     /// Insert one row, for trying things out
-    Send(Box<send::Arguments>),
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Usage(#[from] SettingsError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error(transparent)]
-    Service(#[from] ServiceError),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Send(send::Arguments),
+    /// Declare or compare the configured exchanges, queues and bindings
+    #[command(subcommand)]
+    Topology(topology::Command),
+    /// Work on a dead-letter queue
+    #[command(subcommand)]
+    Dlq(dlq::Command),
 }
 
 const WRONG_USAGE: u8 = 2;
@@ -60,29 +88,50 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let settings = match Settings::load(&arguments.overrides) {
-        Ok(settings) => settings,
-        Err(error) => return report(&error.into(), LogFormat::Text),
+    let mut log_format = LogFormat::Text;
+    let result = match arguments.command {
+        Invocation::Completions { shell } => print_completions(shell),
+        Invocation::Command(command) => {
+            Settings::load(&arguments.overrides).map_err(Failure::from).and_then(|settings| {
+                log_format = settings.log.format;
+                start_logging(settings.log);
+                execute(*command, &settings)
+            })
+        }
     };
-    start_logging(settings.log);
-    match execute(arguments.command, &settings) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => report(&failure, settings.log.format),
-    }
+    result.map_or_else(|failure| report(&failure, log_format), |()| ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), env!("CARGO_PKG_NAME"), &mut script);
+    Ok(output::print_line(&String::from_utf8_lossy(&script))?)
 }
 
 fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
     if !matches!(&command, Command::Migrate(arguments) if arguments.is_offline()) {
-        tracing::info!("using table {} in {}", settings.database.table, settings.database.url);
+        let databases = settings.outboxes.iter().map(|outbox| &outbox.database);
+        for database in databases.chain(settings.inbox_tables().map(|inbox| &inbox.database)) {
+            tracing::info!("using {}", database.place());
+        }
     }
-    // One core outruns a database, and handing work between threads would cost more than it gains.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
             Command::Migrate(arguments) => migrate::execute(&arguments, settings).await,
             Command::Run(options) => Ok(service::serve(settings, options).await?),
             Command::Status(format) => status::execute(format, settings).await,
-            Command::Send(arguments) => send::execute(*arguments, settings).await,
+            Command::Doctor(arguments) => doctor::execute(&arguments, settings).await,
+            Command::List(arguments) => list::execute(&arguments, settings).await,
+            Command::Show(arguments) => show::execute(&arguments, settings).await,
+            Command::Replay(arguments) => amend::replay(arguments, settings).await,
+            Command::Discard(choice) => amend::discard(&choice, settings).await,
+            Command::Pause(format) => pause::execute(true, format, settings).await,
+            Command::Resume(format) => pause::execute(false, format, settings).await,
+            Command::Purge(arguments) => purge::execute(&arguments, settings).await,
+            Command::Send(arguments) => send::execute(arguments, settings).await,
+            Command::Topology(command) => topology::execute(&command, settings).await,
+            Command::Dlq(command) => dlq::execute(&command, settings).await,
         }
     });
     // A name lookup that hangs must not delay the exit.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::Failure;
+use super::failure::Failure;
 use super::output::Format;
 use crate::config::{Settings, SettingsError};
 use crate::domain::attributes::{Properties, check_headers, check_name, parse_object};
@@ -51,7 +51,7 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, settings: &Settings) -> Result<(), Failure> {
-    let format = arguments.format;
+    let (format, settings) = (arguments.format, settings.one_outbox()?);
     let row = new_row(arguments, settings.relay.max_message_bytes.0).map_err(SettingsError)?;
     let mut store = Store::new(&settings.database);
     let id = store.insert(&row).await?;

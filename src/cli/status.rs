@@ -1,33 +1,36 @@
 //! `outbox-relay status`
 
-use std::time::Duration;
-
-use comfy_table::{Table, presets};
+use futures_util::future::join_all;
 use serde_json::json;
 
-use super::Failure;
-use super::output::{Format, printable};
-use crate::admin;
-use crate::config::Settings;
+use super::failure::{Errors, Failure};
+use super::output::{Format, age, table};
+use crate::admin::{self, Status};
+use crate::config::{OutboxSettings, Settings};
 use crate::store::Store;
 
 pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure> {
-    let mut store = Store::new(&settings.database);
-    let status = admin::status(&mut store).await?;
-    store.close().await;
+    let read = async |outbox: &OutboxSettings| {
+        let mut store = Store::new(&outbox.database);
+        let status = admin::status(&outbox.name, &mut store).await;
+        store.close().await;
+        status
+    };
+    let mut errors = Errors::new(settings);
+    let results = settings.outboxes.iter().zip(join_all(settings.outboxes.iter().map(read)).await);
+    let all: Vec<Status> =
+        results.filter_map(|(outbox, result)| errors.note(&outbox.name, result)).collect();
 
-    let oldest = Duration::from_secs(status.backlog.oldest_pending_seconds as u64);
-    let counts = status.backlog.by_state().map(|(state, rows)| (state, rows.to_string()));
-    let (header, row): (Vec<&str>, Vec<String>) = [("outbox", status.name.clone())]
-        .into_iter()
-        .chain(counts)
-        .chain([
-            ("oldest", humantime::format_duration(oldest).to_string()),
-            ("leader", printable(status.leader.as_deref().unwrap_or("none"))),
-            ("paused", if status.paused { "yes" } else { "no" }.to_owned()),
-        ])
-        .unzip();
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_row(row);
-    Ok(format.print(&json!({ "outboxes": [status] }), &table.trim_fmt())?)
+    let header =
+        ["outbox", "unsent", "returned", "held", "scheduled", "dead", "oldest", "leader", "paused"];
+    let row = |status: &Status| {
+        let [unsent, returned, held, scheduled, dead] =
+            status.backlog.by_state().map(|(_, rows)| rows.to_string());
+        let oldest = age(status.backlog.oldest_pending_seconds);
+        let leader = status.leader.clone().unwrap_or("none".to_owned());
+        let paused = if status.paused { "yes" } else { "no" }.to_owned();
+        [status.name.clone(), unsent, returned, held, scheduled, dead, oldest, leader, paused]
+    };
+    format.print(&json!({ "outboxes": all }), &table(Some(header), all.iter().map(row)))?;
+    errors.finish()
 }

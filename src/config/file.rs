@@ -2,7 +2,6 @@
 //!
 //! None of this is `Debug`: the URLs hold passwords. `Serialize` serves only to list the keys.
 
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::{http, topology};
 use crate::domain::routes::Unroutable;
 
 #[derive(Default, Deserialize, Serialize)]
@@ -20,17 +20,24 @@ pub struct SettingsFile {
     pub relay: RelaySettings,
     pub retry: Retry,
     pub retention: Retention,
-    pub http: Http,
+    pub http: http::Section,
     pub log: LogSettings,
     #[serde(skip_serializing)]
     pub routes: Vec<Route>,
+    #[serde(skip_serializing)]
+    pub topology: topology::Section,
+    #[serde(skip_serializing)]
+    pub outboxes: Vec<Outbox>,
+    #[serde(skip_serializing)]
+    pub inboxes: Vec<Inbox>,
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields, expecting = "a section with keys such as url")]
 pub struct Database {
-    pub url: String,
-    pub table: String,
+    pub url: Option<String>,
+    pub require_url: bool,
+    pub table: Option<String>,
     pub password_file: Option<PathBuf>,
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
@@ -39,8 +46,9 @@ pub struct Database {
 impl Default for Database {
     fn default() -> Self {
         Self {
-            url: "sqlite://outbox.db".into(),
-            table: "rabbitmq_send_record".into(),
+            url: None,
+            require_url: false,
+            table: None,
             password_file: None,
             timeout: Duration::from_secs(30),
         }
@@ -72,6 +80,7 @@ impl Default for Broker {
 #[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RelaySettings {
+    pub enabled: bool,
     pub max_in_flight: usize,
     pub max_message_bytes: ByteSize,
     #[serde(with = "humantime_serde")]
@@ -91,6 +100,7 @@ pub struct RelaySettings {
 impl Default for RelaySettings {
     fn default() -> Self {
         Self {
+            enabled: true,
             max_in_flight: 2000,
             max_message_bytes: ByteSize::mib(16),
             poll_interval: Duration::from_millis(50),
@@ -119,34 +129,13 @@ impl Default for Retry {
     }
 }
 
-/// Nothing is ever deleted, so the section may be present, but only empty.
 #[derive(Default, Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-pub struct Retention {}
-
-#[derive(Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Http {
-    pub listen: String,
-}
-
-impl Default for Http {
-    fn default() -> Self {
-        Self { listen: "127.0.0.1:9672".into() }
-    }
-}
-
-impl Http {
-    pub fn listen_address(&self) -> Result<SocketAddr, String> {
-        // IPv4 sorts first, which is what `localhost` means to most clients.
-        let address = self.listen.to_socket_addrs().ok().and_then(Iterator::min);
-        address.ok_or_else(|| {
-            format!(
-                "http.listen: {:?} is not an address and port; write it like 127.0.0.1:9672",
-                self.listen
-            )
-        })
-    }
+pub struct Retention {
+    #[serde(with = "humantime_serde")]
+    pub delivered: Option<Duration>,
+    #[serde(with = "humantime_serde")]
+    pub processed: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize, Serialize)]
@@ -185,4 +174,25 @@ pub struct Route {
     pub properties: Map<String, Value>,
     #[serde(default)]
     pub unroutable: Unroutable,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outbox {
+    pub name: String,
+    pub url: Option<String>,
+    pub table: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub broker_url: Option<String>,
+    pub broker_password_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Inbox {
+    pub queue: String,
+    pub url: Option<String>,
+    pub table: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub prefetch: Option<u32>,
 }

@@ -1,175 +1,112 @@
 //! Settings: where they come from, what they mean, and whether they make sense.
 
 mod broker_url;
+mod connections;
 mod database_url;
+mod entries;
 mod file;
+mod http;
+mod limits;
 mod secret;
 mod sources;
 mod table_name;
+mod topology;
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use broker_url::BrokerNode;
+pub use connections::{BrokerSettings, DatabaseSettings};
 pub use database_url::{DatabaseUrl, Dialect};
+pub use entries::{DEFAULT_OUTBOX, InboxSettings, OutboxSettings};
 pub use file::{LogFormat, LogLevel, LogSettings, RelaySettings};
+pub use http::HttpSettings;
+use itertools::Itertools;
 pub use secret::{read_password, scrub};
 pub use sources::Overrides;
 pub use table_name::TableName;
 
-use crate::domain::attributes::{Properties, check_headers, check_name};
-use crate::domain::retry::RetryPolicy;
-use crate::domain::routes::Route;
-
-const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
-/// The highest `max_message_size` that RabbitMQ accepts.
-const MAX_MESSAGE_BYTES: u64 = 512 << 20;
-const MAX_IN_FLIGHT: usize = 100_000;
+use crate::domain::topology::Topology;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SettingsError(pub String);
 
-/// Settings that passed every check that needs no server.
+/// Settings that passed every check that needs no server. There is an outbox or an inbox.
 pub struct Settings {
-    pub database: DatabaseSettings,
-    pub broker: BrokerSettings,
-    pub relay: RelaySettings,
-    pub retry: RetryPolicy,
-    pub routes: Arc<[Route]>,
-    pub listen: SocketAddr,
+    pub outboxes: Vec<OutboxSettings>,
+    pub inboxes: Vec<InboxSettings>,
+    pub topology: Arc<Topology>,
+    pub http: HttpSettings,
     pub log: LogSettings,
-}
-
-#[derive(Clone)]
-pub struct DatabaseSettings {
-    pub url: DatabaseUrl,
-    pub table: TableName,
-    pub password_file: Option<PathBuf>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone)]
-pub struct BrokerSettings {
-    pub nodes: Vec<BrokerNode>,
-    pub password_file: Option<PathBuf>,
-    pub ca_file: Option<PathBuf>,
-    /// A client certificate and its key.
-    pub identity_files: Option<(PathBuf, PathBuf)>,
 }
 
 impl Settings {
     pub fn load(overrides: &Overrides) -> Result<Self, SettingsError> {
-        sources::merge(overrides, std::env::vars_os()).and_then(Self::check).map_err(SettingsError)
+        let file = sources::merge(overrides, std::env::vars_os());
+        let settings =
+            file.and_then(Self::check).and_then(|all| all.select(overrides.outbox.as_deref()));
+        settings.map_err(SettingsError)
     }
 
-    fn check(
-        file::SettingsFile { database, broker, relay, retry, routes, http, log, .. }: file::SettingsFile,
-    ) -> Result<Self, String> {
-        let millisecond = Duration::from_millis(1);
-        let second = Duration::from_secs(1);
-        for (key, value, least) in [
-            ("database.timeout", database.timeout, second),
-            ("relay.poll_interval", relay.poll_interval, millisecond),
-            ("relay.sweep_interval", relay.sweep_interval, millisecond),
-            ("relay.confirm_timeout", relay.confirm_timeout, second),
-            ("relay.lease", relay.lease, second),
-            ("relay.compensate_after", relay.compensate_after, Duration::ZERO),
-            ("relay.shutdown_timeout", relay.shutdown_timeout, second),
-            ("retry.initial", retry.initial, millisecond),
-            ("retry.max", retry.max, retry.initial),
-        ] {
-            if !(least..=MAX_DURATION).contains(&value) {
-                let (least, value) =
-                    (humantime::format_duration(least), humantime::format_duration(value));
-                return Err(format!("{key} is {value}; set it between {least} and 365 days"));
-            }
-        }
-        if !(1..=MAX_IN_FLIGHT).contains(&relay.max_in_flight) {
-            return Err(format!(
-                "relay.max_in_flight is {}; set it between 1 and {MAX_IN_FLIGHT}",
-                relay.max_in_flight
-            ));
-        }
-        if !(1..=MAX_MESSAGE_BYTES).contains(&relay.max_message_bytes.0) {
-            return Err(format!(
-                "relay.max_message_bytes is {}; set it between 1 and 512MiB",
-                relay.max_message_bytes
-            ));
-        }
-        let routes = routes.into_iter().enumerate();
+    fn check(file: file::SettingsFile) -> Result<Self, String> {
+        limits::check(&file)?;
+        let (outboxes, inboxes) = entries::check(&file)?;
+        let inbox_queues = inboxes.iter().map(|inbox| inbox.queue.as_str()).collect_vec();
         Ok(Self {
-            database: check_database(database)?,
-            broker: check_broker(broker)?,
-            relay,
-            retry: RetryPolicy {
-                initial: retry.initial,
-                max: retry.max,
-                max_attempts: retry.max_attempts,
-            },
-            routes: routes
-                .map(|(n, route)| {
-                    check_route(route).map_err(|cause| format!("routes[{n}]: {cause}"))
-                })
-                .collect::<Result<_, _>>()?,
-            listen: http.listen_address()?,
-            log,
+            topology: file.topology.declarations(&inbox_queues)?.into(),
+            outboxes,
+            inboxes,
+            http: file.http.check()?,
+            log: file.log,
         })
     }
-}
 
-fn check_database(section: file::Database) -> Result<DatabaseSettings, String> {
-    check_readable("database.password_file", section.password_file.as_deref())?;
-    Ok(DatabaseSettings {
-        url: section.url.parse().map_err(|cause| format!("database.url: {cause}"))?,
-        table: section.table.parse().map_err(|cause| format!("database.table: {cause}"))?,
-        password_file: section.password_file,
-        timeout: section.timeout,
-    })
-}
+    fn select(mut self, name: Option<&str>) -> Result<Self, String> {
+        let Some(name) = name else { return Ok(self) };
+        let names = self.outbox_names();
+        self.outboxes.retain(|outbox| outbox.name == name);
+        self.inboxes.clear();
+        if self.outboxes.is_empty() {
+            return Err(format!(
+                "--outbox: there is no outbox {name:?}; the settings have: {names}"
+            ));
+        }
+        Ok(self)
+    }
 
-fn check_broker(section: file::Broker) -> Result<BrokerSettings, String> {
-    let nodes =
-        broker_url::parse_nodes(&section.url).map_err(|cause| format!("broker.url: {cause}"))?;
-    check_readable("broker.password_file", section.password_file.as_deref())?;
-    for (key, path) in [
-        ("broker.ca_file", &section.ca_file),
-        ("broker.cert_file", &section.cert_file),
-        ("broker.key_file", &section.key_file),
-    ] {
-        check_readable(key, path.as_deref())?;
-        if path.is_some() && !nodes.iter().all(|node| node.tls) {
-            return Err(format!("{key} is set, but broker.url is not encrypted; use amqps://"));
+    fn outbox_names(&self) -> String {
+        self.outboxes.iter().map(|outbox| &outbox.name).join(", ")
+    }
+
+    pub fn some_outboxes(&self) -> Result<&[OutboxSettings], SettingsError> {
+        match self.outboxes.as_slice() {
+            [] => Err(SettingsError(
+                "this command needs an outbox, and the settings have only inboxes".into(),
+            )),
+            outboxes => Ok(outboxes),
         }
     }
-    if section.cert_file.is_some() != section.key_file.is_some() {
-        return Err("a client certificate needs both broker.cert_file and broker.key_file".into());
+
+    /// For the commands that act on rows.
+    pub fn one_outbox(&self) -> Result<&OutboxSettings, SettingsError> {
+        match self.some_outboxes()? {
+            [outbox] => Ok(outbox),
+            _ => Err(SettingsError(format!(
+                "choose an outbox with --outbox: {}",
+                self.outbox_names()
+            ))),
+        }
     }
-    Ok(BrokerSettings {
-        nodes,
-        password_file: section.password_file,
-        ca_file: section.ca_file,
-        identity_files: section.cert_file.zip(section.key_file),
-    })
-}
 
-fn check_route(route: file::Route) -> Result<Route, String> {
-    check_name("exchange", &route.exchange)?;
-    check_headers(&route.headers)?;
-    Ok(Route {
-        exchange: route.exchange,
-        pattern: route.routing_key,
-        headers: route.headers,
-        properties: Properties::from_json(&route.properties)?,
-        unroutable: route.unroutable,
-    })
-}
+    /// Every broker in use, once.
+    pub fn brokers(&self) -> Vec<&BrokerSettings> {
+        let of_inboxes = self.inboxes.iter().map(|inbox| &inbox.broker);
+        let all = self.outboxes.iter().map(|outbox| &outbox.broker).chain(of_inboxes);
+        all.unique_by(|broker| broker.place()).collect()
+    }
 
-fn check_readable(key: &str, path: Option<&Path>) -> Result<(), String> {
-    let Some(path) = path else { return Ok(()) };
-    std::fs::read(path)
-        .map(drop)
-        .map_err(|error| format!("{key}: cannot read {}: {error}", path.display()))
+    /// One inbox for each table, which several queues may share.
+    pub fn inbox_tables(&self) -> impl Iterator<Item = &InboxSettings> {
+        self.inboxes.iter().unique_by(|inbox| inbox.database.place())
+    }
 }

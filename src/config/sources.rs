@@ -21,6 +21,9 @@ pub struct Overrides {
     /// amqp:// or amqps:// URL; cluster nodes separated by commas [default: amqp://localhost]
     #[arg(long, global = true, value_name = "URL")]
     broker_url: Option<String>,
+    /// Use only this one of the [[outboxes]]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(super) outbox: Option<String>,
 }
 
 pub fn merge(

@@ -99,7 +99,7 @@ impl Triage {
         let destination = Arc::new(Destination { exchange, routing_key });
         let mut message_id = name("message_id", columns.message_id)?;
         if message_id.is_empty() {
-            message_id = self.derived_id(row).to_string();
+            message_id = derived_id(self.outbox_id, row).to_string();
         }
         let ordering_key =
             Some(text("ordering_key", columns.ordering_key)?).filter(|key| !key.is_empty());
@@ -143,12 +143,12 @@ impl Triage {
         };
         Ok((message, route.map(|route| route.unroutable).unwrap_or_default()))
     }
+}
 
-    /// Consumers deduplicate by this id, so the formula must never change.
-    fn derived_id(&self, row: RowRef) -> Uuid {
-        let identity = [row.id.to_be_bytes(), row.inserted_at.to_be_bytes()];
-        Uuid::new_v5(&self.outbox_id, identity.as_flattened())
-    }
+/// Consumers deduplicate by this id, so the formula must never change.
+pub fn derived_id(outbox_id: Uuid, row: RowRef) -> Uuid {
+    let identity = [row.id.to_be_bytes(), row.inserted_at.to_be_bytes()];
+    Uuid::new_v5(&outbox_id, identity.as_flattened())
 }
 
 fn frame_overflow(size: u64) -> String {
@@ -170,12 +170,7 @@ mod tests {
     use super::*;
 
     fn derived(outbox: u128, id: i64, inserted_at: i64) -> String {
-        let triage = Triage {
-            outbox_id: Uuid::from_u128(outbox),
-            routes: Arc::new([]),
-            max_message_bytes: 1,
-        };
-        triage.derived_id(RowRef { id, inserted_at }).to_string()
+        derived_id(Uuid::from_u128(outbox), RowRef { id, inserted_at }).to_string()
     }
 
     #[test]

@@ -8,11 +8,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::pump::{Pump, Signals};
+use super::share::Seat;
 use super::{Outbox, gauges, sweep};
 use crate::broker::BrokerState;
 use crate::config::DatabaseSettings;
 use crate::domain::retry::Reconnects;
-use crate::store::{Fault, Lease, Store, StoreError, Term};
+use crate::retention::retain;
+use crate::store::{Fault, Lease, Offer, Purge, Report, Store, StoreError, Term};
 use crate::telemetry::Condition;
 
 const MAX_STANDBY_POLL: Duration = Duration::from_millis(250);
@@ -20,7 +22,7 @@ const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 /// Lease statements are tiny, so a short deadline makes them the first to notice an outage.
 const LEASE_DEADLINE: Duration = Duration::from_secs(3);
 
-/// Runs until `stop`, or until drained. Fails only on a fault in the set-up, and only at the start.
+/// Runs until `stop`, or until drained. Fails only if strict, on a fault in the set-up, at the start.
 pub async fn relay(outbox: &Outbox<'_>, stop: &CancellationToken) -> Result<(), StoreError> {
     let mut instance = Instance::new(outbox);
     stop.run_until_cancelled(instance.prepare()).await.transpose()?;
@@ -68,7 +70,9 @@ impl<'a> Instance<'a> {
         let preparing = async {
             loop {
                 match self.check_setup().await {
-                    Err(error) if error.fault == Fault::Setup => return Err(error),
+                    Err(error) if error.fault == Fault::Setup && outbox.is_strict => {
+                        return Err(error);
+                    }
                     result => match self.observe(result).await {
                         Some(_) => break,
                         None => continue,
@@ -96,7 +100,7 @@ impl<'a> Instance<'a> {
         if self.outbox.migrate {
             Store::new(&self.outbox.settings.database).migrate().await?;
         }
-        self.store.check_access().await?;
+        self.store.check_access(self.outbox.settings.retention.is_some()).await?;
         self.store.lease().await
     }
 
@@ -122,8 +126,15 @@ impl<'a> Instance<'a> {
         lease
     }
 
-    fn has_broker(&self) -> bool {
-        self.outbox.broker.borrow().is_connected()
+    fn report(&self) -> Report {
+        let Outbox { broker, share, metrics, .. } = self.outbox;
+        let broker = broker.borrow();
+        Report {
+            has_broker: broker.is_connected(),
+            is_blocked: matches!(*broker, BrokerState::Blocked),
+            load: share.load(),
+            delivered: metrics.delivered() as i64,
+        }
     }
 
     /// Gives the lease once it is ours, and when we asked. `None` if another leader did the draining.
@@ -153,13 +164,21 @@ impl<'a> Instance<'a> {
 
     async fn try_to_lead(&mut self) -> Result<Lease, StoreError> {
         let lease = self.store.lease().await?;
-        let has_broker = self.has_broker();
+        let (outbox, own) = (self.outbox, self.report());
         // The lease can be ours already if the answer to an earlier try was lost.
         let is_free = !lease.is_live || lease.term.holder == self.name;
-        if is_free && (has_broker || !lease.has_offer) {
-            self.store.acquire(&lease.term, &self.name, self.lasts, has_broker).await
-        } else if has_broker && !lease.holder_has_broker {
-            self.store.offer_to_lead(&lease.term).await
+        let is_unclaimed = lease.offer.as_ref().is_none_or(|offer| offer.by == self.name);
+        let would_rescue = own.has_broker && !lease.report.has_broker;
+        let would_relieve = || {
+            let is_fit = own.has_broker && is_unclaimed && !outbox.drain;
+            is_fit && outbox.share.may_ask_for(&outbox.settings.name, lease.report.load)
+        };
+        if is_free && (is_unclaimed || would_rescue) {
+            self.store.acquire(&lease.term, &self.name, self.lasts, own).await
+        } else if would_rescue || would_relieve() {
+            self.store
+                .offer_to_lead(&lease.term, Offer { by: self.name.clone(), load: own.load })
+                .await
         } else {
             Ok(lease)
         }
@@ -170,6 +189,7 @@ impl<'a> Instance<'a> {
         let (outbox, metrics) = (self.outbox, &self.outbox.metrics);
         tracing::info!(epoch = lease.term.epoch, instance = self.name, "leading");
         metrics.leader.set(true);
+        let seat = outbox.share.take_seat(&outbox.settings.name);
         let wind_down = stop.child_token();
         let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
         let (tickets, swept) = (watch::Sender::default(), watch::Sender::default());
@@ -181,9 +201,10 @@ impl<'a> Instance<'a> {
         };
         tokio::select! {
             () = Pump::new(outbox, lease, signals).run() => {}
-            never = self.keep_lease(&lease.term, &permit, &wind_down) => match never {},
+            never = self.keep_lease(&lease.term, seat, &permit, &wind_down) => match never {},
             never = sweep::sweep(outbox.settings, tickets.subscribe(), swept) => match never {},
             never = gauges::refresh(outbox) => match never {},
+            never = retain(outbox.settings.retention, |age| Purge::of_outbox(&outbox.settings.database, age)) => match never {},
         }
         metrics.leader.set(false);
         metrics.table_failing.set(false);
@@ -200,14 +221,15 @@ impl<'a> Instance<'a> {
     async fn keep_lease(
         &mut self,
         term: &Term,
+        mut seat: Seat<'_>,
         permit: &watch::Sender<Option<Instant>>,
         wind_down: &CancellationToken,
     ) -> Infallible {
         let metrics = &self.outbox.metrics;
         let mut renewed_at = Instant::now();
         loop {
-            let (asked_at, has_broker) = (Instant::now(), self.has_broker());
-            let result = self.store.renew(term, self.lasts, has_broker).await;
+            let asked_at = Instant::now();
+            let result = self.store.renew(term, self.lasts, self.report()).await;
             let Some(lease) = self.observe(result).await else {
                 metrics.leader.set(renewed_at.elapsed() < self.lasts);
                 continue;
@@ -220,9 +242,16 @@ impl<'a> Instance<'a> {
             }
             renewed_at = asked_at;
             permit.send_replace((!lease.paused).then(|| asked_at + self.lasts));
-            if lease.has_offer && !self.has_broker() && !wind_down.is_cancelled() {
-                tracing::info!("yielding to a standby that has a broker connection");
-                wind_down.cancel();
+            match lease.offer.filter(|_| !wind_down.is_cancelled()) {
+                Some(_) if !self.report().has_broker => {
+                    tracing::info!("yielding to a standby that has a broker connection");
+                    wind_down.cancel();
+                }
+                Some(offer) if seat.give_up_for(offer.load) => {
+                    tracing::info!("yielding to a standby that leads fewer outboxes");
+                    wind_down.cancel();
+                }
+                _ => {}
             }
             sleep(MAX_RENEWAL_INTERVAL.min(self.lasts / 4)).await;
         }

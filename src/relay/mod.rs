@@ -4,6 +4,7 @@ mod gauges;
 mod leadership;
 mod pump;
 mod reader;
+mod share;
 mod sweep;
 mod waker;
 mod worker;
@@ -14,16 +15,20 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 pub use leadership::relay;
+pub use share::Share;
 
 use crate::broker::BrokerState;
-use crate::config::Settings;
+use crate::config::OutboxSettings;
 use crate::telemetry::OutboxMetrics;
 
 /// All that the parts of one outbox's relay share.
 pub struct Outbox<'a> {
-    pub settings: &'a Settings,
+    pub settings: &'a OutboxSettings,
     pub metrics: Arc<OutboxMetrics>,
     pub broker: watch::Receiver<BrokerState>,
+    pub share: &'a Share,
+    /// A fault in the set-up ends the run, if it is there from the start.
+    pub is_strict: bool,
     /// Migrate before relaying.
     pub migrate: bool,
     /// Stop once nothing is due or in flight.

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::config::Settings;
+use crate::config::OutboxSettings;
 use crate::domain::row::Listed;
 use crate::domain::triage::{MAX_ATTRIBUTES_BYTES, Triage};
 use crate::domain::window::Window;
@@ -53,7 +53,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(settings: &Settings, triage: Triage) -> Self {
+    pub fn new(settings: &OutboxSettings, triage: Triage) -> Self {
         Self {
             worker: Worker::new(&settings.database, "read the outbox"),
             triage,

@@ -6,7 +6,7 @@ use std::time::Instant;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::config::Settings;
+use crate::config::OutboxSettings;
 use crate::domain::change::Ticket;
 use crate::store::Store;
 use crate::telemetry::Condition;
@@ -17,7 +17,7 @@ const SHARE_OF_INTERVAL: u32 = 20;
 /// Sets `swept` once it has been round. That first round does not rest, since the previous leader
 /// may have left rows that only it knew to wake.
 pub async fn sweep(
-    settings: &Settings,
+    settings: &OutboxSettings,
     tickets: watch::Receiver<Vec<Ticket>>,
     swept: watch::Sender<Option<Instant>>,
 ) -> Infallible {

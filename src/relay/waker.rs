@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::config::Settings;
+use crate::config::OutboxSettings;
 use crate::domain::window::{Wakes, Window};
 use crate::store::Woken;
 
@@ -22,7 +22,7 @@ pub struct Waker {
 }
 
 impl Waker {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &OutboxSettings) -> Self {
         Self {
             requests: Worker::new(&settings.database, "wake waiting rows"),
             timers: Worker::new(&settings.database, "wake rows that are due"),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::config::Settings;
+use crate::config::OutboxSettings;
 use crate::domain::change::Change;
 use crate::domain::row::RowRef;
 use crate::domain::window::Window;
@@ -27,7 +27,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(settings: &Settings, term: Term) -> Self {
+    pub fn new(settings: &OutboxSettings, term: Term) -> Self {
         Self {
             fresh: Worker::new(&settings.database, "write results"),
             retrying: Worker::new(&settings.database, "write delayed results"),

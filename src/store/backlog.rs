@@ -1,6 +1,7 @@
 //! Counts undelivered rows by state, from their public columns, so it is right with no relay running.
 
-use super::sql::{Index, Sql, indicator};
+use super::sql::{Sql, indicator};
+use super::states::States;
 use super::{Result, Store};
 use crate::domain::backlog::Backlog;
 
@@ -36,47 +37,19 @@ impl Store {
 }
 
 fn statement(sql: &Sql, finds_held: bool) -> String {
-    let (table, due, no, now) =
-        (&sql.table, sql.using(Index::Due), sql.flag(false), sql.now_micros());
-    // MySQL's index starts with wake_at, and this spelling gives it ranges that skip delivered rows.
-    let in_index = sql.pick(
-        String::new(),
-        format!(
-            "(wake_at <= -1 OR wake_at >= 1 OR (wake_at = 0 AND {})) AND ",
-            sql.pending_in_index()
-        ),
-        String::new(),
-    );
-    let live = format!("{in_index}{}", sql.live());
-    let is_scheduled = format!("(deliver_at IS NOT NULL AND {} > {now})", sql.micros("deliver_at"));
-    let has_failed = format!("(return_message = {no} OR last_error IS NOT NULL)");
-    let key = sql.exact("ordering_key");
-    let is_blocker = format!(
-        "octet_length(ordering_key) > 0 AND (dead_at IS NOT NULL OR {has_failed} OR {is_scheduled})"
-    );
-    let blockers = format!(
-        "SELECT {key} AS blocked_key, MIN(id + 0) AS first_id FROM {table} {due} WHERE {live} AND {is_blocker} GROUP BY 1"
-    );
-    let (join, held) = if finds_held {
-        (
-            format!("LEFT JOIN ({blockers}) blockers ON blocked_key = {key}"),
-            "WHEN first_id < id THEN 'held'",
-        )
-    } else {
-        Default::default()
-    };
+    let states = States { sql, finds_held };
     let since = format!(
         "NULLIF({}({}, {}), 0)",
         sql.greatest(),
         sql.micros("inserted_at"),
         sql.micros("deliver_at")
     );
-    format!(
-        "{}SELECT CASE WHEN dead_at IS NOT NULL THEN 'dead' WHEN {is_scheduled} THEN 'scheduled' {held} \
-         WHEN ack <> {no} THEN 'returned' ELSE 'unsent' END, COUNT(*), SUM({}), MIN({since}), {now}, MAX({}) \
-         FROM {table} {due} {join} WHERE {live} GROUP BY 1",
-        sql.pick("SET LOCAL enable_nestloop = off; ", "", ""),
-        indicator(&has_failed),
-        indicator(&is_blocker),
-    )
+    let columns = format!(
+        "{}, COUNT(*), SUM({}), MIN({since}), {}, MAX({})",
+        states.name(),
+        indicator(&states.has_failed()),
+        sql.now_micros(),
+        indicator(&states.is_blocker()),
+    );
+    states.select_undelivered(&columns, "discarded_at IS NULL GROUP BY 1")
 }

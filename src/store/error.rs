@@ -18,6 +18,8 @@ pub enum Fault {
     Locked,
     /// A concurrent migration made the same object first.
     AlreadyExists,
+    /// The values are at fault: too long, or against a constraint or trigger.
+    Rejected,
     Outage,
 }
 
@@ -70,6 +72,8 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (Fault, &'static str) {
             1050 | 1060 | 1061 => (Fault::AlreadyExists, ""),
             1290 | 1792 | 1836 => read_only,
             1665 => (Fault::Setup, "set binlog_format to ROW or MIXED"),
+            1118 | 1265 | 1366 | 1644 | 3819 => (Fault::Rejected, ""),
+            _ if ["22", "23"].iter().any(|class| code.starts_with(class)) => (Fault::Rejected, ""),
             _ => (Fault::Outage, ""),
         };
     }
@@ -77,6 +81,7 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (Fault, &'static str) {
         // The low byte of an extended result code is the primary one.
         return match code.parse::<u32>().unwrap_or(0) & 0xff {
             5 | 6 => (Fault::Locked, ""),
+            18..=20 => (Fault::Rejected, ""),
             14 => (
                 Fault::Setup,
                 "check the path in database.url, or create the file with `outbox-relay migrate`",
@@ -97,6 +102,11 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (Fault, &'static str) {
         "55P03" | "40P01" => (Fault::Locked, ""),
         "42P07" | "42701" | "23505" => (Fault::AlreadyExists, ""),
         "25006" => read_only,
+        // The sequence has run out, which is no row's fault.
+        "2200H" => (Fault::Outage, ""),
+        _ if ["22", "23", "54000", "P0001"].iter().any(|class| code.starts_with(class)) => {
+            (Fault::Rejected, "")
+        }
         _ => (Fault::Outage, ""),
     }
 }

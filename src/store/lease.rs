@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::sql::{Sql, indicator};
 use super::{Fault, Result, Store, StoreError};
+use crate::domain::row::Micros;
 
 /// How long a standby's offer to take over stands.
 const OFFER_LIFETIME: Duration = Duration::from_secs(2);
@@ -22,10 +23,28 @@ pub struct Lease {
     pub outbox_id: Uuid,
     pub term: Term,
     pub is_live: bool,
-    pub holder_has_broker: bool,
-    /// A standby that has a broker connection wants to take over.
-    pub has_offer: bool,
+    pub report: Report,
+    pub renewed_at: Micros,
+    pub offer: Option<Offer>,
     pub paused: bool,
+}
+
+/// What the holder says of itself at each renewal, for the other instances and for operators.
+#[derive(Clone, Copy, Debug)]
+pub struct Report {
+    pub has_broker: bool,
+    pub is_blocked: bool,
+    /// How many outboxes it leads.
+    pub load: i64,
+    /// Its count of this outbox's deliveries.
+    pub delivered: i64,
+}
+
+/// A standby that has a broker connection wants to take over.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub by: String,
+    pub load: i64,
 }
 
 impl Term {
@@ -59,13 +78,13 @@ impl Store {
         previous: &Term,
         holder: &str,
         lasts: Duration,
-        has_broker: bool,
+        report: Report,
     ) -> Result<Lease> {
         self.change_lease(|sql| {
             let assignments = format!(
-                "epoch = epoch + 1, holder = {}, {}",
+                "epoch = epoch + 1, offered_at = 0, holder = {}, {}",
                 sql.text_literal(holder),
-                extension(sql, lasts, has_broker)
+                extension(sql, lasts, report)
             );
             let expired = if previous.holder == holder {
                 String::new()
@@ -77,19 +96,32 @@ impl Store {
         .await
     }
 
-    pub async fn renew(&mut self, term: &Term, lasts: Duration, has_broker: bool) -> Result<Lease> {
-        self.change_lease(|sql| Some((extension(sql, lasts, has_broker), term.matches(sql)))).await
+    pub async fn renew(&mut self, term: &Term, lasts: Duration, report: Report) -> Result<Lease> {
+        self.change_lease(|sql| Some((extension(sql, lasts, report), term.matches(sql)))).await
     }
 
     pub async fn release(&mut self, term: &Term) -> Result<Lease> {
         self.change_lease(|sql| Some(("expires_at = 0".to_owned(), term.matches(sql)))).await
     }
 
-    pub async fn offer_to_lead(&mut self, current: &Term) -> Result<Lease> {
+    pub async fn offer_to_lead(
+        &mut self,
+        current: &Term,
+        Offer { by, load }: Offer,
+    ) -> Result<Lease> {
         self.change_lease(|sql| {
-            Some((format!("offered_at = {}", sql.now_micros()), current.matches(sql)))
+            let (now, by) = (sql.now_micros(), sql.text_literal(by));
+            Some((
+                format!("offered_at = {now}, offered_by = {by}, offered_load = {load}"),
+                current.matches(sql),
+            ))
         })
         .await
+    }
+
+    pub async fn set_paused(&mut self, paused: bool) -> Result<Lease> {
+        self.change_lease(|_| Some((format!("paused = {}", u8::from(paused)), "1 = 1".to_owned())))
+            .await
     }
 
     /// Makes the assignments if the condition holds, and reads the lease either way.
@@ -102,7 +134,8 @@ impl Store {
                 let (lease, now) = (&sql.lease, sql.now_micros());
                 let update = change(sql).map(|(assignments, condition)| format!("UPDATE {lease} SET {assignments} WHERE id = 1 AND {condition}; "));
                 format!(
-                    "{}SELECT outbox_id, epoch, holder, {}, holder_has_broker, {}, paused FROM {lease} WHERE id = 1",
+                    "{}SELECT outbox_id, epoch, holder, {}, holder_has_broker, {}, paused, \
+                     holder_is_blocked, holder_load, holder_delivered, renewed_at, offered_by, offered_load FROM {lease} WHERE id = 1",
                     update.unwrap_or_default(),
                     indicator(&format!("expires_at > {now}")),
                     indicator(&format!("offered_at > {now} - {}", OFFER_LIFETIME.as_micros())),
@@ -123,23 +156,41 @@ impl Store {
                 .map_err(|_| broken("has no UUID in outbox_id; restore it"))?,
             term: Term { epoch: row.int(1), holder: row.text(2) },
             is_live: row.flag(3),
-            holder_has_broker: row.flag(4),
-            has_offer: row.flag(5),
+            report: Report {
+                has_broker: row.flag(4),
+                is_blocked: row.flag(7),
+                load: row.int(8),
+                delivered: row.int(9),
+            },
+            renewed_at: row.int(10),
+            offer: row.flag(5).then(|| Offer { by: row.text(11), load: row.int(12) }),
             paused: row.flag(6),
         })
     }
 
-    /// Fails unless this user may read and update the outbox. Changes nothing.
-    pub async fn check_access(&mut self) -> Result<()> {
-        self.query(|sql| sql.update("wake_at = wake_at, ack = ack", "id IS NULL")).await.map(drop)
+    /// Fails unless this user may do what a relay does. Changes nothing.
+    pub async fn check_access(&mut self, deletes: bool) -> Result<()> {
+        let statements = |sql: &Sql| {
+            let lease = format!("UPDATE {} SET epoch = epoch WHERE id IS NULL", sql.lease);
+            let delete =
+                deletes.then(|| format!("DELETE FROM {} WHERE id IS NULL AND 1 = 0", sql.table));
+            let update = sql.update("wake_at = wake_at, ack = ack", "id IS NULL");
+            itertools::join([update, lease].into_iter().chain(delete), "; ")
+        };
+        self.query(statements).await.map(drop)
     }
 }
 
-fn extension(sql: &Sql, lasts: Duration, has_broker: bool) -> String {
+fn extension(
+    sql: &Sql,
+    lasts: Duration,
+    Report { has_broker, is_blocked, load, delivered }: Report,
+) -> String {
+    let (now, lasts) = (sql.now_micros(), lasts.as_micros());
     format!(
-        "expires_at = {} + {}, holder_has_broker = {}",
-        sql.now_micros(),
-        lasts.as_micros(),
-        u8::from(has_broker)
+        "renewed_at = {now}, expires_at = {now} + {lasts}, holder_has_broker = {}, holder_is_blocked = {}, \
+         holder_load = {load}, holder_delivered = {delivered}",
+        u8::from(has_broker),
+        u8::from(is_blocked),
     )
 }

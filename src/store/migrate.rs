@@ -102,7 +102,7 @@ async fn attempt(session: &mut Session) -> Result<Migrated> {
 }
 
 /// Waits for other migrations of this table. The lock lasts as long as the returned session.
-async fn lock(beside: &Session) -> Result<Session> {
+pub(super) async fn lock(beside: &Session) -> Result<Session> {
     let mut session = Session::new(beside.settings.clone());
     let sql = Sql::new(session.settings.url.dialect(), &session.settings.table);
     let name = format!("outbox-relay {}", sql.name.name);

@@ -46,8 +46,19 @@ fn fill(sql: &Sql, template: &str) -> String {
         .replace("{parked_index}", &index(Index::Parked))
 }
 
-pub fn script_for_new_table(dialect: Dialect, table: &TableName) -> String {
+pub fn script_for_new_outbox(dialect: Dialect, table: &TableName) -> String {
     script(&create(&Sql::new(dialect, table)))
+}
+
+pub fn script_for_new_inbox(dialect: Dialect, table: &TableName) -> String {
+    let sql = &Sql::new(dialect, table);
+    let name_index = |script: String, suffix: &str| {
+        let index = TableName { schema: None, ..sql.name.sibling(suffix) };
+        script.replace(&format!("{{{suffix}_index}}"), &quote(sql.dialect, &index))
+    };
+    script(&[["once", "waiting", "keys"]
+        .into_iter()
+        .fold(template!(sql, "inbox_0001.sql"), name_index)])
 }
 
 pub fn script(steps: &[String]) -> String {

@@ -1,9 +1,13 @@
-//! The outbox in its database. Each method is a whole operation; no transaction outlives a call.
+//! The outbox and the inbox in their databases. Each method is a whole operation; no transaction outlives a call.
 
+mod amend;
 mod backlog;
+mod browse;
 mod connection;
+mod diagnosis;
 mod error;
 mod fetch;
+mod inbox;
 mod insert;
 mod lease;
 mod list;
@@ -11,22 +15,29 @@ mod migrate;
 mod migration_plan;
 #[cfg(test)]
 mod plan_tests;
+mod purge;
 mod schema;
 mod settle;
 mod sql;
+mod states;
 mod sweep;
 mod wake;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use amend::Amendment;
+pub use browse::{Grouping, Match, Summary};
+pub use diagnosis::ServerFacts;
 pub use error::{Fault, StoreError};
 pub use fetch::Fetched;
+pub use inbox::InboxStore;
 pub use insert::NewRow;
-pub use lease::{Lease, Term};
+pub use lease::{Lease, Offer, Report, Term};
 pub use list::{ListRequest, Listing};
 pub use migrate::Migrated;
-pub use migration_plan::script_for_new_table;
+pub use migration_plan::{script_for_new_inbox, script_for_new_outbox};
+pub use purge::Purge;
 pub use wake::Woken;
 
 use crate::config::DatabaseSettings;

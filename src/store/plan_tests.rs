@@ -5,9 +5,10 @@ use std::time::Duration;
 use testkit::{Flavor, Rig, on_servers};
 
 use super::sweep::ROWS_PER_SLICE;
-use super::{ListRequest, Store, Term};
+use super::{Grouping, ListRequest, Store, Term};
 
 use crate::domain::change::{Change, Ticket};
+use crate::domain::filter::{Filter, State};
 use crate::domain::window::Wakes;
 
 on_servers!(no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_ones);
@@ -65,6 +66,13 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
             expect!(ROWS_PER_SLICE / 2, store.sweep(&mut cursor, &[]));
         }
         expect!(PARKED + READY, store.backlog());
+        for state in [None, Some(State::Held), Some(State::Dead)] {
+            let filter = Filter { state, ..Filter::default() };
+            expect!(PARKED + READY, store.find(&filter, None, 50));
+        }
+        for grouping in [Grouping::Failure, Grouping::Blocker, Grouping::Exchange] {
+            expect!(PARKED + READY, store.groups(grouping, 50));
+        }
     }
 }
 

@@ -72,11 +72,11 @@ pub async fn indexes(session: &mut Session, sql: &Sql) -> Result<BTreeMap<String
     Ok(session.query(&query).await?.iter().map(|row| (row.text(0), row.flag(1))).collect())
 }
 
-fn postgres_oid(table: &TableName) -> String {
+pub fn postgres_oid(table: &TableName) -> String {
     format!("to_regclass('{}')", super::sql::quote(Dialect::Postgres, table))
 }
 
-fn mysql_filter(table: &TableName) -> String {
+pub fn mysql_filter(table: &TableName) -> String {
     let schema =
         table.schema.as_ref().map_or("DATABASE()".to_owned(), |schema| format!("'{schema}'"));
     format!("table_schema = {schema} AND table_name = '{}'", table.name)

@@ -293,6 +293,17 @@ impl Sql {
         format!("{} AND {identity}", self.id_in(ids))
     }
 
+    /// Makes an `UPDATE` or a `DELETE` give the number of rows that it matched.
+    pub fn counting(&self, write: &str) -> String {
+        match self.dialect {
+            Dialect::Postgres => {
+                format!("WITH written AS ({write} RETURNING 1) SELECT COUNT(*) FROM written")
+            }
+            Dialect::Mysql => format!("{write}; SELECT ROW_COUNT()"),
+            Dialect::Sqlite => format!("{write}; SELECT changes()"),
+        }
+    }
+
     /// Runs statements as one transaction, as PostgreSQL does with any batch.
     pub fn transaction(&self, statements: &[String]) -> String {
         let body = statements.join("; ");

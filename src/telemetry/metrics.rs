@@ -1,149 +1,108 @@
 //! The Prometheus metrics. Their names and labels are public.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
-use prometheus_client::registry::Registry;
+use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 
-use crate::domain::backlog::Backlog;
+use super::readings::{InboxMetrics, OUTCOMES, OutboxMetrics};
+use crate::config::Settings;
 use crate::domain::change::DeathReason;
-use crate::domain::message::Outcome;
 
-const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
 const DELIVERY_BUCKETS: [f64; 16] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0,
     3600.0,
 ];
-/// The lease loop turns at least every few seconds, even in an outage.
-const MAX_TURN: Duration = Duration::from_secs(60);
 
 type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
-/// Everything that `/metrics` and the probes report.
+/// Everything that `/metrics` and the probes report, in the order of the settings.
 pub struct Metrics {
     pub outboxes: Vec<Arc<OutboxMetrics>>,
+    pub inboxes: Vec<Arc<InboxMetrics>>,
     delivery_seconds: Family<Labels, Histogram>,
-}
-
-pub struct OutboxMetrics {
-    name: String,
-    publishes: [Counter; OUTCOMES.len()],
-    dead: [Counter; DeathReason::VARIANTS.len()],
-    pub delivery_seconds: Histogram,
-    pub in_flight: Gauge,
-    pub leader: Flag,
-    pub paused: Flag,
-    pub broker_up: Flag,
-    pub broker_blocked: Flag,
-    pub lease_readable: Flag,
-    /// The lease works, but the outbox table does not.
-    pub table_failing: Flag,
-    backlog: Mutex<Option<Backlog>>,
-    last_turn: Mutex<Instant>,
-}
-
-#[derive(Default)]
-pub struct Flag(Gauge);
-
-impl Flag {
-    pub fn set(&self, value: bool) {
-        self.0.set(value.into());
-    }
-
-    pub fn get(&self) -> bool {
-        self.0.get() != 0
-    }
-}
-
-impl OutboxMetrics {
-    fn new(name: &str, delivery_seconds: Histogram) -> Self {
-        Self {
-            name: name.to_owned(),
-            publishes: Default::default(),
-            dead: Default::default(),
-            delivery_seconds,
-            in_flight: Gauge::default(),
-            leader: Flag::default(),
-            paused: Flag::default(),
-            broker_up: Flag::default(),
-            broker_blocked: Flag::default(),
-            lease_readable: Flag::default(),
-            table_failing: Flag::default(),
-            backlog: Mutex::new(None),
-            last_turn: Mutex::new(Instant::now()),
-        }
-    }
-
-    pub fn count_publish(&self, outcome: &Outcome) {
-        let [delivered, returned, nacked, refused, unknown] = &self.publishes;
-        match outcome {
-            Outcome::Delivered => delivered,
-            Outcome::Returned(_) => returned,
-            Outcome::Nacked => nacked,
-            Outcome::Refused(_) => refused,
-            Outcome::TimedOut | Outcome::Interrupted(_) => unknown,
-        }
-        .inc();
-    }
-
-    pub fn count_death(&self, reason: DeathReason) {
-        self.dead[reason as usize].inc();
-    }
-
-    /// `None` leaves the backlog gauges out, so that no stale figure passes for current.
-    pub fn set_backlog(&self, backlog: Option<Backlog>) {
-        *locked(&self.backlog) = backlog;
-    }
-
-    pub fn note_turn(&self) {
-        *locked(&self.last_turn) = Instant::now();
-    }
-
-    pub fn is_turning(&self) -> bool {
-        locked(&self.last_turn).elapsed() < MAX_TURN
-    }
-
-    pub fn is_database_up(&self) -> bool {
-        self.lease_readable.get() && !self.table_failing.get()
-    }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Metrics {
     pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
-    pub fn new() -> Self {
+    pub fn new(settings: &Settings) -> Self {
+        let delivery_seconds =
+            Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(DELIVERY_BUCKETS));
+        let of_outbox = |name: &str| {
+            OutboxMetrics::new(
+                name,
+                delivery_seconds.get_or_create_owned(&vec![("outbox", name.to_owned())]),
+            )
+        };
+        let of_inbox = |queue: &str| InboxMetrics { queue: queue.to_owned(), ..Default::default() };
         Self {
-            outboxes: Vec::new(),
-            delivery_seconds: Family::new_with_constructor(|| Histogram::new(DELIVERY_BUCKETS)),
+            outboxes: settings
+                .outboxes
+                .iter()
+                .map(|outbox| of_outbox(&outbox.name).into())
+                .collect(),
+            inboxes: settings.inboxes.iter().map(|inbox| of_inbox(&inbox.queue).into()).collect(),
+            delivery_seconds,
         }
     }
 
-    pub fn add_outbox(&mut self, name: &str) -> Arc<OutboxMetrics> {
-        let histogram =
-            self.delivery_seconds.get_or_create_owned(&vec![("outbox", name.to_owned())]);
-        let outbox = Arc::new(OutboxMetrics::new(name, histogram));
-        self.outboxes.push(outbox.clone());
-        outbox
+    /// Whether every loop is alive.
+    pub fn is_turning(&self) -> bool {
+        self.outboxes.iter().all(|outbox| outbox.is_turning())
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("outbox");
-        let mut gauges = |name: &str, help: &str| {
-            let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-            registry.register(name, help, family.clone());
-            family
-        };
+        self.register_outboxes(&mut registry);
+        self.register_inboxes(registry.sub_registry_with_prefix("inbox"));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+
+    fn register_inboxes(&self, registry: &mut Registry) {
+        let messages: Counters = register(registry, "messages", "Consumed messages, by outcome");
+        let without_id: Counters = register(
+            registry,
+            "without_id",
+            "Messages stored with no id, and so without deduplication",
+        );
+        let held: Gauges = register(
+            registry,
+            "held_messages",
+            "Messages that can be neither stored nor dead-lettered",
+        );
+        let subscribed: Gauges =
+            register(registry, "subscribed", "1 if this instance is a consumer of the queue");
+        let database_up: Gauges = register(registry, "database_up", "1 if the table is usable");
+        for inbox in &self.inboxes {
+            let own: Labels = vec![("queue", inbox.queue.clone())];
+            let outcomes = [
+                ("stored", &inbox.stored),
+                ("duplicate", &inbox.duplicate),
+                ("dead_lettered", &inbox.dead_lettered),
+            ];
+            for (outcome, count) in outcomes {
+                messages.get_or_create(&with(&own, "outcome", outcome)).inc_by(count.get());
+            }
+            without_id.get_or_create(&own).inc_by(inbox.without_id.get());
+            held.get_or_create(&own).set(inbox.held.get() as f64);
+            subscribed.get_or_create(&own).set(inbox.subscribed.get().into());
+            database_up.get_or_create(&own).set(inbox.database_up.get().into());
+        }
+    }
+
+    fn register_outboxes(&self, registry: &mut Registry) {
+        let mut gauges = |name, help| -> Gauges { register(registry, name, help) };
         let backlog_rows = gauges("backlog_rows", "Undelivered rows, by state");
         let resend_rows = gauges(
             "resend_backlog_rows",
@@ -158,10 +117,8 @@ impl Metrics {
         let broker_up = gauges("broker_up", "1 if the broker is connected");
         let broker_blocked =
             gauges("broker_blocked", "1 if the broker blocks publishers because of an alarm");
-        let publishes = Family::<Labels, Counter>::default();
-        registry.register("publishes", "Publishes, by outcome", publishes.clone());
-        let dead = Family::<Labels, Counter>::default();
-        registry.register("dead", "Rows given up on, by reason", dead.clone());
+        let publishes: Counters = register(registry, "publishes", "Publishes, by outcome");
+        let dead: Counters = register(registry, "dead", "Rows given up on, by reason");
         registry.register(
             "delivery_seconds",
             "Time from first due to confirmed",
@@ -170,12 +127,9 @@ impl Metrics {
 
         for outbox in &self.outboxes {
             let own: Labels = vec![("outbox", outbox.name.clone())];
-            let with = |label, value: &str| [own.clone(), vec![(label, value.to_owned())]].concat();
-            if let Some(backlog) =
-                locked(&outbox.backlog).filter(|_| outbox.leader.get() && outbox.is_database_up())
-            {
+            if let Some(backlog) = outbox.backlog() {
                 for (state, rows) in backlog.by_state() {
-                    backlog_rows.get_or_create(&with("state", state)).set(rows as f64);
+                    backlog_rows.get_or_create(&with(&own, "state", state)).set(rows as f64);
                 }
                 resend_rows.get_or_create(&own).set(backlog.resend as f64);
                 oldest.get_or_create(&own).set(backlog.oldest_pending_seconds);
@@ -191,14 +145,21 @@ impl Metrics {
                 family.get_or_create(&own).set(value.into());
             }
             for (outcome, count) in OUTCOMES.iter().zip(&outbox.publishes) {
-                publishes.get_or_create(&with("outcome", outcome)).inc_by(count.get());
+                publishes.get_or_create(&with(&own, "outcome", outcome)).inc_by(count.get());
             }
             for (reason, count) in DeathReason::VARIANTS.iter().zip(&outbox.dead) {
-                dead.get_or_create(&with("reason", reason.into())).inc_by(count.get());
+                dead.get_or_create(&with(&own, "reason", reason.into())).inc_by(count.get());
             }
         }
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry)?;
-        Ok(text)
     }
+}
+
+fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, help: &str) -> M {
+    let metric = M::default();
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+fn with(labels: &Labels, name: &'static str, value: &str) -> Labels {
+    [labels.clone(), vec![(name, value.to_owned())]].concat()
 }

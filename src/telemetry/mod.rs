@@ -3,7 +3,9 @@
 mod condition;
 mod logs;
 mod metrics;
+mod readings;
 
 pub use condition::Condition;
 pub use logs::start_logging;
-pub use metrics::{Metrics, OutboxMetrics};
+pub use metrics::Metrics;
+pub use readings::{InboxMetrics, OutboxMetrics};

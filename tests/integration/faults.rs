@@ -10,7 +10,14 @@ on_private_servers!(
 );
 
 fn setup(flavor: Flavor) -> Setup {
-    Setup { flavor, broker_nodes: 1, pooled: false, rows_per_second: 1000, seed: flavor as u64 }
+    Setup {
+        flavor,
+        broker_nodes: 1,
+        pooled: false,
+        inbox: None,
+        rows_per_second: 1000,
+        seed: flavor as u64,
+    }
 }
 
 async fn run(setup: Setup, mut faults: Vec<Fault>) {
@@ -44,4 +51,30 @@ async fn every_promise_holds_through_pgbouncer() {
 async fn every_promise_holds_when_a_cluster_loses_nodes(flavor: Flavor) {
     let faults = vec![Fault::QueueLeaderKilled, Fault::MajorityLost, Fault::BrokerCut];
     run(Setup { broker_nodes: 3, ..setup(flavor) }, faults).await;
+}
+
+async fn table_to_table(from: Flavor, to: Flavor) {
+    let _turn = turn().await;
+    let setup = Setup { inbox: Some(to), rows_per_second: 5000, ..setup(from) };
+    let (mut stage, faults) = (Stage::start(setup).await, Fault::all_for(setup));
+    for (suffered, fault) in faults.iter().cycle().enumerate() {
+        if suffered >= faults.len() && stage.keyed_rows().await >= 100_000 {
+            break;
+        }
+        println!("{fault:?}");
+        stage.suffer(*fault).await;
+    }
+    let summary = stage.judge().await;
+    println!("{summary:?}");
+    assert_eq!(summary.repeats, 0);
+}
+
+#[tokio::test]
+async fn each_message_is_in_the_inbox_once_and_in_order_from_private_mysql_to_postgres() {
+    table_to_table(Flavor::Mysql, Flavor::Postgres).await;
+}
+
+#[tokio::test]
+async fn each_message_is_in_the_inbox_once_and_in_order_from_postgres_to_mysql() {
+    table_to_table(Flavor::Postgres, Flavor::Mysql).await;
 }

@@ -1,18 +1,30 @@
 //! The real binary against real servers. Run with `scripts/test`.
 
 mod adoption;
+mod api;
 mod bad_rows;
 mod commands;
+mod dead_letters;
 mod delivery;
 mod destinations;
+mod doctor;
 mod failover;
 mod faults;
+mod inbox;
+mod inbox_trouble;
+mod inbox_workers;
 mod locks;
 mod metrics;
 mod migration;
+mod operator;
 mod ordering;
 mod outages;
 mod retries;
 mod settings;
+mod shards;
+mod spring;
 mod timing;
 mod tls;
+mod topology;
+mod upgrade;
+mod written_settings;

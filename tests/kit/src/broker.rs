@@ -2,11 +2,15 @@
 
 use std::sync::Mutex;
 
-use futures_util::StreamExt;
+use futures_util::{StreamExt, stream};
 use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{
+    BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions,
+};
 use lapin::types::{AMQPValue, FieldTable};
-use lapin::{Channel, Connection, ExchangeKind};
+use lapin::{BasicProperties, Channel, Confirmation, Connection, ExchangeKind};
+
+use crate::await_value;
 
 pub const QUORUM: &[(&str, &str)] = &[("x-queue-type", "quorum")];
 
@@ -59,6 +63,34 @@ impl Broker {
         let options = QueueDeclareOptions { durable: true, ..Default::default() };
         self.channel().await.queue_declare(name.into(), options, table).await.unwrap();
         self.queues.lock().unwrap().push(name.to_owned());
+    }
+
+    /// Has a queue that the relay declares cleaned up too, with its dead-letter parts.
+    pub fn own(&self, queue: &str) {
+        self.queues.lock().unwrap().extend([queue.to_owned(), format!("{queue}.dlq")]);
+        self.exchanges.lock().unwrap().extend([queue.to_owned(), format!("{queue}.dlx")]);
+    }
+
+    /// Straight to a queue, in order, and confirmed.
+    pub async fn publish(
+        &self,
+        queue: &str,
+        messages: impl IntoIterator<Item = (Vec<u8>, BasicProperties)>,
+    ) {
+        let channel = self.channel().await;
+        channel.confirm_select(Default::default()).await.unwrap();
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+        let publish = async |(body, properties): (Vec<u8>, BasicProperties)| {
+            let confirm =
+                channel.basic_publish("".into(), queue.into(), options, &body, properties);
+            assert_eq!(confirm.await.unwrap().await.unwrap(), Confirmation::Ack(None));
+        };
+        stream::iter(messages).for_each_concurrent(1000, publish).await;
+    }
+
+    pub async fn await_depth(&self, queue: &str, expected: usize) {
+        await_value(&format!("messages in {queue}"), expected, async || self.depth(queue).await)
+            .await;
     }
 
     pub async fn delete_queue(&self, name: &str) {
@@ -125,6 +157,12 @@ impl Broker {
         self.consume(queue, self.depth(queue).await, |delivery| deliveries.push(delivery)).await;
         deliveries
     }
+}
+
+/// A persistent message whose id is its body.
+pub fn message(id: impl ToString) -> (Vec<u8>, BasicProperties) {
+    let id = id.to_string();
+    (id.clone().into(), BasicProperties::default().with_delivery_mode(2).with_message_id(id.into()))
 }
 
 pub fn body(delivery: &Delivery) -> String {

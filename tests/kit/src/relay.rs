@@ -41,22 +41,36 @@ impl Relay {
 
     /// The status code and the body.
     pub async fn get(&self, path: &str) -> (u16, String) {
+        self.request(&format!("GET {path}"), &["Host: localhost"], "").await
+    }
+
+    pub async fn request(
+        &self,
+        method_and_path: &str,
+        headers: &[&str],
+        body: &str,
+    ) -> (u16, String) {
         let mut stream =
             tokio::net::TcpStream::connect(&self.address).await.expect("the relay is alive");
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let (headers, length) = (headers.join("\r\n"), body.len());
+        let request = format!(
+            "{method_and_path} HTTP/1.0\r\nContent-Length: {length}\r\n{headers}\r\n\r\n{body}"
+        );
+        stream.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).await.unwrap();
         (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
     }
 
-    /// A sample by its name without `outbox_`, then a colon and a label's value if it has one.
+    /// The sum of the samples with a name, which is given without `outbox_`. A colon and a
+    /// label's value narrow them down.
     pub async fn metric(&self, name: &str) -> Option<f64> {
-        let (name, label) = name.split_once(':').unwrap_or((name, "default"));
-        let (start, label) =
-            (format!("outbox_{name}{{outbox=\"default\""), format!("=\"{label}\""));
-        let (_, text) = self.get("/metrics").await;
-        let line = text.lines().find(|line| line.starts_with(&start) && line.contains(&label))?;
-        Some(line.rsplit(' ').next()?.parse().unwrap())
+        let (name, label) = name
+            .split_once(':')
+            .map_or((name, String::new()), |(name, value)| (name, format!("=\"{value}\"")));
+        let (start, (_, text)) = (format!("outbox_{name}{{"), self.get("/metrics").await);
+        let lines = text.lines().filter(|line| line.starts_with(&start) && line.contains(&label));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).reduce(|a, b| a + b)
     }
 
     pub async fn await_metric(&self, name: &str, expected: usize) {

@@ -66,6 +66,7 @@ pub struct Rig {
     pub broker: Broker,
     pub folder: TempDir,
     settings: BTreeMap<String, String>,
+    file: Option<PathBuf>,
     is_shared: bool,
 }
 
@@ -111,13 +112,28 @@ impl Rig {
         ];
         let settings =
             settings.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        Self { flavor, name, database_url, broker, folder, settings, is_shared }
+        Self { flavor, name, database_url, broker, folder, settings, file: None, is_shared }
     }
 
     /// For the commands started from now on. An empty value restores the default.
     pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
         self.settings.insert(key.to_owned(), value.to_string());
         self
+    }
+
+    /// Gives the commands started from now on a settings file.
+    pub fn configure(&mut self, toml: &str) -> &mut Self {
+        self.file = Some(self.write("settings.toml", self.fill(toml)));
+        self
+    }
+
+    /// Runs no outbox, and makes the rig's table the inbox of the queue `{t}.in`.
+    pub fn as_inbox(&mut self, inbox_keys: &str, queue_keys: &str) -> &mut Self {
+        self.broker.own(&self.fill("{t}.in"));
+        self.set("relay.enabled", false).configure(&format!(
+            "[[inboxes]]\nqueue = '{{t}}.in'\ntable = '{{t}}'\n{inbox_keys}\n\
+             [[topology.queues]]\nname = '{{t}}.in'\n{queue_keys}"
+        ))
     }
 
     pub fn fill(&self, text: &str) -> String {
@@ -132,7 +148,10 @@ impl Rig {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = program();
-        command.args(arguments).current_dir(&self.folder);
+        command.args(self.file.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
+        command
+            .args(arguments.iter().map(|argument| self.fill(argument)))
+            .current_dir(&self.folder);
         command.envs(self.settings.iter().map(|(key, value)| {
             (format!("OUTBOX_{}", key.replace('.', "__").to_uppercase()), value)
         }));
@@ -148,10 +167,23 @@ impl Rig {
         self.succeed(&["run", "--drain"]).await;
     }
 
+    /// Expects success, and gives the result of `--json`.
+    pub async fn json(&self, arguments: &[&str]) -> serde_json::Value {
+        serde_json::from_str(&self.succeed(&[arguments, &["--json"]].concat()).await).unwrap()
+    }
+
+    /// Expects this exit status and this cause, and gives standard output.
+    pub async fn fail(&self, arguments: &[&str], status: i32, cause: &str) -> String {
+        let result = output(self.command(arguments)).await;
+        let stderr = String::from_utf8_lossy(&result.stderr);
+        let is_expected =
+            result.status.code() == Some(status) && stderr.contains(&self.fill(cause));
+        assert!(is_expected, "{arguments:?}: {}\n{stderr}", result.status);
+        String::from_utf8(result.stdout).unwrap()
+    }
+
     pub async fn status(&self) -> serde_json::Value {
-        serde_json::from_str::<serde_json::Value>(&self.succeed(&["status", "--json"]).await)
-            .unwrap()["outboxes"][0]
-            .take()
+        self.json(&["status"]).await["outboxes"][0].take()
     }
 
     pub async fn start(&self) -> Relay {

@@ -29,11 +29,22 @@ pub enum Fault {
     DumpAndRestore,
     SerializableDefault,
     SlowNetwork,
+    InboxKilled,
+    InboxFrozen,
 }
 
 impl Fault {
     pub fn all_for(setup: Setup) -> Vec<Self> {
         use Fault::*;
+        if setup.inbox.is_some() {
+            return vec![
+                RelayKilledBeforeWriteBack,
+                InboxKilled,
+                InboxFrozen,
+                BrokerKilled,
+                RelayKilled,
+            ];
+        }
         let mut faults = vec![
             RelayKilled,
             RelayKilledBeforeWriteBack,
@@ -67,6 +78,8 @@ impl Fault {
             | Self::BindingRemoved
             | Self::SlowNetwork
             | Self::DatabaseConnectionsKilled
+            | Self::InboxKilled
+            | Self::InboxFrozen
             | Self::SerializableDefault => 0,
             // A node's end closes the channel, and then the leaderless queue lets confirms time out.
             Self::QueueLeaderKilled | Self::MajorityLost => 2,
@@ -193,6 +206,8 @@ impl Stage {
                 .await;
                 self.kill_database_connections().await;
             }
+            Fault::InboxKilled => self.receiver.as_mut().unwrap().kill_before_an_ack().await,
+            Fault::InboxFrozen => self.receiver.as_mut().unwrap().freeze_until_replaced().await,
             Fault::SlowNetwork => {
                 let slow = Mode::Delay(Duration::from_millis(40));
                 self.set_brokers(slow);

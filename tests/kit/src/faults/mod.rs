@@ -3,6 +3,7 @@
 
 mod checker;
 mod fault;
+mod receiver;
 mod stage;
 mod writers;
 

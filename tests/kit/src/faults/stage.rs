@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::checker::{Arrival, Episode, Record, Summary, TableRow, check};
 use super::fault::Fault;
+use super::receiver::Receiver;
 use super::writers::Writers;
 use crate::broker::{QUORUM, body, message_id};
 use crate::proxy::Proxy;
@@ -23,6 +24,8 @@ pub struct Setup {
     pub broker_nodes: usize,
     /// The relays reach PostgreSQL through PgBouncer in transaction mode.
     pub pooled: bool,
+    /// The messages go on into an inbox in this shared database, and are judged there.
+    pub inbox: Option<Flavor>,
     pub rows_per_second: u32,
     pub seed: u64,
 }
@@ -30,6 +33,7 @@ pub struct Setup {
 pub struct Stage {
     pub(super) relays: Vec<Relay>,
     pub(super) writers: Writers,
+    pub(super) receiver: Option<Receiver>,
     pub(super) rig: Rig,
     pub(super) database_proxy: Proxy,
     pub(super) broker_proxies: Vec<Proxy>,
@@ -47,6 +51,10 @@ impl Stage {
             tokio::join!(Server::database(setup.flavor, &[]), Cluster::start(setup.broker_nodes));
         let mut rig =
             Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
+        let receiver = match setup.inbox {
+            Some(flavor) => Some(Receiver::start(flavor, &rig).await),
+            None => None,
+        };
         // RabbitMQ saves a new quorum queue's registration lazily, and a kill before then ruins the queue.
         for node in &cluster.nodes {
             node.rabbitmqctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]).await;
@@ -94,6 +102,7 @@ impl Stage {
         Self {
             relays,
             writers,
+            receiver,
             rig,
             database_proxy,
             broker_proxies,
@@ -146,6 +155,10 @@ impl Stage {
         });
     }
 
+    pub async fn keyed_rows(&self) -> usize {
+        self.rig.count("ordering_key IS NOT NULL").await
+    }
+
     pub(super) async fn leader(&self) -> usize {
         self.leader_other_than(None).await
     }
@@ -164,6 +177,18 @@ impl Stage {
         })
         .await;
         leader.unwrap()
+    }
+
+    async fn queued(&self) -> Vec<Arrival> {
+        let (broker, queue, mut arrivals) = (&self.rig.broker, &self.rig.name, Vec::new());
+        let note = |message| {
+            arrivals.push(Arrival {
+                body: body(&message).parse().unwrap(),
+                message_id: message_id(&message),
+            })
+        };
+        broker.consume(queue, broker.depth(queue).await, note).await;
+        arrivals
     }
 
     /// Ends the run, and panics if any promise was broken.
@@ -187,14 +212,10 @@ impl Stage {
                 attempts: attempts as u32,
             });
         }
-        let (broker, queue) = (&self.rig.broker, &self.rig.name);
-        let note = |message| {
-            record.arrivals.push(Arrival {
-                body: body(&message).parse().unwrap(),
-                message_id: message_id(&message),
-            })
+        record.arrivals = match self.receiver.take() {
+            Some(receiver) => receiver.finish().await,
+            None => self.queued().await,
         };
-        broker.consume(queue, broker.depth(queue).await, note).await;
         assert!(!record.written.committed.is_empty());
         check(&record).unwrap_or_else(|violations| {
             panic!(

@@ -1,0 +1,79 @@
+//! Replaying and discarding: first choose the rows, then change exactly those.
+
+use super::AdminError;
+use crate::domain::attributes::check_name;
+use crate::domain::filter::{Filter, State};
+use crate::store::{Amendment, Match, Store, StoreError};
+
+const MAX_IDS: usize = 1000;
+/// The choice is held in memory.
+const MAX_MATCHES: u64 = 10_000_000;
+const ROWS_PER_WRITE: usize = 500;
+
+/// Chosen once, since changing one row changes the state of the rest of its key.
+pub struct Selection {
+    matches: Vec<Match>,
+    amendment: Amendment,
+}
+
+impl Selection {
+    pub fn rows(&self) -> u64 {
+        self.matches.len() as u64
+    }
+}
+
+pub async fn select(
+    store: &mut Store,
+    ids: &[i64],
+    filter: &Filter,
+    amendment: Amendment,
+) -> Result<Selection, AdminError> {
+    let refuse = |cause: String| Err(AdminError::Usage(cause));
+    if let Amendment::Replay { exchange, routing_key } = &amendment {
+        for (what, name) in [("the new exchange", exchange), ("the new routing key", routing_key)] {
+            check_name(what, name.as_deref().unwrap_or_default()).map_err(AdminError::Usage)?;
+        }
+    }
+    let matches = match (ids, filter.state) {
+        ([], None) => {
+            return refuse("name the rows by their ids, or by a state and filters".into());
+        }
+        ([], Some(State::Delivered | State::Discarded))
+            if matches!(amendment, Amendment::Discard) =>
+        {
+            return refuse(
+                "delivered and discarded rows need no discarding; purge deletes them".into(),
+            );
+        }
+        ([], Some(_)) => store.find(filter, None, MAX_MATCHES + 1).await?,
+        _ if *filter != Filter::default() => return refuse("give ids or filters, not both".into()),
+        _ if ids.len() > MAX_IDS => {
+            return refuse(format!("at most {MAX_IDS} ids at a time; use filters for more"));
+        }
+        _ => store.find_ids(ids).await?,
+    };
+    if matches.len() as u64 > MAX_MATCHES {
+        return refuse(format!(
+            "more than {MAX_MATCHES} rows match; narrow the filters, as by age"
+        ));
+    }
+    match ids.iter().find(|id| matches.binary_search_by_key(id, |found| &found.row.id).is_err()) {
+        Some(missing) => Err(AdminError::NoSuchRow(*missing)),
+        None => Ok(Selection { matches, amendment }),
+    }
+}
+
+/// Goes by rising id, so that each key keeps its order. Reports each batch's size, and gives how
+/// many rows it changed: those that were delivered in the meantime are left alone.
+pub async fn apply(
+    store: &mut Store,
+    selection: &Selection,
+    mut progress: impl FnMut(u64),
+) -> Result<u64, StoreError> {
+    let mut changed = 0;
+    for batch in selection.matches.chunks(ROWS_PER_WRITE) {
+        changed += store.amend(batch, &selection.amendment).await?;
+        progress(batch.len() as u64);
+    }
+    Ok(changed)
+}

@@ -1,0 +1,108 @@
+//! Looks for reasons why delivery is or will be stuck. It changes nothing.
+
+mod broker;
+mod database;
+mod rows;
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use crate::config::{InboxSettings, OutboxSettings, Settings};
+use crate::store::{InboxStore, Store};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    Problem,
+    Advice,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub subject: String,
+    /// A fixed name, for scripts.
+    pub check: &'static str,
+    pub cause: String,
+    pub remedy: String,
+}
+
+/// The findings about one outbox, inbox or broker.
+struct Findings {
+    subject: String,
+    all: Vec<Finding>,
+}
+
+impl Findings {
+    fn about(subject: String) -> Self {
+        Self { subject, all: Vec::new() }
+    }
+
+    fn add(
+        &mut self,
+        severity: Severity,
+        check: &'static str,
+        cause: impl Display,
+        remedy: impl Display,
+    ) {
+        let (subject, cause, remedy) =
+            (self.subject.clone(), cause.to_string(), remedy.to_string());
+        self.all.push(Finding { severity, subject, check, cause, remedy });
+    }
+
+    fn problem(&mut self, check: &'static str, cause: impl Display, remedy: impl Display) {
+        self.add(Severity::Problem, check, cause, remedy);
+    }
+
+    /// Notes an error, whose message ends with its remedy, and passes on a value.
+    fn require<T>(&mut self, check: &'static str, result: Result<T, impl Display>) -> Option<T> {
+        let note = |error: &dyn Display| {
+            let message = error.to_string();
+            let (cause, remedy) =
+                message.rsplit_once("; ").unwrap_or((&message, "see the server's log"));
+            (cause.to_owned(), remedy.to_owned())
+        };
+        result
+            .map_err(|error| note(&error))
+            .map_err(|(cause, remedy)| self.problem(check, cause, remedy))
+            .ok()
+    }
+}
+
+/// Problems first. A transaction counts as long from `long_transaction`.
+pub async fn examine(settings: &Settings, long_transaction: Duration) -> Vec<Finding> {
+    let (outboxes, inboxes, brokers) = tokio::join!(
+        join_all(settings.outboxes.iter().map(|outbox| examine_outbox(outbox, long_transaction))),
+        join_all(settings.inboxes.iter().map(examine_inbox)),
+        join_all(settings.brokers().into_iter().map(|it| broker::examine(it, &settings.topology))),
+    );
+    let mut all: Vec<Finding> =
+        [brokers, outboxes, inboxes].into_iter().flatten().flat_map(|it| it.all).collect();
+    all.sort_by_key(|finding| finding.severity);
+    all
+}
+
+async fn examine_outbox(outbox: &OutboxSettings, long_transaction: Duration) -> Findings {
+    let mut findings = Findings::about(format!("outbox {}", outbox.name));
+    let mut store = Store::new(&outbox.database);
+    if database::examine(outbox, &mut store, long_transaction, &mut findings).await.is_some() {
+        let exchanges = rows::examine(&mut store, &mut findings).await;
+        let exchanges = findings.require("database", exchanges).unwrap_or_default();
+        broker::look_for_exchanges(outbox, exchanges, &mut findings).await;
+    }
+    store.close().await;
+    findings
+}
+
+async fn examine_inbox(inbox: &InboxSettings) -> Findings {
+    let mut findings = Findings::about(format!("inbox {}", inbox.queue));
+    let mut store = InboxStore::new(&inbox.database);
+    findings.require("inbox_table", store.check_access().await);
+    store.close().await;
+    broker::look_for_queues(inbox, &mut findings).await;
+    findings
+}

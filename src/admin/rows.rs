@@ -1,0 +1,213 @@
+//! Rows, each with the reason why it is where it is.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat};
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::AdminError;
+use crate::config::OutboxSettings;
+use crate::domain::filter::{Filter, State};
+use crate::domain::row::Micros;
+use crate::domain::triage::derived_id;
+use crate::store::{Grouping, Lease, Match, Store, StoreError, Summary};
+
+const MAX_PAGE_ROWS: u64 = 1000;
+const MAX_SHOWN_BYTES: usize = 64 << 10;
+const MAX_FAILURE_GROUPS: usize = 50;
+
+#[derive(Serialize)]
+pub struct Row {
+    pub id: i64,
+    /// For readers whose numbers end at 53 bits.
+    id_text: String,
+    pub state: State,
+    pub why: String,
+    pub held_by: Option<i64>,
+    pub exchange: String,
+    pub routing_key: String,
+    pub ordering_key: Option<String>,
+    pub message_id: Option<String>,
+    pub attempts: i64,
+    pub last_error: Option<String>,
+    pub inserted_at: Option<String>,
+    pub age_seconds: Option<f64>,
+    pub deliver_at: Option<String>,
+    pub next_attempt_at: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Page {
+    pub rows: Vec<Row>,
+    pub has_more: bool,
+}
+
+#[derive(Serialize)]
+pub struct Detail {
+    #[serde(flatten)]
+    pub row: Row,
+    pub headers: Option<String>,
+    pub properties: Option<String>,
+    /// The start of the body, in one of these two.
+    pub content: Option<String>,
+    pub content_hex: Option<String>,
+    pub body_bytes: i64,
+    pub truncated: bool,
+}
+
+/// Rows that share a state, a destination and an error.
+#[derive(Serialize)]
+pub struct Failure {
+    pub state: State,
+    pub exchange: String,
+    pub routing_key: String,
+    pub error: String,
+    pub rows: i64,
+}
+
+pub async fn page(
+    outbox: &OutboxSettings,
+    store: &mut Store,
+    filter: &Filter,
+    after: Option<i64>,
+    limit: u64,
+) -> Result<Page, AdminError> {
+    if !(1..=MAX_PAGE_ROWS).contains(&limit) {
+        return Err(AdminError::Usage(format!(
+            "the limit is {limit}; set it between 1 and {MAX_PAGE_ROWS}"
+        )));
+    }
+    let mut matches = store.find(filter, after, limit + 1).await?;
+    let has_more = matches.len() as u64 > limit;
+    matches.truncate(limit as usize);
+    Ok(Page { rows: explain(outbox, store, &matches).await?, has_more })
+}
+
+pub async fn row(
+    outbox: &OutboxSettings,
+    store: &mut Store,
+    id: i64,
+) -> Result<Detail, AdminError> {
+    let matches = store.find_ids(&[id]).await?;
+    let row = explain(outbox, store, &matches).await?.pop();
+    let (row, content) =
+        row.zip(store.content(id, MAX_SHOWN_BYTES).await?).ok_or(AdminError::NoSuchRow(id))?;
+    let truncated = (content.body.len() as i64) < content.body_size;
+    let text = match str::from_utf8(&content.body) {
+        Ok(text) => Some(text),
+        // The cut fell within a character.
+        Err(error) if truncated && error.error_len().is_none() => {
+            str::from_utf8(&content.body[..error.valid_up_to()]).ok()
+        }
+        Err(_) => None,
+    };
+    Ok(Detail {
+        row,
+        headers: unless_empty(&content.headers),
+        properties: unless_empty(&content.properties),
+        content: text.map(Into::into),
+        content_hex: text.is_none().then(|| hex::encode(&content.body)),
+        body_bytes: content.body_size,
+        truncated,
+    })
+}
+
+/// The largest groups first.
+pub async fn failures(store: &mut Store) -> Result<Vec<Failure>, StoreError> {
+    let failure = |(Summary { state, exchange, routing_key, last_error, .. }, rows)| Failure {
+        state,
+        exchange,
+        routing_key,
+        error: last_error,
+        rows,
+    };
+    Ok(store
+        .groups(Grouping::Failure, MAX_FAILURE_GROUPS)
+        .await?
+        .into_iter()
+        .map(failure)
+        .collect())
+}
+
+async fn explain(
+    outbox: &OutboxSettings,
+    store: &mut Store,
+    matches: &[Match],
+) -> Result<Vec<Row>, StoreError> {
+    let ids = matches
+        .iter()
+        .flat_map(|found| [Some(found.row.id), found.held_by])
+        .flatten()
+        .collect_vec();
+    let summaries: HashMap<i64, Summary> =
+        store.summaries(ids).await?.into_iter().map(|it| (it.row.id, it)).collect();
+    let lease = store.lease().await?;
+    let describe = |found: &Match| {
+        let own = summaries.get(&found.row.id)?;
+        let blocker = found.held_by.and_then(|id| summaries.get(&id));
+        let is_stamped = own.row.inserted_at != 0;
+        let derived = is_stamped.then(|| derived_id(lease.outbox_id, own.row).to_string());
+        Some(Row {
+            id: own.row.id,
+            id_text: own.row.id.to_string(),
+            state: found.state,
+            why: blocker
+                .map_or_else(|| why(own, &lease, outbox.relay.compensate_after), held_behind),
+            held_by: found.held_by,
+            exchange: own.exchange.clone(),
+            routing_key: own.routing_key.clone(),
+            ordering_key: unless_empty(&own.ordering_key),
+            message_id: unless_empty(&own.message_id).or(derived),
+            attempts: own.attempts,
+            last_error: unless_empty(&own.last_error),
+            inserted_at: instant(own.row.inserted_at),
+            age_seconds: is_stamped
+                .then(|| (own.read_at - own.row.inserted_at).max(0) as f64 / 1e6),
+            deliver_at: instant(own.deliver_at),
+            next_attempt_at: instant(own.next_attempt_at),
+        })
+    };
+    Ok(matches.iter().filter_map(describe).collect())
+}
+
+pub(super) fn held_behind(blocker: &Summary) -> String {
+    format!("held behind {} row {} of key {}", blocker.state, blocker.row.id, blocker.ordering_key)
+}
+
+fn why(row: &Summary, lease: &Lease, compensate_after: Duration) -> String {
+    let error = unless_empty(&row.last_error);
+    let time = |micros| instant(micros).unwrap_or_default();
+    match row.state {
+        State::Delivered => return "confirmed by the broker".to_owned(),
+        State::Discarded => return "discarded; replay would send it".to_owned(),
+        State::Dead => return error.unwrap_or("marked dead".to_owned()),
+        State::Scheduled => return format!("scheduled for {}", time(row.deliver_at)),
+        State::Held | State::Returned | State::Unsent => {}
+    }
+    let is_young =
+        ((row.read_at - row.row.inserted_at).unsigned_abs() as u128) < compensate_after.as_micros();
+    let obstacle = match () {
+        () if lease.paused => "publishing is paused".to_owned(),
+        () if !lease.is_live => "no relay is running".to_owned(),
+        () if !lease.report.has_broker => "the relay cannot reach the broker".to_owned(),
+        () if lease.report.is_blocked => "the broker blocks publishers".to_owned(),
+        () if is_young => "left to the application for relay.compensate_after".to_owned(),
+        () if row.next_attempt_at > row.read_at => {
+            format!("next try at {}", time(row.next_attempt_at))
+        }
+        () if error.is_some() => "it will be tried again".to_owned(),
+        () => "due, and waiting its turn".to_owned(),
+    };
+    error.into_iter().chain([obstacle]).join("; ")
+}
+
+fn unless_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+fn instant(micros: Micros) -> Option<String> {
+    let time = DateTime::from_timestamp_micros(micros).filter(|_| micros != 0)?;
+    Some(time.to_rfc3339_opts(SecondsFormat::Secs, true))
+}

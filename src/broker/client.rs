@@ -1,0 +1,117 @@
+//! A connection for one task, with a deadline on every wait.
+
+use std::time::Duration;
+
+use lapin::options::{ConfirmSelectOptions, QueueDeclareOptions};
+use lapin::types::ShortString;
+use lapin::{Channel, ErrorKind};
+use tokio::time::timeout;
+
+use super::link::{BrokerError, Link, describe};
+use crate::config::BrokerSettings;
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Client {
+    pub(super) link: Link,
+    settings: BrokerSettings,
+    channel: Option<Channel>,
+}
+
+impl Client {
+    /// Connects to the first node that answers.
+    pub async fn connect(settings: &BrokerSettings) -> Result<Self, BrokerError> {
+        let mut failure = BrokerError::new("broker.url names no node");
+        for node in &settings.nodes {
+            match Link::open(node, settings).await {
+                Ok(link) => return Ok(Self { link, settings: settings.clone(), channel: None }),
+                Err(_) if failure.is_setup => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// A channel in confirm mode. It, or the whole connection, is replaced if a refusal closed it.
+    pub(super) async fn channel(&mut self) -> Result<Channel, BrokerError> {
+        if !self.link.is_connected() {
+            *self = Self::connect(&self.settings).await?;
+        }
+        if let Some(channel) = self.channel.as_ref().filter(|channel| channel.status().connected())
+        {
+            return Ok(channel.clone());
+        }
+        let channel = answer(self.link.connection.create_channel()).await?;
+        answer(channel.confirm_select(ConfirmSelectOptions::default())).await?;
+        Ok(self.channel.insert(channel).clone())
+    }
+
+    pub(super) fn frame_max(&self) -> usize {
+        self.link.connection.configuration().frame_max() as usize
+    }
+
+    /// How many messages are ready in a queue.
+    pub async fn depth(&mut self, queue: &str) -> Result<u32, BrokerError> {
+        depth(&self.channel().await?, queue).await
+    }
+
+    /// Whether an alarm stops publishers, which the broker tells only those who publish. The probe
+    /// is addressed to a queue that does not exist.
+    pub async fn is_blocked(&mut self) -> Result<bool, BrokerError> {
+        let channel = self.channel().await?;
+        let nowhere = short(&format!("outbox-relay.probe.{}", uuid::Uuid::new_v4()))?;
+        let mut probe = std::pin::pin!(answer(async {
+            channel
+                .basic_publish("".into(), nowhere, Default::default(), &[], Default::default())
+                .await?
+                .await
+        }));
+        loop {
+            match timeout(ANSWER_TIMEOUT / 200, &mut probe).await {
+                _ if self.link.is_blocked() => return Ok(true),
+                Ok(Err(error)) if error.code.is_none() => return Err(error),
+                // A refusal, for lack of permission, shows as well that the probe was read.
+                Ok(_) => return Ok(false),
+                Err(_) => {}
+            }
+        }
+    }
+
+    pub async fn close(self) {
+        self.link.close().await;
+    }
+}
+
+pub(super) async fn depth(channel: &Channel, queue: &str) -> Result<u32, BrokerError> {
+    let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+    Ok(answer(channel.queue_declare(short(queue)?, passive, Default::default()))
+        .await?
+        .message_count())
+}
+
+pub(super) async fn answer<T>(
+    request: impl Future<Output = lapin::Result<T>>,
+) -> Result<T, BrokerError> {
+    let late = |_| {
+        BrokerError::new(
+            "no answer within 10s; a queue may lack its majority, or an alarm may be on",
+        )
+    };
+    Ok(timeout(ANSWER_TIMEOUT, request).await.map_err(late)??)
+}
+
+pub(super) fn short(name: &str) -> Result<ShortString, BrokerError> {
+    ShortString::try_new(name.to_owned())
+        .map_err(|_| BrokerError::new("a name is longer than AMQP's 255 bytes"))
+}
+
+impl From<lapin::Error> for BrokerError {
+    fn from(error: lapin::Error) -> Self {
+        let code = match error.kind() {
+            ErrorKind::ProtocolError(reply) => Some(reply.get_id()),
+            _ => None,
+        };
+        let is_unreadable = matches!(error.kind(), ErrorKind::ParsingError(_));
+        Self { code, is_unreadable, ..Self::new(&describe(&error)) }
+    }
+}

@@ -1,0 +1,119 @@
+//! A delivery as an inbox row. Header values that JSON lacks become objects with one `$` key.
+
+use lapin::BasicProperties;
+use lapin::message::Delivery;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use serde_json::{Map, Value, json};
+
+use crate::domain::message::KEY_HEADER;
+use crate::domain::received::{Body, Received};
+
+/// A copy travels by the default exchange, so these keep the way that the original came.
+pub const EXCHANGE_HEADER: &str = "x-outbox-exchange";
+pub const ROUTING_KEY_HEADER: &str = "x-outbox-routing-key";
+
+pub fn decode(delivery: &Delivery) -> Received<'_> {
+    let properties = &delivery.properties;
+    let (exchange, routing_key) = origin(delivery);
+    let as_text = |object: Map<String, Value>| {
+        (!object.is_empty()).then(|| Value::Object(object).to_string())
+    };
+    Received {
+        exchange,
+        routing_key,
+        message_id: text(properties.message_id()).filter(|id| !id.is_empty()),
+        ordering_key: text_header(properties, KEY_HEADER).filter(|key| !key.is_empty()),
+        body: Body::of(&delivery.data),
+        headers: properties.headers().as_ref().map(object).and_then(as_text),
+        properties: as_text(other_properties(properties)),
+    }
+}
+
+/// The exchange and routing key with which a message was first published.
+pub fn origin(delivery: &Delivery) -> (&str, &str) {
+    // An application may pass headers on to a message of its own, through an exchange.
+    let is_copy = delivery.exchange.as_str().is_empty();
+    let own = (delivery.exchange.as_str(), delivery.routing_key.as_str());
+    noted_origin(delivery).filter(|_| is_copy).unwrap_or(own)
+}
+
+pub fn noted_origin(delivery: &Delivery) -> Option<(&str, &str)> {
+    let noted = |name| text_header(&delivery.properties, name);
+    noted(EXCHANGE_HEADER).zip(noted(ROUTING_KEY_HEADER))
+}
+
+fn text_header<'a>(properties: &'a BasicProperties, name: &str) -> Option<&'a str> {
+    as_str(properties.headers().as_ref()?.inner().get(name)?)
+}
+
+pub fn as_str(value: &AMQPValue) -> Option<&str> {
+    str::from_utf8(value.as_long_string()?.as_bytes()).ok()
+}
+
+fn text(property: &Option<ShortString>) -> Option<&str> {
+    property.as_ref().map(ShortString::as_str)
+}
+
+fn other_properties(properties: &BasicProperties) -> Map<String, Value> {
+    let all = [
+        ("content_type", json!(text(properties.content_type()))),
+        ("content_encoding", json!(text(properties.content_encoding()))),
+        ("delivery_mode", json!(properties.delivery_mode())),
+        ("priority", json!(properties.priority())),
+        ("correlation_id", json!(text(properties.correlation_id()))),
+        ("reply_to", json!(text(properties.reply_to()))),
+        ("expiration", json!(text(properties.expiration()))),
+        ("timestamp", json!(properties.timestamp())),
+        ("type", json!(text(properties.kind()))),
+        ("user_id", json!(text(properties.user_id()))),
+        ("app_id", json!(text(properties.app_id()))),
+        ("cluster_id", json!(text(properties.cluster_id()))),
+    ];
+    all.into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}
+
+fn object(table: &FieldTable) -> Map<String, Value> {
+    table.inner().iter().map(|(name, field)| (name.as_str().to_owned(), value(field))).collect()
+}
+
+fn value(field: &AMQPValue) -> Value {
+    let float = |number: f64| {
+        if number.is_finite() { json!(number) } else { json!({ "$float": number.to_string() }) }
+    };
+    match field {
+        AMQPValue::Void => Value::Null,
+        AMQPValue::Boolean(flag) => json!(flag),
+        AMQPValue::ShortShortInt(number) => json!(number),
+        AMQPValue::ShortShortUInt(number) => json!(number),
+        AMQPValue::ShortInt(number) => json!(number),
+        AMQPValue::ShortUInt(number) => json!(number),
+        AMQPValue::LongInt(number) => json!(number),
+        AMQPValue::LongUInt(number) => json!(number),
+        AMQPValue::LongLongInt(number) => json!(number),
+        AMQPValue::Float(number) => float((*number).into()),
+        AMQPValue::Double(number) => float(*number),
+        // The Java and Python clients mean the digits as signed.
+        AMQPValue::DecimalValue(decimal) => {
+            json!({ "$decimal": format!("{}e-{}", decimal.value.cast_signed(), decimal.scale) })
+        }
+        AMQPValue::Timestamp(seconds) => json!({ "$timestamp": seconds }),
+        AMQPValue::ShortString(text) => json!(text.as_str()),
+        AMQPValue::LongString(bytes) => match as_str(field) {
+            Some(text) => json!(text),
+            None => json!({ "$string": hex::encode(bytes.as_bytes()) }),
+        },
+        AMQPValue::ByteArray(bytes) => json!({ "$bytes": hex::encode(bytes.as_slice()) }),
+        AMQPValue::FieldArray(items) => items.as_slice().iter().map(value).collect(),
+        AMQPValue::FieldTable(table) => match object(table) {
+            lookalike
+                if lookalike.len() == 1 && lookalike.keys().all(|name| name.starts_with('$')) =>
+            {
+                json!({ "$table": lookalike })
+            }
+            plain => plain.into(),
+        },
+    }
+}

@@ -1,0 +1,74 @@
+//! Moves dead letters back to their queue. Each is acked only after its copy is safe.
+
+use lapin::Confirmation;
+use lapin::options::{BasicAckOptions, BasicGetOptions};
+
+use super::client::{Client, answer, depth, short};
+use super::copy::{UNSENDABLE, properties_of_copy, publish_copy};
+use super::link::BrokerError;
+use crate::domain::topology::dead_letter_queue;
+
+const BATCH_MESSAGES: usize = 100;
+const BATCH_BYTES: usize = 8 << 20;
+
+impl Client {
+    /// Moves up to `count`, and reports each move. Stops at the first copy that the queue does not
+    /// take; closing the connection then puts back what was fetched and not moved.
+    pub async fn redrive(
+        &mut self,
+        queue: &str,
+        count: u32,
+        mut moved: impl FnMut(),
+    ) -> Result<(), BrokerError> {
+        let (channel, source) = (self.channel().await?, dead_letter_queue(queue));
+        let (from, to) = (short(&source)?, short(queue)?);
+        let (mut left, mut skipped) = (count, 0);
+        while left > 0 {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            // Fetched one by one, since a consumer would be sent more than it is to move.
+            while left > 0 && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+                let Some(message) =
+                    answer(channel.basic_get(from.clone(), BasicGetOptions::default())).await?
+                else {
+                    left = 0;
+                    break;
+                };
+                (left, bytes) = (left - 1, bytes + message.data.len());
+                let Some(properties) = properties_of_copy(&message, None, self.frame_max()) else {
+                    skipped += 1;
+                    continue;
+                };
+                let confirm = answer(publish_copy(&channel, &to, &message, properties)).await?;
+                batch.push((message.delivery_tag, confirm));
+            }
+            let (fetched, mut confirmed) = (batch.len(), Vec::new());
+            for (tag, confirm) in batch {
+                match answer(confirm).await? {
+                    Confirmation::Ack(None) => confirmed.push(tag),
+                    // A return may ride on another copy's confirm, so none of the batch is trusted.
+                    Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)) => {
+                        return Err(BrokerError::new(&format!("queue {queue:?} does not exist")));
+                    }
+                    _ => {}
+                }
+            }
+            for tag in &confirmed {
+                answer(channel.basic_ack(*tag, BasicAckOptions::default())).await?;
+                moved();
+            }
+            // The answer shows that the broker has read the acks.
+            depth(&channel, &source).await?;
+            if confirmed.len() < fetched {
+                return Err(BrokerError::new(&format!(
+                    "queue {queue:?} is full or failing, and takes no more"
+                )));
+            }
+        }
+        match skipped {
+            0 => Ok(()),
+            _ => Err(BrokerError::new(&format!(
+                "left {skipped} message(s), each because {UNSENDABLE}; move them with another client"
+            ))),
+        }
+    }
+}

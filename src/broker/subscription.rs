@@ -1,0 +1,144 @@
+//! One consumer on one queue, with manual acks. When it ends, the broker takes back all unacked.
+
+use std::time::Duration;
+
+use futures_util::{FutureExt, StreamExt};
+use lapin::options::BasicAckOptions;
+use lapin::{Channel, Confirmation, Consumer};
+use tokio::time::timeout;
+
+use super::client::{Client, answer, depth, short};
+use super::copy::{UNSENDABLE, properties_of_copy, publish_copy};
+use super::decode::decode;
+use super::link::BrokerError;
+use crate::config::BrokerSettings;
+use crate::domain::received::Received;
+use crate::domain::topology::dead_letter_queue;
+
+/// A batch's statement stays within MySQL 5.7's default packet size.
+const BATCH_BYTES: usize = 1 << 20;
+
+pub struct Delivery(lapin::message::Delivery);
+
+impl Delivery {
+    pub fn received(&self) -> Received<'_> {
+        decode(&self.0)
+    }
+}
+
+pub struct Subscription {
+    client: Client,
+    channel: Channel,
+    consumer: Consumer,
+    queue: String,
+    /// Half of the prefetch, so that the next batch arrives while one is stored.
+    batch_size: usize,
+    /// For dead letters. An alarm would stop the acks too on a connection that publishes.
+    publisher: Option<Client>,
+    settings: BrokerSettings,
+}
+
+impl Subscription {
+    pub async fn open(
+        settings: &BrokerSettings,
+        queue: &str,
+        prefetch: u16,
+    ) -> Result<Self, BrokerError> {
+        let mut client = Client::connect(settings).await?;
+        let subscribing = async {
+            let channel = client.channel().await?;
+            answer(channel.basic_qos(prefetch, Default::default())).await?;
+            let consuming = channel.basic_consume(
+                short(queue)?,
+                "".into(),
+                Default::default(),
+                Default::default(),
+            );
+            Ok((answer(consuming).await?, channel))
+        };
+        match subscribing.await {
+            Ok((consumer, channel)) => Ok(Self {
+                client,
+                channel,
+                consumer,
+                queue: queue.to_owned(),
+                batch_size: usize::from(prefetch).div_ceil(2),
+                publisher: None,
+                settings: settings.clone(),
+            }),
+            Err(error) => {
+                client.close().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// What has arrived, in the queue's order. Empty if nothing came in time. Safe to cancel.
+    pub async fn next_batch(&mut self, patience: Duration) -> Result<Vec<Delivery>, BrokerError> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut next = timeout(patience, self.consumer.next()).await.ok();
+        while let Some(delivery) = next {
+            let cancelled =
+                || BrokerError::new("the consumer was cancelled, as when its queue is deleted");
+            let delivery = delivery.ok_or_else(cancelled)??;
+            bytes += delivery.data.len();
+            batch.push(Delivery(delivery));
+            let has_room = batch.len() < self.batch_size && bytes < BATCH_BYTES;
+            next = if has_room { self.consumer.next().now_or_never() } else { None };
+        }
+        if !self.channel.status().connected() {
+            // The broker has taken the batch back. The consumer's last word has the cause.
+            while let Ok(Some(delivery)) = timeout(patience, self.consumer.next()).await {
+                delivery?;
+            }
+            return Err(BrokerError::new("the connection closed"));
+        }
+        Ok(batch)
+    }
+
+    pub async fn ack(&self, delivery: &Delivery, and_all_before: bool) -> Result<(), BrokerError> {
+        answer(
+            self.channel
+                .basic_ack(delivery.0.delivery_tag, BasicAckOptions { multiple: and_all_before }),
+        )
+        .await
+    }
+
+    /// Puts a copy in the dead-letter queue, and succeeds once that is safe there.
+    pub async fn dead_letter(
+        &mut self,
+        delivery: &Delivery,
+        error: &str,
+    ) -> Result<(), BrokerError> {
+        let queue = dead_letter_queue(&self.queue);
+        let properties = properties_of_copy(&delivery.0, Some(error), self.client.frame_max())
+            .ok_or_else(|| BrokerError::new(&format!("{UNSENDABLE}; make the table accept it")))?;
+        // After a failure it is dropped, so that a late confirm or return is taken for nothing.
+        let mut publisher = match self.publisher.take() {
+            Some(publisher) => publisher,
+            None => Client::connect(&self.settings).await?,
+        };
+        let (channel, name) = (publisher.channel().await?, short(&queue)?);
+        let confirm = answer(publish_copy(&channel, &name, &delivery.0, properties)).await?;
+        let confirmation = answer(confirm).await?;
+        self.publisher = Some(publisher);
+        match confirmation {
+            Confirmation::Ack(None) => Ok(()),
+            Confirmation::Ack(Some(_)) => {
+                Err(BrokerError::new(&format!("queue {queue:?} does not exist; declare it")))
+            }
+            _ => Err(BrokerError::new(&format!("queue {queue:?} is full or failing"))),
+        }
+    }
+
+    pub async fn is_queue_empty(&self) -> Result<bool, BrokerError> {
+        Ok(depth(&self.channel, &self.queue).await? == 0)
+    }
+
+    pub async fn close(self) {
+        self.client.close().await;
+        if let Some(publisher) = self.publisher {
+            publisher.close().await;
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Declares exchanges, queues and bindings, or compares them with what exists. Deletes nothing.
+
+use std::collections::HashMap;
+
+use lapin::ExchangeKind;
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use serde::Serialize;
+
+use super::client::{Client, answer, short};
+use super::encode::table;
+use super::link::{BrokerError, CONNECTION_FORCED, NOT_FOUND};
+use crate::config::BrokerSettings;
+use crate::domain::topology::{Declaration, Object, Topology};
+use crate::telemetry::Condition;
+
+const PRECONDITION_FAILED: u16 = 406;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Standing {
+    Ok,
+    /// A binding between things that exist. AMQP has no way to ask for more.
+    Unverified,
+    Missing,
+    Conflict,
+    Refused,
+}
+
+#[derive(Serialize)]
+pub struct Verdict {
+    pub object: String,
+    pub result: Standing,
+    /// The broker's words.
+    pub cause: Option<String>,
+}
+
+impl Verdict {
+    pub fn is_problem(&self) -> bool {
+        !matches!(self.result, Standing::Ok | Standing::Unverified)
+    }
+
+    /// Fails if the broker gave no verdict.
+    fn of(object: &Object, result: Result<Standing, BrokerError>) -> Result<Self, BrokerError> {
+        let (result, cause) = match result {
+            Ok(standing) => (standing, None),
+            Err(error) => match error.code {
+                None | Some(CONNECTION_FORCED) => return Err(error.about(object)),
+                Some(NOT_FOUND) => (Standing::Missing, Some(error.to_string())),
+                Some(PRECONDITION_FAILED) => (Standing::Conflict, Some(error.to_string())),
+                Some(_) => (Standing::Refused, Some(error.to_string())),
+            },
+        };
+        Ok(Self { object: object.to_string(), result, cause })
+    }
+}
+
+impl Client {
+    /// A queue that conflicts is still bound.
+    pub async fn apply(&mut self, topology: &Topology) -> Result<Vec<Verdict>, BrokerError> {
+        let mut verdicts = Vec::new();
+        for declaration in topology {
+            verdicts.push(Verdict::of(&declaration.object, self.declare(declaration).await)?);
+        }
+        Ok(verdicts)
+    }
+
+    pub async fn check(&mut self, topology: &Topology) -> Result<Vec<Verdict>, BrokerError> {
+        let (mut verdicts, mut lookups) = (Vec::new(), HashMap::new());
+        for declaration in topology {
+            let (needed, is_binding) = match &declaration.object {
+                Object::Binding { queue, exchange, .. } => (
+                    vec![Object::any_exchange(exchange), Object::Queue { name: queue.clone() }],
+                    true,
+                ),
+                other => (vec![other.clone()], false),
+            };
+            let mut result = Ok(Standing::Unverified);
+            for object in needed {
+                let name = object.to_string();
+                if !lookups.contains_key(&name) {
+                    lookups.insert(name.clone(), self.declare(&Declaration::foreign(object)).await);
+                }
+                result = lookups[&name].clone().and(result);
+            }
+            // Declaring what exists changes nothing, and is the one way to compare arguments.
+            if result.is_ok() && !is_binding {
+                result = self.declare(declaration).await;
+            }
+            verdicts.push(Verdict::of(&declaration.object, result)?);
+        }
+        Ok(verdicts)
+    }
+
+    async fn declare(&mut self, declaration: &Declaration) -> Result<Standing, BrokerError> {
+        let channel = self.channel().await?;
+        let Declaration { durable, is_foreign: passive, .. } = *declaration;
+        let arguments = table(declaration.arguments.clone()).unwrap_or_default();
+        match &declaration.object {
+            Object::Exchange { name, kind } => {
+                let options = ExchangeDeclareOptions { durable, passive, ..Default::default() };
+                let kind = ExchangeKind::Custom(kind.clone());
+                answer(channel.exchange_declare(short(name)?, kind, options, arguments)).await?;
+            }
+            Object::Queue { name } => {
+                let options = QueueDeclareOptions { durable, passive, ..Default::default() };
+                answer(channel.queue_declare(short(name)?, options, arguments)).await?;
+            }
+            Object::Binding { queue, exchange, routing_key } => {
+                let (queue, exchange, routing_key) =
+                    (short(queue)?, short(exchange)?, short(routing_key)?);
+                answer(channel.queue_bind(
+                    queue,
+                    exchange,
+                    routing_key,
+                    Default::default(),
+                    arguments,
+                ))
+                .await?;
+            }
+        }
+        Ok(Standing::Ok)
+    }
+}
+
+/// Applies the topology for a running relay, whose work goes on whatever comes of it.
+pub struct Declarer<'a> {
+    settings: &'a BrokerSettings,
+    topology: &'a Topology,
+    condition: Condition,
+}
+
+impl<'a> Declarer<'a> {
+    pub fn new(settings: &'a BrokerSettings, topology: &'a Topology) -> Self {
+        Self { settings, topology, condition: Condition::new("apply the topology") }
+    }
+
+    /// On a connection of its own, since some refusals end the connection. Says whether there is
+    /// nothing to gain from trying again.
+    pub async fn apply(&mut self) -> bool {
+        if self.topology.is_empty() {
+            return true;
+        }
+        let applying = async {
+            let mut client = Client::connect(self.settings).await?;
+            let verdicts = client.apply(self.topology).await;
+            client.close().await;
+            verdicts
+        };
+        let verdicts = applying.await.inspect_err(|error| self.condition.failed(error));
+        let Ok(verdicts) = verdicts else { return false };
+        for Verdict { object, cause, .. } in verdicts.iter().filter(|verdict| verdict.is_problem())
+        {
+            self.condition.failed(&format!("{object}: {}", cause.as_deref().unwrap_or_default()));
+        }
+        if !verdicts.iter().any(Verdict::is_problem) {
+            self.condition.succeeded();
+        }
+        // What someone else declares may yet appear.
+        verdicts.iter().all(|verdict| verdict.result != Standing::Missing)
+    }
+}

@@ -1,0 +1,65 @@
+//! `outbox-relay show`
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::failure::Failure;
+use super::output::{Format, age, printable, table};
+use crate::admin::{self, Detail};
+use crate::config::Settings;
+use crate::store::Store;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The row's id
+    id: i64,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn execute(arguments: &Arguments, settings: &Settings) -> Result<(), Failure> {
+    let outbox = settings.one_outbox()?;
+    let mut store = Store::new(&outbox.database);
+    let detail = admin::row(outbox, &mut store, arguments.id).await?;
+    store.close().await;
+    Ok(arguments.format.print(&json!(detail), &describe(detail))?)
+}
+
+fn describe(
+    Detail { row, headers, properties, content, content_hex, body_bytes, truncated }: Detail,
+) -> String {
+    let notes = [(content_hex.is_some(), ", in hex"), (truncated, ", of which the start is shown")];
+    let notes: String =
+        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect();
+    let inserted = row
+        .inserted_at
+        .zip(row.age_seconds)
+        .map(|(at, seconds)| format!("{at}, {} ago", age(seconds)));
+    let fields = [
+        ("id", Some(row.id.to_string())),
+        ("state", Some(row.state.to_string())),
+        ("why", Some(row.why)),
+        (
+            "exchange",
+            Some(if row.exchange.is_empty() { "(default)".to_owned() } else { row.exchange }),
+        ),
+        ("routing key", Some(row.routing_key)),
+        ("ordering key", row.ordering_key),
+        ("message id", row.message_id),
+        ("inserted", inserted),
+        ("deliver at", row.deliver_at),
+        ("attempts", Some(row.attempts.to_string())),
+        ("last error", row.last_error),
+        ("headers", headers),
+        ("properties", properties),
+        ("body", Some(format!("{body_bytes} bytes{notes}"))),
+    ];
+    let fields =
+        table(None, fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])));
+    // Indented, so that no line of the body can pass for a field.
+    let body = content.or(content_hex).unwrap_or_default();
+    format!(
+        "{fields}\n\n{}",
+        body.split('\n').map(|line| format!("    {}", printable(line))).join("\n")
+    )
+}

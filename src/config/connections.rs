@@ -1,0 +1,117 @@
+//! Which database and broker each outbox and inbox uses. What an entry leaves out comes from
+//! `[database]` and `[broker]`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::broker_url::parse_nodes;
+use super::{BrokerNode, DatabaseUrl, TableName, file};
+
+const DEFAULT_URL: &str = "sqlite://outbox.db";
+
+#[derive(Clone)]
+pub struct DatabaseSettings {
+    pub url: DatabaseUrl,
+    pub table: TableName,
+    pub password_file: Option<PathBuf>,
+    pub timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct BrokerSettings {
+    pub nodes: Vec<BrokerNode>,
+    pub password_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity_files: Option<(PathBuf, PathBuf)>,
+}
+
+impl DatabaseSettings {
+    /// Names the table, without a password.
+    pub fn place(&self) -> String {
+        format!("table {} in {}", self.table, self.url)
+    }
+}
+
+impl BrokerSettings {
+    pub fn place(&self) -> String {
+        itertools::join(&self.nodes, "; ")
+    }
+}
+
+/// An entry's own values. Its keys start with `prefix`.
+#[derive(Default)]
+pub(super) struct Own {
+    pub prefix: String,
+    pub url: Option<String>,
+    pub password_file: Option<PathBuf>,
+}
+
+impl Own {
+    /// The URL with its key, and the password file. A shared password goes to the shared server only.
+    fn or_shared(
+        self,
+        section: &str,
+        url: &str,
+        password_file: Option<&Path>,
+    ) -> Result<(String, String, Option<PathBuf>), String> {
+        check_readable(&format!("{}password_file", self.prefix), self.password_file.as_deref())?;
+        check_readable(&format!("{section}.password_file"), password_file)?;
+        Ok(match self.url {
+            Some(own) => (format!("{}url", self.prefix), own, self.password_file),
+            None => (
+                format!("{section}.url"),
+                url.to_owned(),
+                self.password_file.or(password_file.map(Into::into)),
+            ),
+        })
+    }
+}
+
+pub(super) fn database(
+    shared: &file::Database,
+    own: Own,
+    table: TableName,
+) -> Result<DatabaseSettings, String> {
+    if shared.require_url && shared.url.is_none() && own.url.is_none() {
+        return Err("no database is set, and database.require_url rules out the default; set OUTBOX_DATABASE__URL".into());
+    }
+    let shared_url = shared.url.as_deref().unwrap_or(DEFAULT_URL);
+    let (key, url, password_file) =
+        own.or_shared("database", shared_url, shared.password_file.as_deref())?;
+    let url = url.parse().map_err(|cause| format!("{key}: {cause}"))?;
+    Ok(DatabaseSettings { url, table, password_file, timeout: shared.timeout })
+}
+
+pub(super) fn broker(shared: &file::Broker, own: Own) -> Result<BrokerSettings, String> {
+    let is_shared = own.url.is_none();
+    let (key, url, password_file) =
+        own.or_shared("broker", &shared.url, shared.password_file.as_deref())?;
+    let nodes = parse_nodes(&url).map_err(|cause| format!("{key}: {cause}"))?;
+    for (key, path) in [
+        ("broker.ca_file", &shared.ca_file),
+        ("broker.cert_file", &shared.cert_file),
+        ("broker.key_file", &shared.key_file),
+    ] {
+        check_readable(key, path.as_deref())?;
+        if is_shared && path.is_some() && !nodes.iter().all(|node| node.tls) {
+            return Err(format!("{key} is set, but broker.url is not encrypted; use amqps://"));
+        }
+    }
+    if shared.cert_file.is_some() != shared.key_file.is_some() {
+        return Err("a client certificate needs both broker.cert_file and broker.key_file".into());
+    }
+    Ok(BrokerSettings {
+        nodes,
+        password_file,
+        ca_file: shared.ca_file.clone(),
+        identity_files: shared.cert_file.clone().zip(shared.key_file.clone()),
+    })
+}
+
+fn check_readable(key: &str, path: Option<&Path>) -> Result<(), String> {
+    let Some(path) = path else { return Ok(()) };
+    std::fs::read(path)
+        .map(drop)
+        .map_err(|error| format!("{key}: cannot read {}: {error}", path.display()))
+}

@@ -1,0 +1,169 @@
+//! The outboxes and inboxes that the settings describe, each complete in itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::connections::{Own, broker, database};
+use super::file::{self, SettingsFile};
+use super::{BrokerSettings, DatabaseSettings, RelaySettings, TableName};
+use crate::domain::attributes::{Properties, check_headers, check_name};
+use crate::domain::retry::RetryPolicy;
+use crate::domain::routes::Route;
+use crate::domain::topology::dead_letter_queue;
+
+/// The name of an outbox that the settings do not name.
+pub const DEFAULT_OUTBOX: &str = "default";
+const OUTBOX_TABLE: &str = "rabbitmq_send_record";
+const INBOX_TABLE: &str = "rabbitmq_receive_record";
+const DEFAULT_PREFETCH: u32 = 500;
+const MAX_OUTBOX_NAME_BYTES: usize = 64;
+
+#[derive(Clone)]
+pub struct OutboxSettings {
+    pub name: String,
+    pub database: DatabaseSettings,
+    pub broker: BrokerSettings,
+    pub relay: RelaySettings,
+    pub retry: RetryPolicy,
+    pub routes: Arc<[Route]>,
+    /// The age at which delivered and discarded rows are deleted.
+    pub retention: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub struct InboxSettings {
+    pub queue: String,
+    pub database: DatabaseSettings,
+    pub broker: BrokerSettings,
+    pub prefetch: u16,
+    /// How long after their processing rows are deleted.
+    pub retention: Option<Duration>,
+    pub shutdown_timeout: Duration,
+}
+
+pub(super) fn check(
+    file: &SettingsFile,
+) -> Result<(Vec<OutboxSettings>, Vec<InboxSettings>), String> {
+    let routes = file.routes.iter().enumerate();
+    let routes: Arc<[Route]> = routes
+        .map(|(n, entry)| route(entry).map_err(|cause| format!("routes[{n}]: {cause}")))
+        .try_collect()?;
+    let inboxes: Vec<_> =
+        file.inboxes.iter().enumerate().map(|(n, entry)| inbox(file, n, entry)).try_collect()?;
+
+    let inboxes_stand_alone = file.inboxes.iter().all(|inbox| inbox.url.is_some());
+    let names_an_outbox = file.database.url.is_some() || file.database.table.is_some();
+    let unnamed = [file::Outbox { name: DEFAULT_OUTBOX.to_owned(), ..Default::default() }];
+    let entries = match file.outboxes.as_slice() {
+        _ if !file.relay.enabled && inboxes.is_empty() => {
+            return Err(
+                "relay.enabled is false and there are no inboxes, which leaves nothing to do"
+                    .into(),
+            );
+        }
+        _ if !file.relay.enabled => &[],
+        [] if !inboxes.is_empty() && inboxes_stand_alone && !names_an_outbox => &[],
+        [] => &unnamed[..],
+        named
+            if file.database.url.is_some()
+                && inboxes_stand_alone
+                && named.iter().all(|it| it.url.is_some()) =>
+        {
+            return Err("database.url is set, but every outbox has a url of its own; remove it, and choose with --outbox".into());
+        }
+        named => named,
+    };
+    let outboxes: Vec<_> = entries
+        .iter()
+        .enumerate()
+        .map(|(n, entry)| outbox(file, n, entry, &routes))
+        .try_collect()?;
+
+    let inbox_tables = inboxes.iter().map(|inbox| inbox.database.place()).unique();
+    let claimed_twice =
+        (outboxes.iter().map(|outbox| format!("the outbox name {:?}", outbox.name)))
+            .chain(inboxes.iter().map(|inbox| format!("the inbox queue {:?}", inbox.queue)))
+            .chain(outboxes.iter().map(|outbox| outbox.database.place()).chain(inbox_tables))
+            .duplicates()
+            .next();
+    match claimed_twice {
+        Some(twice) => Err(format!("{twice} is used twice")),
+        None => Ok((outboxes, inboxes)),
+    }
+}
+
+fn outbox(
+    file: &SettingsFile,
+    n: usize,
+    entry: &file::Outbox,
+    routes: &Arc<[Route]>,
+) -> Result<OutboxSettings, String> {
+    let prefix = format!("outboxes[{n}].");
+    let is_plain = entry.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if !is_plain || !(1..=MAX_OUTBOX_NAME_BYTES).contains(&entry.name.len()) {
+        return Err(format!(
+            "{prefix}name: use 1 to {MAX_OUTBOX_NAME_BYTES} of a-z, A-Z, 0-9, _ and -"
+        ));
+    }
+    let table = match &entry.table {
+        Some(name) => table(&prefix, name),
+        None => table("database.", file.database.table.as_deref().unwrap_or(OUTBOX_TABLE)),
+    };
+    let own_broker = Own {
+        prefix: format!("{prefix}broker_"),
+        url: entry.broker_url.clone(),
+        password_file: entry.broker_password_file.clone(),
+    };
+    let own_database =
+        Own { prefix, url: entry.url.clone(), password_file: entry.password_file.clone() };
+    let file::Retry { initial, max, max_attempts } = file.retry;
+    Ok(OutboxSettings {
+        name: entry.name.clone(),
+        database: database(&file.database, own_database, table?)?,
+        broker: broker(&file.broker, own_broker)?,
+        relay: file.relay,
+        retry: RetryPolicy { initial, max, max_attempts },
+        routes: routes.clone(),
+        retention: file.retention.delivered,
+    })
+}
+
+fn inbox(file: &SettingsFile, n: usize, entry: &file::Inbox) -> Result<InboxSettings, String> {
+    let prefix = format!("inboxes[{n}].");
+    if entry.queue.is_empty() {
+        return Err(format!("{prefix}queue is empty"));
+    }
+    check_name(&format!("{prefix}queue, with .dlq,"), &dead_letter_queue(&entry.queue))?;
+    let prefetch = entry.prefetch.unwrap_or(DEFAULT_PREFETCH);
+    let prefetch = (u16::try_from(prefetch).ok().filter(|count| *count > 0)).ok_or_else(|| {
+        format!("{prefix}prefetch is {prefetch}; set it between 1 and {}", u16::MAX)
+    })?;
+    let table = table(&prefix, entry.table.as_deref().unwrap_or(INBOX_TABLE))?;
+    let own = Own { prefix, url: entry.url.clone(), password_file: entry.password_file.clone() };
+    Ok(InboxSettings {
+        queue: entry.queue.clone(),
+        database: database(&file.database, own, table)?,
+        broker: broker(&file.broker, Own::default())?,
+        prefetch,
+        retention: file.retention.processed,
+        shutdown_timeout: file.relay.shutdown_timeout,
+    })
+}
+
+fn table(prefix: &str, name: &str) -> Result<TableName, String> {
+    name.parse().map_err(|cause| format!("{prefix}table: {cause}"))
+}
+
+fn route(entry: &file::Route) -> Result<Route, String> {
+    check_name("exchange", &entry.exchange)?;
+    check_headers(&entry.headers)?;
+    Ok(Route {
+        exchange: entry.exchange.clone(),
+        pattern: entry.routing_key.clone(),
+        headers: entry.headers.clone(),
+        properties: Properties::from_json(&entry.properties)?,
+        unroutable: entry.unroutable,
+    })
+}

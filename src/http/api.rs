@@ -1,0 +1,188 @@
+//! The JSON API under `/api/v1`.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::error::ApiError;
+use super::stores::Stores;
+use crate::admin;
+use crate::config::Settings;
+use crate::domain::filter::Filter;
+use crate::store::Amendment;
+use crate::telemetry::Metrics;
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+const DEFAULT_PAGE_ROWS: u64 = 50;
+
+struct Api {
+    outboxes: Vec<Stores>,
+    metrics: Arc<Metrics>,
+}
+
+type Shared = State<Arc<Api>>;
+type Answer = Result<Json<Value>, ApiError>;
+type Body = Result<Json<Map<String, Value>>, JsonRejection>;
+
+pub fn router(settings: &Settings, metrics: Arc<Metrics>) -> Router {
+    Router::new()
+        .route("/outboxes", get(instance))
+        .route("/outboxes/{name}", get(status))
+        .route("/outboxes/{name}/failures", get(failures))
+        .route("/outboxes/{name}/rows", get(rows))
+        .route("/outboxes/{name}/rows/{id}", get(row))
+        .route("/outboxes/{name}/replay", post(replay))
+        .route("/outboxes/{name}/discard", post(discard))
+        .route("/outboxes/{name}/pause", post(|api, name| set_paused(api, name, true)))
+        .route("/outboxes/{name}/resume", post(|api, name| set_paused(api, name, false)))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(Arc::new(Api {
+            outboxes: settings.outboxes.iter().map(Stores::new).collect(),
+            metrics,
+        }))
+}
+
+impl Api {
+    fn outbox(&self, name: &str) -> Result<&Stores, ApiError> {
+        let unknown = || ApiError(StatusCode::NOT_FOUND, format!("there is no outbox {name:?}"));
+        self.outboxes.iter().find(|stores| stores.outbox.name == name).ok_or_else(unknown)
+    }
+}
+
+/// How this instance sees things. From memory, so it answers during any outage.
+async fn instance(State(api): Shared) -> Json<Value> {
+    let outboxes = api.metrics.outboxes.iter().map(|outbox| {
+        json!({
+            "name": outbox.name,
+            "leads": outbox.leader.get(),
+            "database_up": outbox.is_database_up(),
+            "broker_up": outbox.broker_up.get(),
+            "broker_blocked": outbox.broker_blocked.get(),
+        })
+    });
+    let inboxes = api.metrics.inboxes.iter().map(|inbox| {
+        json!({
+            "queue": inbox.queue,
+            "subscribed": inbox.subscribed.get(),
+            "database_up": inbox.database_up.get(),
+            "stored": inbox.stored.get(),
+            "duplicate": inbox.duplicate.get(),
+            "dead_lettered": inbox.dead_lettered.get(),
+            "held": inbox.held.get(),
+        })
+    });
+    Json(
+        json!({ "version": env!("CARGO_PKG_VERSION"), "outboxes": Value::from_iter(outboxes), "inboxes": Value::from_iter(inboxes) }),
+    )
+}
+
+async fn status(State(api): Shared, Path(name): Path<String>) -> Answer {
+    let mut loan = api.outbox(&name)?.lend().await?;
+    Ok(Json(json!(admin::status(&name, &mut loan.store).await?)))
+}
+
+async fn failures(State(api): Shared, Path(name): Path<String>) -> Answer {
+    let mut loan = api.outbox(&name)?.lend().await?;
+    Ok(Json(json!({ "failures": admin::failures(&mut loan.store).await? })))
+}
+
+async fn rows(
+    State(api): Shared,
+    Path(name): Path<String>,
+    query: Result<Query<Map<String, Value>>, QueryRejection>,
+) -> Answer {
+    let Query(mut fields) = query?;
+    let after = take::<Option<Integer>>(&mut fields, "after")?.map(Integer::value).transpose()?;
+    let limit = take::<Option<Integer>>(&mut fields, "limit")?.map(Integer::value).transpose()?;
+    let limit = limit.map_or(DEFAULT_PAGE_ROWS, |limit| limit.try_into().unwrap_or(0));
+    let (stores, filter) = (api.outbox(&name)?, filter(fields)?);
+    let mut loan = stores.lend().await?;
+    Ok(Json(json!(admin::page(&stores.outbox, &mut loan.store, &filter, after, limit).await?)))
+}
+
+async fn row(State(api): Shared, path: Result<Path<(String, i64)>, PathRejection>) -> Answer {
+    let Path((name, id)) = path?;
+    let stores = api.outbox(&name)?;
+    let mut loan = stores.lend().await?;
+    Ok(Json(json!(admin::row(&stores.outbox, &mut loan.store, id).await?)))
+}
+
+async fn replay(State(api): Shared, Path(name): Path<String>, body: Body) -> Answer {
+    let Json(mut fields) = body?;
+    let (exchange, routing_key) =
+        (take(&mut fields, "set_exchange")?, take(&mut fields, "set_routing_key")?);
+    amend(api.outbox(&name)?, fields, "replay", Amendment::Replay { exchange, routing_key }).await
+}
+
+async fn discard(State(api): Shared, Path(name): Path<String>, body: Body) -> Answer {
+    amend(api.outbox(&name)?, body?.0, "discard", Amendment::Discard).await
+}
+
+async fn amend(
+    stores: &Stores,
+    mut fields: Map<String, Value>,
+    action: &str,
+    amendment: Amendment,
+) -> Answer {
+    let ids: Vec<i64> = take::<Vec<Integer>>(&mut fields, "ids")?
+        .into_iter()
+        .map(Integer::value)
+        .collect::<Result<_, _>>()?;
+    let (dry_run, filter): (bool, _) = (take(&mut fields, "dry_run")?, filter(fields)?);
+    let mut loan = stores.lend().await?;
+    let selection = admin::select(&mut loan.store, &ids, &filter, amendment).await?;
+    let mut changed = 0;
+    if !dry_run {
+        changed = admin::apply(&mut loan.store, &selection, drop).await?;
+        tracing::info!(outbox = stores.outbox.name, rows = changed, "{action} through the API");
+    }
+    Ok(Json(json!({ "matched": selection.rows(), "changed": changed, "dry_run": dry_run })))
+}
+
+async fn set_paused(State(api): Shared, Path(name): Path<String>, paused: bool) -> Answer {
+    let mut loan = api.outbox(&name)?.lend().await?;
+    Ok(Json(json!({ "paused": loan.store.set_paused(paused).await?.paused })))
+}
+
+/// A number, or its digits as text: in a query, or from a client whose numbers end at 53 bits.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a whole number")]
+enum Integer {
+    Number(i64),
+    Text(String),
+}
+
+impl Integer {
+    fn value(self) -> Result<i64, ApiError> {
+        match self {
+            Self::Number(number) => Ok(number),
+            Self::Text(text) => {
+                text.parse().map_err(|_| bad_request(format!("{text:?} is not a whole number")))
+            }
+        }
+    }
+}
+
+fn take<T: Default + for<'a> Deserialize<'a>>(
+    fields: &mut Map<String, Value>,
+    name: &str,
+) -> Result<T, ApiError> {
+    let value = fields.remove(name).map_or_else(|| Ok(T::default()), serde_json::from_value);
+    value.map_err(|error| bad_request(format!("{name}: {error}")))
+}
+
+/// Whatever fields are left. A misspelt one is refused, since ignoring it would widen the choice.
+fn filter(fields: Map<String, Value>) -> Result<Filter, ApiError> {
+    serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| bad_request(error.to_string()))
+}
+
+fn bad_request(cause: String) -> ApiError {
+    ApiError(StatusCode::BAD_REQUEST, cause)
+}

@@ -1,0 +1,41 @@
+//! The dashboard's files, which are part of the binary. They hold no data, so they are open.
+
+use axum::Router;
+use axum::http::header;
+use axum::routing::get;
+
+macro_rules! files {
+    ($($name:literal),+) => {
+        [$(($name, include_str!(concat!("../../dashboard/", $name)))),+]
+    };
+}
+
+pub fn router() -> Router {
+    let files = files!(
+        "index.html",
+        "style.css",
+        "icon.svg",
+        "main.js",
+        "api.js",
+        "dom.js",
+        "format.js",
+        "chart.js",
+        "overview.js",
+        "failures.js",
+        "rows.js",
+        "detail.js",
+        "actions.js"
+    );
+    files.into_iter().fold(Router::new(), |router, (name, content)| {
+        let (path, kind) = match name.rsplit_once('.') {
+            Some((_, "html")) => ("", "text/html; charset=utf-8"),
+            Some((_, "css")) => (name, "text/css"),
+            Some((_, "svg")) => (name, "image/svg+xml"),
+            _ => (name, "text/javascript"),
+        };
+        router.route(
+            &format!("/{path}"),
+            get(async move || ([(header::CONTENT_TYPE, kind)], content)),
+        )
+    })
+}

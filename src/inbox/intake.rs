@@ -1,0 +1,129 @@
+//! Takes batches in: stores what the database accepts, and dead-letters what it does not.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use tokio::time::sleep;
+
+use super::{Inbox, InboxError};
+use crate::broker::{Delivery, Subscription};
+use crate::store::{Fault, InboxStore, StoreError};
+use crate::telemetry::Condition;
+
+const TRIES: u32 = 3;
+const PAUSE: Duration = Duration::from_millis(50);
+const DEAD_LETTER_RETRY: Duration = Duration::from_secs(2);
+/// Dead letters get one log line in this time.
+const QUIET_TIME: Duration = Duration::from_secs(60);
+
+/// Lives as long as one subscription.
+pub struct Intake<'a> {
+    inbox: &'a Inbox<'a>,
+    /// Rejected by the database, with its reason, and not yet safe in the dead-letter queue.
+    held: VecDeque<(Delivery, String)>,
+    next_dead_letter: Instant,
+    next_log: Instant,
+    condition: Condition,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(inbox: &'a Inbox<'a>) -> Self {
+        Self {
+            inbox,
+            held: VecDeque::new(),
+            next_dead_letter: Instant::now(),
+            next_log: Instant::now(),
+            condition: Condition::new("dead-letter a message, which is held meanwhile"),
+        }
+    }
+
+    pub async fn take(
+        &mut self,
+        batch: Vec<Delivery>,
+        store: &mut InboxStore,
+        subscription: &mut Subscription,
+    ) -> Result<(), InboxError> {
+        // A rejected part is halved, earlier half first, until the guilty message is alone.
+        let mut parts = vec![batch];
+        while let Some(mut part) = parts.pop().filter(|part| !part.is_empty()) {
+            match self.store(&part, store).await? {
+                Ok(()) => self.ack(&part, subscription).await?,
+                Err(_) if part.len() > 1 => parts.extend([part.split_off(part.len() / 2), part]),
+                Err(rejection) => {
+                    self.held.extend(part.pop().map(|delivery| (delivery, rejection.to_string())))
+                }
+            }
+        }
+        self.release_held(subscription).await
+    }
+
+    /// The outer error is an outage, and the inner one a rejection.
+    async fn store(
+        &self,
+        part: &[Delivery],
+        store: &mut InboxStore,
+    ) -> Result<Result<(), StoreError>, StoreError> {
+        let (metrics, settings) = (&self.inbox.metrics, self.inbox.settings);
+        let messages = part.iter().map(Delivery::received).collect_vec();
+        let (mut tries_left, started) = (if part.len() == 1 { TRIES } else { 1 }, Instant::now());
+        loop {
+            match store.store(&settings.queue, &messages).await {
+                Ok(stored) => {
+                    metrics.stored.inc_by(stored as u64);
+                    metrics.duplicate.inc_by(messages.len().saturating_sub(stored) as u64);
+                    metrics.without_id.inc_by(messages.iter().filter(|it| it.message_id.is_none()).count() as u64);
+                    return Ok(Ok(()));
+                }
+                Err(error) if matches!(error.fault, Fault::Rejected | Fault::AlreadyExists) => {
+                    tries_left -= 1;
+                    if tries_left == 0 {
+                        return Ok(Err(error));
+                    }
+                }
+                Err(error)
+                    if error.fault == Fault::Locked
+                        && started.elapsed() < settings.database.timeout => {}
+                Err(error) => return Err(error),
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn ack(&self, part: &[Delivery], subscription: &Subscription) -> Result<(), InboxError> {
+        match part.last() {
+            Some(last) if self.held.is_empty() => subscription.ack(last, true).await?,
+            // One ack for all would cover the held messages too.
+            _ => {
+                for delivery in part {
+                    subscription.ack(delivery, false).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn release_held(&mut self, subscription: &mut Subscription) -> Result<(), InboxError> {
+        while let Some((delivery, cause)) =
+            self.held.front().filter(|_| Instant::now() >= self.next_dead_letter)
+        {
+            let started = Instant::now();
+            if self.condition.observe(subscription.dead_letter(delivery, cause).await).is_none() {
+                // A try that hangs, as during an alarm, must leave most of the time for storing.
+                self.next_dead_letter = Instant::now() + DEAD_LETTER_RETRY + started.elapsed() * 5;
+                break;
+            }
+            subscription.ack(delivery, false).await?;
+            self.inbox.metrics.dead_lettered.inc();
+            if started >= self.next_log {
+                self.next_log = started + QUIET_TIME;
+                tracing::warn!(
+                    "messages that the database rejects go to the dead-letter queue; x-outbox-error has the cause for each"
+                );
+            }
+            self.held.pop_front();
+        }
+        self.inbox.metrics.held.set(self.held.len() as i64);
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! Consuming one queue into its table: store, commit, and only then ack.
+//!
+//! A message leaves the queue in one of two ways: its row, or a row with its id, is committed; or
+//! the database rejected this very message and a copy is confirmed in the dead-letter queue. Any
+//! other trouble ends the subscription, and the broker keeps what was not acked.
+
+mod intake;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::{BrokerError, Declarer, Subscription};
+use crate::config::InboxSettings;
+use crate::domain::retry::Reconnects;
+use crate::domain::topology::Topology;
+use crate::retention::retain;
+use crate::store::{Fault, InboxStore, Purge, StoreError};
+use crate::telemetry::{Condition, InboxMetrics};
+use intake::Intake;
+
+/// How long the queue may be quiet before the database and any held message are looked at.
+const IDLE_CHECK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum InboxError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+}
+
+pub struct Inbox<'a> {
+    pub settings: &'a InboxSettings,
+    pub topology: &'a Topology,
+    pub metrics: Arc<InboxMetrics>,
+    pub migrate: bool,
+    /// A fault in the set-up ends the run, if it is there from the start.
+    pub is_strict: bool,
+    /// Once this is cancelled, an empty queue ends the run.
+    pub drain: CancellationToken,
+}
+
+/// Runs until `stop`, or until drained.
+pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), InboxError> {
+    let settings = inbox.settings;
+    let mut consumer = Consumer {
+        inbox,
+        store: InboxStore::new(&settings.database),
+        declarer: Declarer::new(&settings.broker, inbox.topology),
+        condition: Condition::new("consume the queue"),
+        reconnects: Reconnects::default(),
+        must_migrate: inbox.migrate,
+        may_fail: inbox.is_strict,
+        careful_for: 0,
+    };
+    let overdue = async {
+        stop.cancelled().await;
+        sleep(settings.shutdown_timeout).await;
+    };
+    let result = tokio::select! {
+        result = consumer.run(stop) => result,
+        () = overdue => Ok(()),
+    };
+    consumer.store.close().await;
+    result
+}
+
+struct Consumer<'a> {
+    inbox: &'a Inbox<'a>,
+    store: InboxStore,
+    declarer: Declarer<'a>,
+    condition: Condition,
+    reconnects: Reconnects,
+    must_migrate: bool,
+    may_fail: bool,
+    /// This many messages are taken one at a time, so that all ahead of an unreadable one get acked.
+    careful_for: u16,
+}
+
+enum Ended {
+    ForGood,
+    ToSpeedUp,
+}
+
+impl Consumer<'_> {
+    async fn run(&mut self, stop: &CancellationToken) -> Result<(), InboxError> {
+        while let Some(subscribed) = stop.run_until_cancelled(self.subscribe()).await {
+            let ended = match subscribed {
+                Ok(mut subscription) => {
+                    self.inbox.metrics.subscribed.set(true);
+                    let InboxSettings { retention, database, .. } = self.inbox.settings;
+                    let ended = tokio::select! {
+                        ended = self.work(&mut subscription, stop) => ended,
+                        never = retain(*retention, |age| Purge::of_inbox(database, age)) => match never {},
+                    };
+                    self.inbox.metrics.subscribed.set(false);
+                    self.inbox.metrics.held.set(0);
+                    subscription.close().await;
+                    ended
+                }
+                Err(error) => Err(error),
+            };
+            match ended {
+                Ok(Ended::ForGood) => break,
+                Ok(Ended::ToSpeedUp) => {}
+                Err(error) => {
+                    self.note_failure(error)?;
+                    stop.run_until_cancelled(sleep(self.reconnects.next_delay())).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Only once the database works, since the broker counts every delivery that comes to nothing.
+    async fn subscribe(&mut self) -> Result<Subscription, InboxError> {
+        let InboxSettings { broker, queue, prefetch, .. } = self.inbox.settings;
+        if self.must_migrate {
+            self.store.migrate().await?;
+            self.store = InboxStore::new(&self.inbox.settings.database);
+            self.must_migrate = false;
+        }
+        self.store.check_access().await?;
+        self.inbox.metrics.database_up.set(true);
+        self.declarer.apply().await;
+        let subscription =
+            Subscription::open(broker, queue, if self.careful_for > 0 { 1 } else { *prefetch })
+                .await?;
+        if std::mem::take(&mut self.may_fail) || !self.condition.is_failing() {
+            tracing::info!("consuming");
+        }
+        Ok(subscription)
+    }
+
+    async fn work(
+        &mut self,
+        subscription: &mut Subscription,
+        stop: &CancellationToken,
+    ) -> Result<Ended, InboxError> {
+        let mut intake = Intake::new(self.inbox);
+        let mut was_empty = false;
+        while let Some(batch) = stop.run_until_cancelled(subscription.next_batch(IDLE_CHECK)).await
+        {
+            let batch = batch?;
+            let is_idle = batch.is_empty();
+            intake.take(batch, &mut self.store, subscription).await?;
+            if is_idle {
+                self.check_database().await?;
+            }
+            // After an unreadable message, only getting past it counts as recovery.
+            if self.careful_for == 0 {
+                self.condition.succeeded();
+                self.reconnects = Reconnects::default();
+            } else {
+                self.careful_for = if is_idle { 0 } else { self.careful_for - 1 };
+                if self.careful_for == 0 {
+                    return Ok(Ended::ToSpeedUp);
+                }
+            }
+            // Empty before a quiet spell, so that nothing can still be on its way here.
+            if was_empty && is_idle {
+                break;
+            }
+            was_empty =
+                self.inbox.drain.is_cancelled() && is_idle && subscription.is_queue_empty().await?;
+        }
+        Ok(Ended::ForGood)
+    }
+
+    async fn check_database(&mut self) -> Result<(), StoreError> {
+        let mut checking = std::pin::pin!(self.store.check_access());
+        let result = match timeout(3 * IDLE_CHECK, &mut checking).await {
+            Ok(result) => result,
+            Err(_) => {
+                self.inbox.metrics.database_up.set(false);
+                checking.await
+            }
+        };
+        self.inbox.metrics.database_up.set(true);
+        // Another instance is storing a batch.
+        result.or_else(|error| if error.fault == Fault::Locked { Ok(()) } else { Err(error) })
+    }
+
+    fn note_failure(&mut self, error: InboxError) -> Result<(), InboxError> {
+        let hint = match &error {
+            InboxError::Store(cause) if self.may_fail && cause.fault == Fault::Setup => {
+                return Err(error);
+            }
+            InboxError::Broker(cause) if self.may_fail && cause.is_setup => return Err(error),
+            InboxError::Store(_) => {
+                self.inbox.metrics.database_up.set(false);
+                ""
+            }
+            InboxError::Broker(cause) if cause.is_not_found() => {
+                "; declare the queue, as with [[topology.queues]]"
+            }
+            InboxError::Broker(cause) if cause.is_unreadable => {
+                self.careful_for = self.inbox.settings.prefetch;
+                self.condition.failed(&UNREADABLE);
+                return Ok(());
+            }
+            InboxError::Broker(_) => "",
+        };
+        self.condition.failed(&format!("{error}{hint}"));
+        Ok(())
+    }
+}
+
+const UNREADABLE: &str = "a message is unreadable: a name in it is not UTF-8, or its headers nest too deep; \
+    it stays at the head of the queue until another client takes it";

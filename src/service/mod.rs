@@ -1,0 +1,160 @@
+//! The running relay: starts every outbox and inbox beside the HTTP server, and stops them.
+
+mod signals;
+mod systemd;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{Span, error_span};
+
+use crate::broker::{BrokerError, BrokerState, stay_connected};
+use crate::config::{DEFAULT_OUTBOX, Settings};
+use crate::domain::topology::Topology;
+use crate::inbox::{Inbox, InboxError, consume};
+use crate::relay::{Outbox, Share, relay};
+use crate::store::StoreError;
+use crate::telemetry::Metrics;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServiceError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error(transparent)]
+    Inbox(#[from] InboxError),
+    #[error("cannot listen on {0}: {1}; set http.listen to a free address")]
+    Listen(SocketAddr, std::io::Error),
+    #[error("cannot start: {0}")]
+    System(#[from] std::io::Error),
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct RunOptions {
+    /// Create, adopt or upgrade the tables first
+    #[arg(long)]
+    migrate: bool,
+    /// Exit once nothing is due or in flight
+    #[arg(long)]
+    drain: bool,
+}
+
+type Outcome = Result<(), ServiceError>;
+
+pub async fn serve(settings: &Settings, RunOptions { migrate, drain }: RunOptions) -> Outcome {
+    let signalled = signals::stop_on_signal()?;
+    let stop = signalled.child_token();
+    // Also on a panic, so that the other threads end and the process can be restarted.
+    let _stop_all = stop.drop_guard_ref();
+    let metrics = Arc::new(Metrics::new(settings));
+    match listen(settings, metrics.clone()).await {
+        // A drain is often run by hand, beside a relay that has the port.
+        Err(error) if drain => tracing::warn!(%error, "draining without metrics"),
+        result => result?,
+    }
+    tokio::spawn(systemd::keep_informed(metrics.clone(), stop.clone()));
+
+    // One shard's wrong password must not take the others down.
+    let is_strict = drain || settings.outboxes.len() <= 1;
+    let (share, outboxes_drained) = (Arc::new(Share::default()), CancellationToken::new());
+    // The last outbox to end drops this.
+    let draining = drain.then(|| Arc::new(outboxes_drained.clone().drop_guard()));
+    let mut threads = JoinSet::new();
+    for (outbox, metrics) in settings.outboxes.iter().cloned().zip(metrics.outboxes.clone()) {
+        let span = if outbox.name == DEFAULT_OUTBOX {
+            Span::none()
+        } else {
+            error_span!("outbox", name = outbox.name)
+        };
+        let (share, topology, stop, draining) =
+            (share.clone(), settings.topology.clone(), stop.clone(), draining.clone());
+        on_own_thread(&mut threads, span, async move || {
+            let _draining = draining;
+            let (broker_state, broker) = watch::channel(Default::default());
+            let outbox = Outbox {
+                settings: &outbox,
+                metrics,
+                broker,
+                share: &share,
+                is_strict,
+                migrate,
+                drain,
+            };
+            relay_connected(&outbox, &topology, broker_state, &stop).await
+        });
+    }
+    drop(draining);
+    for (inbox, metrics) in settings.inboxes.iter().cloned().zip(metrics.inboxes.clone()) {
+        let (topology, stop, drain) =
+            (settings.topology.clone(), stop.clone(), outboxes_drained.clone());
+        on_own_thread(&mut threads, error_span!("inbox", queue = inbox.queue), async move || {
+            let inbox =
+                Inbox { settings: &inbox, topology: &topology, metrics, migrate, is_strict, drain };
+            Ok(consume(&inbox, &stop).await?)
+        });
+    }
+
+    let mut outcome = Ok(());
+    while let Some(ended) = threads.join_next().await {
+        outcome = outcome
+            .and(ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
+        if outcome.is_err() {
+            stop.cancel();
+        }
+    }
+    outcome.inspect(|()| {
+        tracing::info!("{}", if signalled.is_cancelled() { "stopped" } else { "drained" })
+    })
+}
+
+/// One core outruns a database, and handing work between threads would cost more than it gains.
+/// So each table has one thread, and more tables use more cores.
+fn on_own_thread(
+    threads: &mut JoinSet<Outcome>,
+    span: Span,
+    work: impl AsyncFnOnce() -> Outcome + Send + 'static,
+) {
+    threads.spawn_blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let outcome = span.in_scope(|| runtime.block_on(work()));
+        // A name lookup that hangs must not delay the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+}
+
+async fn relay_connected(
+    outbox: &Outbox<'_>,
+    topology: &Topology,
+    broker_state: watch::Sender<BrokerState>,
+    stop: &CancellationToken,
+) -> Outcome {
+    // The connection outlives the relay, which needs it for its last confirms.
+    let relay_ended = CancellationToken::new();
+    let relaying = async {
+        let _ended = relay_ended.drop_guard_ref();
+        relay(outbox, stop).await.map_err(ServiceError::from)
+    };
+    let connecting = async {
+        let (broker, ended) = (&outbox.settings.broker, relay_ended.clone());
+        Ok(stay_connected(broker, topology, outbox.is_strict, broker_state, &outbox.metrics, ended)
+            .await?)
+    };
+    tokio::try_join!(relaying, connecting).map(drop)
+}
+
+async fn listen(settings: &Settings, metrics: Arc<Metrics>) -> Outcome {
+    let fail = |error| ServiceError::Listen(settings.http.listen, error);
+    let listener = TcpListener::bind(settings.http.listen).await.map_err(fail)?;
+    let address = listener.local_addr().map_err(fail)?;
+    tracing::info!(
+        "serving metrics at http://{address}/metrics, and the dashboard at http://{address}/"
+    );
+    tokio::spawn(axum::serve(listener, crate::http::router(settings, metrics)).into_future());
+    Ok(())
+}

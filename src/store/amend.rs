@@ -1,0 +1,115 @@
+//! An operator's changes to rows. They need no lease, and are safe beside a running relay.
+
+use itertools::Itertools;
+
+use super::browse::{Match, ROUTING_KEY};
+use super::sql::{Sql, mark};
+use super::{Fault, Result, Store};
+use crate::domain::filter::State;
+use crate::domain::message::{DISCONNECTED_PREFIX, REFUSED_PREFIX};
+use crate::domain::row::Key;
+use crate::domain::window::Wakes;
+
+const MAX_LOCK_WAITS: u32 = 10;
+const KEYS_PER_WAKE: usize = 100;
+
+pub enum Amendment {
+    /// With a new destination, as far as one is given.
+    Replay {
+        exchange: Option<String>,
+        routing_key: Option<String>,
+    },
+    Discard,
+}
+
+impl Store {
+    /// Changes a batch of rows, sorted by id, in one statement. Gives how many it changed.
+    pub async fn amend(&mut self, rows: &[Match], amendment: &Amendment) -> Result<u64> {
+        let mut lock_waits = 0;
+        let changed = loop {
+            match self.query(|sql| statement(sql, rows, amendment)).await {
+                Err(error) if error.fault == Fault::Locked && lock_waits < MAX_LOCK_WAITS => {
+                    lock_waits += 1
+                }
+                result => break result?.first().map_or(0, |row| row.int(0).unsigned_abs()),
+            }
+        };
+        if let Amendment::Discard = amendment {
+            self.free_keys(rows).await?;
+        }
+        Ok(changed)
+    }
+
+    /// Wakes the next row of each key, and the relay takes it from there. The sweep would too, later.
+    async fn free_keys(&mut self, rows: &[Match]) -> Result<()> {
+        let statement = |sql: &Sql| {
+            let ids = sql.id_in(rows.iter().map(|found| found.row.id));
+            format!(
+                "SELECT ordering_key FROM {} WHERE {ids} AND octet_length(ordering_key) > 0",
+                sql.table
+            )
+        };
+        let keys = self.query_as(statement, |row| Ok(Key::from(row.raw(0)))).await?;
+        for keys in keys.into_iter().unique().collect_vec().chunks(KEYS_PER_WAKE) {
+            self.wake(&Wakes { keys: keys.to_vec(), rows_per_key: 1, tickets: Vec::new() }).await?;
+        }
+        Ok(())
+    }
+}
+
+fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
+    let pending = sql.hidden_from_planner(&sql.pending());
+    let (assignments, condition) = match amendment {
+        Amendment::Discard => (
+            format!(
+                "discarded_at = {}, next_attempt_at = NULL, wake_at = {}, parked_key = {}",
+                sql.now(),
+                mark::DISCARDED,
+                sql.key_hash("''")
+            ),
+            format!("{pending} AND discarded_at IS NULL"),
+        ),
+        Amendment::Replay { exchange, routing_key } => {
+            // MySQL assigns from left to right, so the routing key is worked out from the old exchange.
+            let kept = exchange.as_ref().map(|_| ROUTING_KEY.to_owned());
+            let routing_key = routing_key.as_ref().map(|key| sql.text_literal(key)).or(kept);
+            let destination = [
+                ("routing_key", routing_key),
+                ("exchange", exchange.as_ref().map(|name| sql.text_literal(name))),
+            ];
+            let destination = destination
+                .into_iter()
+                .filter_map(|(column, value)| Some(format!("{column} = {}, ", value?)))
+                .join("");
+            // A row that was refused keeps its error, by which it travels alone.
+            let assignments = format!(
+                "{destination}ack = CASE WHEN {pending} THEN ack ELSE {} END, attempts = 0, next_attempt_at = NULL, \
+                 dead_at = NULL, discarded_at = NULL, wake_at = 0, parked_key = NULL, \
+                 deliver_at = CASE WHEN {} <= {} THEN deliver_at END, \
+                 last_error = CASE WHEN last_error LIKE '{REFUSED_PREFIX}%' OR last_error LIKE '{DISCONNECTED_PREFIX}%' THEN last_error END",
+                sql.flag(false),
+                sql.checked_micros("deliver_at"),
+                sql.now_micros(),
+            );
+            // A row that has been delivered since it was found must not go again.
+            let delivered = rows
+                .iter()
+                .filter(|found| found.state == State::Delivered)
+                .map(|found| found.row.id)
+                .collect_vec();
+            let condition = if delivered.is_empty() {
+                pending
+            } else {
+                format!("({pending} OR {})", sql.id_in(delivered))
+            };
+            (assignments, condition)
+        }
+    };
+    let identities = rows.iter().map(|found| found.row).collect_vec();
+    let update = sql.update(
+        &format!("{assignments}, update_time = {}", sql.update_time()),
+        &format!("{} AND {condition}", sql.is_one_of(&identities)),
+    );
+    // Without strict mode, MySQL would cut a name to fit a narrow column.
+    format!("{}{}", sql.pick("", "SET sql_mode = 'STRICT_ALL_TABLES'; ", ""), sql.counting(&update))
+}

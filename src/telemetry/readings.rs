@@ -1,0 +1,126 @@
+//! The current figures of one outbox or inbox, which its loops set and `/metrics` reads.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use strum::VariantArray;
+
+use crate::domain::backlog::Backlog;
+use crate::domain::change::DeathReason;
+use crate::domain::message::Outcome;
+
+pub(super) const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
+/// The lease loop turns at least every few seconds, even in an outage.
+const MAX_TURN: Duration = Duration::from_secs(60);
+
+pub struct OutboxMetrics {
+    pub name: String,
+    pub(super) publishes: [Counter; OUTCOMES.len()],
+    pub(super) dead: [Counter; DeathReason::VARIANTS.len()],
+    pub delivery_seconds: Histogram,
+    pub in_flight: Gauge,
+    pub leader: Flag,
+    pub paused: Flag,
+    pub broker_up: Flag,
+    pub broker_blocked: Flag,
+    pub lease_readable: Flag,
+    /// The lease works, but the outbox table does not.
+    pub table_failing: Flag,
+    backlog: Mutex<Option<Backlog>>,
+    last_turn: Mutex<Instant>,
+}
+
+#[derive(Default)]
+pub struct Flag(Gauge);
+
+impl Flag {
+    pub fn set(&self, value: bool) {
+        self.0.set(value.into());
+    }
+
+    pub fn get(&self) -> bool {
+        self.0.get() != 0
+    }
+}
+
+impl OutboxMetrics {
+    pub(super) fn new(name: &str, delivery_seconds: Histogram) -> Self {
+        Self {
+            name: name.to_owned(),
+            publishes: Default::default(),
+            dead: Default::default(),
+            delivery_seconds,
+            in_flight: Gauge::default(),
+            leader: Flag::default(),
+            paused: Flag::default(),
+            broker_up: Flag::default(),
+            broker_blocked: Flag::default(),
+            lease_readable: Flag::default(),
+            table_failing: Flag::default(),
+            backlog: Mutex::new(None),
+            last_turn: Mutex::new(Instant::now()),
+        }
+    }
+
+    pub fn count_publish(&self, outcome: &Outcome) {
+        let [delivered, returned, nacked, refused, unknown] = &self.publishes;
+        match outcome {
+            Outcome::Delivered => delivered,
+            Outcome::Returned(_) => returned,
+            Outcome::Nacked => nacked,
+            Outcome::Refused(_) => refused,
+            Outcome::TimedOut | Outcome::Interrupted(_) => unknown,
+        }
+        .inc();
+    }
+
+    pub fn count_death(&self, reason: DeathReason) {
+        self.dead[reason as usize].inc();
+    }
+
+    /// `None` leaves the backlog gauges out, so that no stale figure passes for current.
+    pub fn set_backlog(&self, backlog: Option<Backlog>) {
+        *locked(&self.backlog) = backlog;
+    }
+
+    /// Only the leader has one, so that sums over instances are right.
+    pub(super) fn backlog(&self) -> Option<Backlog> {
+        locked(&self.backlog).filter(|_| self.leader.get() && self.is_database_up())
+    }
+
+    pub fn delivered(&self) -> u64 {
+        self.publishes[0].get()
+    }
+
+    pub fn note_turn(&self) {
+        *locked(&self.last_turn) = Instant::now();
+    }
+
+    pub fn is_turning(&self) -> bool {
+        locked(&self.last_turn).elapsed() < MAX_TURN
+    }
+
+    pub fn is_database_up(&self) -> bool {
+        self.lease_readable.get() && !self.table_failing.get()
+    }
+}
+
+#[derive(Default)]
+pub struct InboxMetrics {
+    pub queue: String,
+    pub stored: Counter,
+    pub duplicate: Counter,
+    pub dead_lettered: Counter,
+    pub without_id: Counter,
+    /// Messages that wait for the dead-letter queue.
+    pub held: Gauge,
+    pub subscribed: Flag,
+    pub database_up: Flag,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,129 @@
+//! What the settings declare exists, a conflict is named, and nothing is deleted.
+
+use itertools::Itertools;
+use serde_json::Value;
+use testkit::broker::message;
+use testkit::server::{Server, turn};
+use testkit::{Flavor, Rig, Row};
+
+const BILLING: &str = "
+    [[topology.exchanges]]
+    name = '{t}.q'
+    [[topology.queues]]
+    name = '{t}.q'
+    bindings = [{ exchange = '{t}.q', routing_key = 'order.*' }]
+";
+
+async fn rig_with(topology: &str) -> Rig {
+    let mut rig = Rig::new(Flavor::Sqlite).await;
+    rig.configure(topology);
+    for name in ["{t}.q", "{t}.other"] {
+        rig.broker.own(&rig.fill(name));
+    }
+    rig
+}
+
+fn results(output: &str) -> Vec<String> {
+    let report: Value = serde_json::from_str(output).unwrap();
+    let objects = report["brokers"][0]["objects"].as_array().unwrap();
+    objects.iter().map(|it| it["result"].as_str().unwrap().to_owned()).sorted().dedup().collect()
+}
+
+fn order(content: usize) -> Row {
+    Row::new(content).exchange("{t}.q").to("order.paid")
+}
+
+#[tokio::test]
+async fn check_declares_nothing_and_apply_can_be_repeated() {
+    let rig = rig_with(BILLING).await;
+    for _ in 0..2 {
+        let output = rig.fail(&["topology", "check", "--json"], 1, "6 object(s)").await;
+        assert_eq!(results(&output), ["missing"]);
+    }
+    for _ in 0..2 {
+        assert_eq!(results(&rig.succeed(&["topology", "apply", "--json"]).await), ["ok"]);
+    }
+    assert_eq!(results(&rig.succeed(&["topology", "check", "--json"]).await), ["ok", "unverified"]);
+}
+
+#[tokio::test]
+async fn a_conflict_is_named_and_stops_nothing() {
+    let rig = rig_with(BILLING).await;
+    let queue = rig.fill("{t}.q");
+    rig.broker.declare_queue(&queue, &[("x-queue-type", "quorum")]).await;
+    rig.broker.publish(&queue, [message("kept")]).await;
+    for command in ["apply", "check"] {
+        let report = rig.fail(&["topology", command], 1, "1 object(s)").await;
+        let line = report.lines().find(|line| line.starts_with("conflict")).expect(&report);
+        assert!(line.contains(&format!("queue \"{queue}\"")) && line.contains("arg 'x-"), "{line}");
+    }
+    rig.insert([order(1)]).await;
+    let relay = rig.start().await;
+    rig.await_delivered(1).await;
+    assert!(relay.stop().await.contains("inequivalent arg 'x-"));
+    assert_eq!(rig.broker.depth(&queue).await, 2);
+}
+
+#[tokio::test]
+async fn run_applies_it_before_publishing_and_at_every_connect() {
+    let mut rig = rig_with(BILLING).await;
+    let (queue, proxy) = (rig.fill("{t}.q"), testkit::proxy::Proxy::to(&rig.broker.url).await);
+    rig.set("broker.url", &proxy.url).insert([order(1)]).await;
+    let _relay = rig.start().await;
+    rig.await_count("ack = 1 AND return_message = 1 AND attempts = 0", 1).await;
+    rig.broker.delete_queue(&queue).await;
+    rig.broker.delete_exchange(&queue).await;
+    proxy.cut();
+    rig.insert([order(2)]).await;
+    rig.await_delivered(2).await;
+    assert_eq!(rig.broker.depth(&queue).await, 1);
+}
+
+#[tokio::test]
+async fn a_full_queue_rejects_and_an_alternate_exchange_catches() {
+    let rig = rig_with(
+        "[[topology.exchanges]]
+         name = '{t}.q'
+         alternate_exchange = '{t}.other'
+         [[topology.exchanges]]
+         name = '{t}.other'
+         type = 'fanout'
+         [[topology.queues]]
+         name = '{t}.q'
+         type = 'classic'
+         max_length = 2
+         bindings = [{ exchange = '{t}.q', routing_key = 'order.*' }]
+         [[topology.queues]]
+         name = '{t}'
+         declare = false
+         bindings = [{ exchange = '{t}.other' }]",
+    )
+    .await;
+    rig.insert((1..=3).map(order).chain([order(4).to("unbound")])).await;
+    let _relay = rig.start().await;
+    rig.await_count("last_error LIKE 'nacked%'", 1).await;
+    rig.await_delivered(3).await;
+    assert_eq!(rig.numbers().await, [4]);
+    rig.broker.consume(&rig.fill("{t}.q"), 3, drop).await;
+    rig.await_delivered(4).await;
+    assert_eq!(rig.broker.depth(&rig.fill("{t}.q.dlq")).await, 0);
+}
+
+#[tokio::test]
+async fn a_queue_is_durable_and_quorum_unless_said_otherwise() {
+    let _turn = turn().await;
+    let server = Server::rabbitmq("").await;
+    let mut rig = Rig::on(Flavor::Sqlite, None, Some(server.url()), &[]).await;
+    rig.configure(&format!(
+        "{BILLING}single_active_consumer = true\narguments = {{ x-expires = 3600000 }}"
+    ));
+    rig.succeed(&["topology", "apply"]).await;
+    let listing =
+        server.rabbitmqctl(&["list_queues", "name", "durable", "type", "arguments"]).await;
+    let line =
+        |name| listing.lines().find(|line| line.starts_with(&rig.fill(name))).expect(&listing);
+    assert!(line("{t}.q.dlq\t").contains("\ttrue\tquorum\t"), "{listing}");
+    for part in ["\ttrue\tquorum\t", "at-least-once", "x-single-active-consumer", "x-expires"] {
+        assert!(line("{t}.q\t").contains(part), "{listing}");
+    }
+}

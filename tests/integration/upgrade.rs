@@ -1,0 +1,51 @@
+//! A database that the first release filled opens whole. The files in `tests/releases/` are that
+//! release's own output, and never change.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use testkit::broker::{body, message, message_id};
+use testkit::{Flavor, Rig, on_databases};
+
+on_databases!(rows_of_the_first_release_keep_their_state_and_their_ids);
+
+const STATES: [&str; 7] = ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
+
+fn released(file: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases/1").join(file)).unwrap()
+}
+
+async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor) {
+    let mut rig = Rig::unmigrated(flavor).await;
+    let dialect = flavor.pick("postgres", "mysql", "sqlite");
+    let script = released(&format!("{dialect}.sql")).replace("rabbitmq_send_record", "{t}").replace("rabbitmq_receive_record", "{t}_in");
+    let mut connection = rig.connect().await;
+    for statement in script.split(";\n").filter(|statement| !statement.trim().is_empty()) {
+        connection.run(&rig.fill(statement)).await;
+    }
+    rig.broker.bind(&rig.name, &rig.name, "#").await;
+    rig.sql("UPDATE {t} SET exchange = '{t}'").await;
+    let inbox_queue = rig.fill("{t}.in");
+    rig.broker.declare_queue(&inbox_queue, &[]).await;
+    rig.sql("UPDATE {t}_in SET queue = '{t}.in'").await;
+
+    rig.configure("[[inboxes]]\nqueue = '{t}.in'\ntable = '{t}_in'").succeed(&["migrate"]).await;
+    for (id, state) in (1..).zip(STATES) {
+        let row = rig.json(&["show", &format!("{id}")]).await;
+        assert_eq!((row["state"].as_str(), row["content"].as_str()), (Some(state), Some(state)));
+    }
+    rig.broker.publish(&inbox_queue, ["known", "new"].map(message)).await;
+    rig.drain().await;
+    assert_eq!(rig.bodies().await.iter().sorted().collect_vec(), ["returned", "unsent"]);
+    assert_eq!(rig.column("SELECT content FROM {t}_in ORDER BY id").await, ["known", "new"]);
+
+    // Consumers deduplicate by the derived id, so it must outlast an upgrade too.
+    rig.succeed(&["replay", "1", "2", "6", "7"]).await;
+    rig.drain().await;
+    let messages = rig.broker.take_all(&rig.name).await;
+    let sent = messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it))).sorted().join("");
+    assert_eq!(sent, released("message_ids.txt"));
+    let key = messages.iter().map(body).filter(|state| ["dead", "held"].contains(&state.as_str())).collect_vec();
+    assert_eq!(key, ["dead", "held"]);
+    rig.sql("DROP TABLE {t}_in; DROP TABLE {t}_in_migrations").await;
+}
