@@ -112,7 +112,7 @@ export function createActions(api, onChange) {
   async function countThenAsk(action, filter) {
     tell('Counting the rows…');
     const trial = await orError(api.amend(action, { ...filter, dry_run: true }));
-    if (trial instanceof ApiError) return tell(new ApiError(400, `cannot count the rows: ${trial.message}`));
+    if (trial instanceof ApiError) return showToast(`Cannot count the rows: ${trial.message}. Nothing was changed.`, true);
     if (trial.matched === 0) return tell('No row matches any more.');
     dismissToast();
     const subject = counted(trial.matched, 'row');
@@ -176,16 +176,20 @@ function failureText({ status, message }) {
 
 let toastTimer = 0;
 
-/**
- * A failure stays until it is dismissed.
- * @param {string | ApiError} outcome
- */
+/** @param {string | ApiError} outcome */
 function tell(outcome) {
+  if (outcome instanceof ApiError) showToast(failureText(outcome), true);
+  else showToast(outcome, false);
+}
+
+/**
+ * @param {string} text
+ * @param {boolean} isError If so, it stays until it is dismissed.
+ */
+function showToast(text, isError) {
   dismissToast();
-  const hasFailed = outcome instanceof ApiError;
-  const text = element('span', { class: hasFailed ? 'error' : '' }, hasFailed ? failureText(outcome) : outcome);
-  update(byId('toast'), text, button({ class: 'link' }, dismissToast, 'Dismiss'));
-  if (!hasFailed) toastTimer = setTimeout(dismissToast, TOAST_MS);
+  update(byId('toast'), element('span', { class: isError ? 'error' : '' }, text), button({ class: 'link' }, dismissToast, 'Dismiss'));
+  if (!isError) toastTimer = setTimeout(dismissToast, TOAST_MS);
 }
 
 function dismissToast() {

@@ -74,12 +74,12 @@ export class Chart {
 }
 
 /**
- * The next of 1, 2, 5, 10, 20 and so on.
+ * The next round number, to put at the top of a chart.
  * @param {number} value
  */
 export function roundUpCount(value) {
   const magnitude = 10 ** Math.floor(Math.log10(value));
-  return magnitude * ([1, 2, 5].find((step) => step * magnitude >= value) ?? 10);
+  return magnitude * ([1, 2, 3, 4, 6, 8].find((step) => step * magnitude >= value) ?? 10);
 }
 
 /** @param {number} seconds */

@@ -60,10 +60,12 @@ export function detailView(api, actions) {
     const isSettled = row.state === 'delivered' || row.state === 'discarded';
     // Only a question keeps these from going out twice, early, or against an earlier decision.
     const asksFirst = isSettled || row.state === 'scheduled';
+    // A held row's cure lies with the row that holds it.
+    const emphasis = row.state === 'held' ? '' : 'primary';
     return element(
       'div',
       { class: 'inline', 'data-key': JSON.stringify([row.state, row.exchange, row.routing_key]) },
-      !asksFirst && button({ class: 'primary' }, leaveFor(actions.replayNow), 'Replay'),
+      !asksFirst && button({ class: emphasis }, leaveFor(actions.replayNow), 'Replay'),
       button({}, leaveFor(actions.replayRow), asksFirst ? 'Replay…' : 'Change destination…'),
       !isSettled && button({ class: 'danger' }, leaveFor(actions.discardRow), 'Discard…'),
     );

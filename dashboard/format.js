@@ -1,7 +1,7 @@
 // Numbers, times and names, as people read and type them.
 
 const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
-const short = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
+const short = new Intl.NumberFormat('en', { notation: 'compact' });
 
 /** @param {number} value */
 export const count = (value) => whole.format(value);

@@ -6,7 +6,7 @@ import { detailView } from './detail.js';
 import { byId, byIdAs, element, onSubmit, update } from './dom.js';
 import { failuresView } from './failures.js';
 import { capitalized, clock } from './format.js';
-import { extendCharts, showBacklog, showHealth, showInboxes, showProblem } from './overview.js';
+import { extendCharts, showBacklog, showHealth, showInboxes, showProblem, showWaiting } from './overview.js';
 import { rowsView } from './rows.js';
 
 /** @import { Instance, OutboxHealth } from './api.js' */
@@ -152,7 +152,10 @@ function poll(intervalMs, work) {
 
 const refreshStatus = poll(STATUS_INTERVAL_MS, async () => {
   // A silent database makes a request hang, and meanwhile the figures must not pass for live.
-  const overdue = setTimeout(() => showFreshness(false), OVERDUE_MS);
+  const overdue = setTimeout(() => {
+    showFreshness(false);
+    showWaiting();
+  }, OVERDUE_MS);
   await refreshOverview().finally(() => clearTimeout(overdue));
 });
 

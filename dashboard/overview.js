@@ -84,6 +84,13 @@ export function showProblem(title, advice) {
   showConnections({});
 }
 
+/** Takes back a good verdict, for which there is no evidence any more. Any other stays. */
+export function showWaiting() {
+  if (byId('verdict').matches('.bad, .warning')) return;
+  showFindings({ tone: 'unknown', title: 'Waiting for an answer', advice: 'The relay or its database is slow or unreachable.' }, []);
+  showConnections({});
+}
+
 /** @param {Inbox[]} inboxes */
 export function showInboxes(inboxes) {
   const line = (/** @type {Inbox} */ inbox) => {
