@@ -154,7 +154,7 @@ impl Backlog {
     }
 }
 
-fn peak_megabytes(relay: &Relay) -> f64 {
+pub fn peak_megabytes(relay: &Relay) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", relay.process.id())).unwrap();
     let kibibytes: f64 =
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();

@@ -2,7 +2,9 @@
 
 mod baselines;
 mod drain;
+mod inbox;
 mod latency;
+mod operator;
 mod report;
 mod writers;
 
@@ -46,6 +48,9 @@ enum Scenario {
     Writers,
     LargeBodies,
     Idle,
+    Inbox,
+    Operator,
+    Purge,
 }
 
 #[tokio::main]
@@ -58,7 +63,7 @@ async fn main() {
         let wanted =
             |scenario| arguments.scenarios.is_empty() || arguments.scenarios.contains(&scenario);
         // These two take long to build, so the rounds share them.
-        let history = if wanted(Scenario::History) {
+        let history = if wanted(Scenario::History) || wanted(Scenario::Operator) {
             Some(Backlog::with_delivered_rows(flavor, 5_000_000).await)
         } else {
             None
@@ -69,8 +74,10 @@ async fn main() {
             None
         };
         for _ in 0..arguments.rounds {
-            drains(flavor, &wanted, [history.as_ref(), parked.as_ref()], &mut report).await;
+            let ahead = [history.as_ref().filter(|_| wanted(Scenario::History)), parked.as_ref()];
+            drains(flavor, &wanted, ahead, &mut report).await;
             costs(flavor, &wanted, parked.as_ref(), &mut report).await;
+            beside_relaying(flavor, &wanted, history.as_ref(), &mut report).await;
         }
     }
     println!("{report}");
@@ -192,5 +199,31 @@ async fn costs(
     }
     if wanted(Scenario::Idle) {
         report.add("Idle, % of a core", drain::idle_percent(&Backlog::new(flavor).await.rig).await);
+    }
+}
+
+async fn beside_relaying(
+    flavor: Flavor,
+    wanted: &impl Fn(Scenario) -> bool,
+    history: Option<&Backlog>,
+    report: &mut Report,
+) {
+    if wanted(Scenario::Inbox) {
+        let (acking, storing) =
+            (inbox::only_acking(ROWS).await, inbox::storing(flavor, ROWS).await);
+        report.add("Inbox, msg/s", storing.rate);
+        report.add("Inbox / a consumer that only acks", storing.rate / acking);
+        report.add("Memory of the inbox, MB", storing.megabytes);
+    }
+    if let Some(history) = history.filter(|_| wanted(Scenario::Operator)) {
+        for (name, ratio) in operator::against_no_history(&history.rig).await {
+            report.add(name, ratio);
+        }
+    }
+    if wanted(Scenario::Purge) {
+        report.add(
+            "32 writers, during a purge of 1,000,000 rows / without",
+            writers::during_a_purge(flavor, 10 * ROWS).await,
+        );
     }
 }

@@ -3,13 +3,15 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use testkit::process::{Process, Signal};
 use testkit::{Flavor, Rig};
 
-use crate::drain::{BODY_BYTES, Backlog, bare_rig};
+use crate::drain::{BODY_BYTES, Backlog, bare_rig, tidy};
 
 const WRITERS: usize = 32;
 const SLICE: Duration = Duration::from_millis(500);
 const SLICES: usize = 4;
+const MAX_PURGE: Duration = Duration::from_secs(600);
 
 /// Commit rates as ratios to the nine-column table with its two indexes.
 pub async fn against_the_old_table(flavor: Flavor) -> [(&'static str, f64); 3] {
@@ -35,6 +37,37 @@ pub async fn against_the_old_table(flavor: Flavor) -> [(&'static str, f64); 3] {
         ("32 writers, adopted table / nine columns", adopted),
         ("32 writers, relay running / nine columns", relayed),
     ]
+}
+
+/// The commit rate during a purge of that many rows, as a ratio to the rate while it is frozen.
+pub async fn during_a_purge(flavor: Flavor, rows: usize) -> f64 {
+    let rig = Backlog::with_delivered_rows(flavor, rows).await.rig;
+    tidy(&rig).await;
+    let (mut command, log) =
+        (rig.command(&["purge", "--older-than", "1ms"]), rig.folder.path().join("purge.log"));
+    let mut purge = Process::spawn(&mut command, &log, Signal::SIGKILL);
+    let (mut during, mut frozen, started) = (0, 0, Instant::now());
+    loop {
+        // The purge takes a freeze for slow work, and rests longer once. That rest is not counted.
+        let left = rig.column("SELECT MIN(id) FROM {t}").await;
+        while purge.is_running() && rig.column("SELECT MIN(id) FROM {t}").await == left {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let mut commits = 0;
+        for _ in 0..SLICES {
+            commits += commit_for_a_slice(&rig).await;
+        }
+        if !purge.is_running() {
+            break;
+        }
+        during += commits;
+        purge.signal(Signal::SIGSTOP);
+        frozen += SLICES / 2 * (commit_for_a_slice(&rig).await + commit_for_a_slice(&rig).await);
+        purge.signal(Signal::SIGCONT);
+        assert!(started.elapsed() < MAX_PURGE, "the purge does not end");
+    }
+    assert!(purge.log().contains(&format!("Deleted {rows} row")), "{}", purge.log());
+    during as f64 / frozen as f64
 }
 
 async fn commit_for_a_slice(rig: &Rig) -> usize {

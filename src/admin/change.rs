@@ -63,15 +63,21 @@ pub async fn select(
     }
 }
 
-/// Goes by rising id, so that each key keeps its order. Reports each batch's size, and gives how
-/// many rows it changed: those that were delivered in the meantime are left alone.
+/// Reports each batch's size, and gives how many rows it changed: those that were delivered in the
+/// meantime are left alone.
 pub async fn apply(
     store: &mut Store,
     selection: &Selection,
     mut progress: impl FnMut(u64),
 ) -> Result<u64, StoreError> {
     let mut changed = 0;
-    for batch in selection.matches.chunks(ROWS_PER_WRITE) {
+    let mut batches: Vec<_> = selection.matches.chunks(ROWS_PER_WRITE).collect();
+    // A replay rises, so that each key keeps its order. A discard falls, or it would free rows that
+    // it has yet to reach.
+    if let Amendment::Discard = selection.amendment {
+        batches.reverse();
+    }
+    for batch in batches {
         changed += store.amend(batch, &selection.amendment).await?;
         progress(batch.len() as u64);
     }

@@ -3,10 +3,12 @@
 
 mod change;
 pub mod doctor;
+mod pause;
 mod rows;
 mod status;
 
 pub use change::{apply, select};
+pub use pause::set_paused;
 pub use rows::{Detail, Row, failures, page, row};
 pub use status::{Status, status};
 

@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::link::{BrokerError, Link, describe};
 use crate::config::BrokerSettings;
 
+const FRAME_ERROR: u16 = 501;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Client {
@@ -111,7 +112,8 @@ impl From<lapin::Error> for BrokerError {
             ErrorKind::ProtocolError(reply) => Some(reply.get_id()),
             _ => None,
         };
-        let is_unreadable = matches!(error.kind(), ErrorKind::ParsingError(_));
+        let is_unreadable =
+            code == Some(FRAME_ERROR) || matches!(error.kind(), ErrorKind::ParsingError(_));
         Self { code, is_unreadable, ..Self::new(&describe(&error)) }
     }
 }

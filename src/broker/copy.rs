@@ -9,6 +9,7 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, PublisherConfirm};
 
 use super::decode::{EXCHANGE_HEADER, ROUTING_KEY_HEADER, as_str, noted_origin, origin};
+use crate::domain::message::BROKER_HEADER_BYTES;
 
 const ERROR_HEADER: &str = "x-outbox-error";
 /// The frame's own bytes, and the content header's.
@@ -75,14 +76,16 @@ pub fn properties_of_copy(
         correlation_id with_correlation_id, reply_to with_reply_to, message_id with_message_id,
         timestamp with_timestamp, kind with_type, app_id with_app_id, cluster_id with_cluster_id
     );
-    let fits = |copy: &BasicProperties| {
+    let fits = |(copy, spare): &(BasicProperties, usize)| {
         let encoded = gen_properties::<Vec<u8>>(copy)(Vec::new().into());
-        encoded
-            .is_ok_and(|it| frame_max == 0 || it.write.len() + BYTES_BESIDE_PROPERTIES <= frame_max)
+        encoded.is_ok_and(|it| {
+            frame_max == 0 || it.write.len() + BYTES_BESIDE_PROPERTIES + spare <= frame_max
+        })
     };
     // The notes are left out rather than the message.
-    [noted, headers]
+    [(noted, BROKER_HEADER_BYTES / 2), (headers, 0)]
         .into_iter()
-        .map(|headers| copy.clone().with_headers(FieldTable::from(headers)))
+        .map(|(headers, spare)| (copy.clone().with_headers(FieldTable::from(headers)), spare))
         .find(fits)
+        .map(|(copy, _)| copy)
 }

@@ -22,11 +22,15 @@ pub fn decode(delivery: &Delivery) -> Received<'_> {
         exchange,
         routing_key,
         message_id: text(properties.message_id()).filter(|id| !id.is_empty()),
-        ordering_key: text_header(properties, KEY_HEADER).filter(|key| !key.is_empty()),
+        ordering_key: ordering_key(delivery),
         body: Body::of(&delivery.data),
         headers: properties.headers().as_ref().map(object).and_then(as_text),
         properties: as_text(other_properties(properties)),
     }
+}
+
+pub fn ordering_key(delivery: &Delivery) -> Option<&str> {
+    text_header(&delivery.properties, KEY_HEADER).filter(|key| !key.is_empty())
 }
 
 /// The exchange and routing key with which a message was first published.

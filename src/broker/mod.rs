@@ -14,6 +14,7 @@ mod supervisor;
 mod topology;
 
 pub use client::Client;
+pub use copy::UNSENDABLE;
 pub use link::BrokerError;
 pub use publisher::Publisher;
 pub use subscription::{Delivery, Subscription};

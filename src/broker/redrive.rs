@@ -1,10 +1,13 @@
 //! Moves dead letters back to their queue. Each is acked only after its copy is safe.
 
+use std::collections::HashSet;
+
 use lapin::Confirmation;
 use lapin::options::{BasicAckOptions, BasicGetOptions};
 
 use super::client::{Client, answer, depth, short};
 use super::copy::{UNSENDABLE, properties_of_copy, publish_copy};
+use super::decode::ordering_key;
 use super::link::BrokerError;
 use crate::domain::topology::dead_letter_queue;
 
@@ -22,17 +25,26 @@ impl Client {
     ) -> Result<(), BrokerError> {
         let (channel, source) = (self.channel().await?, dead_letter_queue(queue));
         let (from, to) = (short(&source)?, short(queue)?);
-        let (mut left, mut skipped) = (count, 0);
+        let (mut left, mut skipped, mut put_off) = (count, 0, None);
         while left > 0 {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let (mut batch, mut bytes, mut keys) = (Vec::new(), 0, HashSet::new());
             // Fetched one by one, since a consumer would be sent more than it is to move.
             while left > 0 && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-                let Some(message) =
-                    answer(channel.basic_get(from.clone(), BasicGetOptions::default())).await?
-                else {
+                let next = match put_off.take() {
+                    None => {
+                        answer(channel.basic_get(from.clone(), BasicGetOptions::default())).await?
+                    }
+                    fetched => fetched,
+                };
+                let Some(message) = next else {
                     left = 0;
                     break;
                 };
+                // A full queue could refuse one copy of a key and take the next.
+                if ordering_key(&message).is_some_and(|key| !keys.insert(key.to_owned())) {
+                    put_off = Some(message);
+                    break;
+                }
                 (left, bytes) = (left - 1, bytes + message.data.len());
                 let Some(properties) = properties_of_copy(&message, None, self.frame_max()) else {
                     skipped += 1;

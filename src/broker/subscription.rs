@@ -104,6 +104,10 @@ impl Subscription {
         .await
     }
 
+    pub fn can_copy(&self, delivery: &Delivery) -> bool {
+        properties_of_copy(&delivery.0, Some(""), self.client.frame_max()).is_some()
+    }
+
     /// Puts a copy in the dead-letter queue, and succeeds once that is safe there.
     pub async fn dead_letter(
         &mut self,
@@ -112,7 +116,7 @@ impl Subscription {
     ) -> Result<(), BrokerError> {
         let queue = dead_letter_queue(&self.queue);
         let properties = properties_of_copy(&delivery.0, Some(error), self.client.frame_max())
-            .ok_or_else(|| BrokerError::new(&format!("{UNSENDABLE}; make the table accept it")))?;
+            .ok_or_else(|| BrokerError::new(UNSENDABLE))?;
         // After a failure it is dropped, so that a late confirm or return is taken for nothing.
         let mut publisher = match self.publisher.take() {
             Some(publisher) => publisher,

@@ -1,6 +1,5 @@
 //! Keeps a connection to some node of the broker, and tells the relay how it stands.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,6 @@ use crate::telemetry::{Condition, OutboxMetrics};
 
 /// Not every way that a connection can end raises an event.
 const RECHECK: Duration = Duration::from_millis(250);
-const TOPOLOGY_RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 pub enum BrokerState {
@@ -81,17 +79,10 @@ pub async fn stay_connected(
             tracing::info!("connected to the broker at {node}");
             // Rows wait for the topology, or they could miss a queue that is about to be bound. When
             // a stalled connection is replaced, the other destinations must not wait for that.
-            let mut is_applied = !std::mem::take(&mut is_replacing)
+            let is_applied = !std::mem::take(&mut is_replacing)
                 && stop.run_until_cancelled(declarer.apply()).await == Some(true);
-            let completing = async {
-                while !is_applied {
-                    sleep(TOPOLOGY_RETRY).await;
-                    is_applied = declarer.apply().await;
-                }
-                std::future::pending::<Infallible>().await
-            };
             tokio::select! {
-                never = completing => match never {},
+                never = declarer.complete(is_applied, || false) => match never {},
                 cause = follow(&link, &announce) => tracing::warn!(cause, "lost the broker at {node}"),
                 () = link.retired.cancelled() => {
                     tracing::warn!("confirms have stopped coming; opening another connection, since this one may be stalled");

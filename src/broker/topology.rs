@@ -1,6 +1,8 @@
 //! Declares exchanges, queues and bindings, or compares them with what exists. Deletes nothing.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::Duration;
 
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
@@ -14,6 +16,7 @@ use crate::domain::topology::{Declaration, Object, Topology};
 use crate::telemetry::Condition;
 
 const PRECONDITION_FAILED: u16 = 406;
+const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -133,6 +136,20 @@ pub struct Declarer<'a> {
 impl<'a> Declarer<'a> {
     pub fn new(settings: &'a BrokerSettings, topology: &'a Topology) -> Self {
         Self { settings, topology, condition: Condition::new("apply the topology") }
+    }
+
+    /// Tries until the topology is applied, and again whenever a part of it `seems_lost`.
+    pub async fn complete(
+        &mut self,
+        mut is_applied: bool,
+        seems_lost: impl Fn() -> bool,
+    ) -> Infallible {
+        loop {
+            tokio::time::sleep(RETRY).await;
+            if !is_applied || seems_lost() {
+                is_applied = self.apply().await;
+            }
+        }
     }
 
     /// On a connection of its own, since some refusals end the connection. Says whether there is

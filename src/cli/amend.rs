@@ -58,6 +58,7 @@ async fn execute(
     settings: &Settings,
 ) -> Result<(), Failure> {
     let mut store = Store::new(&settings.one_outbox()?.database);
+    let redirects = amendment.redirects();
     let selection = admin::select(&mut store, &choice.ids, &choice.filter, amendment).await?;
     let matched = selection.rows();
     let (changed, sentence) = if choice.dry_run {
@@ -83,6 +84,9 @@ async fn execute(
             })?;
         let rest = match matched.saturating_sub(changed) {
             0 => String::new(),
+            left if redirects => format!(
+                " Left {left} that had gone, or may be in flight; pause first to redirect those."
+            ),
             left => format!(" Left {left} that had been delivered, discarded or deleted."),
         };
         (changed, format!("{verb}ed {changed} row(s).{rest}"))

@@ -1,25 +1,30 @@
 //! `outbox-relay pause` and `outbox-relay resume`
 
+use futures_util::future::join_all;
 use serde_json::json;
 
 use super::failure::{Errors, Failure};
 use super::output::Format;
-use crate::config::Settings;
+use crate::admin;
+use crate::config::{OutboxSettings, Settings};
 use crate::store::Store;
 
 pub async fn execute(paused: bool, format: Format, settings: &Settings) -> Result<(), Failure> {
-    let (mut errors, mut entries, mut lines) = (Errors::new(settings), Vec::new(), Vec::new());
-    for outbox in settings.some_outboxes()? {
+    let change = async |outbox: &OutboxSettings| {
         let mut store = Store::new(&outbox.database);
-        if let Some(lease) = errors.note(&outbox.name, store.set_paused(paused).await) {
-            entries.push(json!({ "name": outbox.name, "paused": lease.paused }));
-            lines.push(format!(
-                "{} outbox {}.",
-                if lease.paused { "Paused" } else { "Resumed" },
-                outbox.name
-            ));
-        }
+        let result = admin::set_paused(&mut store, paused).await;
         store.close().await;
+        result
+    };
+    let outboxes = settings.some_outboxes()?;
+    let (mut errors, mut entries, mut lines) = (Errors::new(settings), Vec::new(), Vec::new());
+    for (OutboxSettings { name, .. }, result) in
+        outboxes.iter().zip(join_all(outboxes.iter().map(change)).await)
+    {
+        if let Some(paused) = errors.note(name, result) {
+            entries.push(json!({ "name": name, "paused": paused }));
+            lines.push(format!("{} outbox {name}.", if paused { "Paused" } else { "Resumed" }));
+        }
     }
     format.print(&json!({ "outboxes": entries }), &lines.join("\n"))?;
     errors.finish()

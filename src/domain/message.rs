@@ -10,6 +10,9 @@ use super::attributes::{Headers, Properties};
 /// Holds the row's id, by which a returned message is matched to its publish.
 pub const ID_HEADER: &str = "x-outbox-id";
 pub const KEY_HEADER: &str = "x-outbox-key";
+/// Room for what the broker adds on a redelivery or a dead-lettering. It sends the frame even if
+/// that makes it too large, and the consumer's connection then ends.
+pub const BROKER_HEADER_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Destination {

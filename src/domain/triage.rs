@@ -8,12 +8,12 @@ use uuid::Uuid;
 
 use super::attributes::{Properties, check_headers, check_name, parse_object};
 use super::change::Change;
-use super::message::{Destination, ID_HEADER, KEY_HEADER, Message, Suspicion};
+use super::message::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message, Suspicion};
 use super::routes::{Route, Unroutable};
 use super::row::{Columns, Key, Listed, RowRef};
 
-/// RabbitMQ's default `frame_max`. A larger header frame would end the whole connection.
-const MAX_HEADER_FRAME_BYTES: usize = 131_072;
+/// Beyond RabbitMQ's default `frame_max`, a header frame would end the whole connection.
+const MAX_HEADER_FRAME_BYTES: usize = 131_072 - BROKER_HEADER_BYTES;
 /// JSON with spaces and escapes is larger than its frame, but not this much larger.
 pub const MAX_ATTRIBUTES_BYTES: u64 = 1 << 20;
 /// Frame (8) and content header (14), then table length, delivery mode, id length and timestamp.
@@ -152,7 +152,7 @@ pub fn derived_id(outbox_id: Uuid, row: RowRef) -> Uuid {
 }
 
 fn frame_overflow(size: u64) -> String {
-    format!("headers and properties take {size} bytes; one frame holds {MAX_HEADER_FRAME_BYTES}")
+    format!("headers and properties take {size} bytes; the limit is {MAX_HEADER_FRAME_BYTES}")
 }
 
 fn text(column: &str, bytes: Vec<u8>) -> Result<String, String> {

@@ -117,15 +117,24 @@ async fn replay(State(api): Shared, Path(name): Path<String>, body: Body) -> Ans
     let Json(mut fields) = body?;
     let (exchange, routing_key) =
         (take(&mut fields, "set_exchange")?, take(&mut fields, "set_routing_key")?);
-    amend(api.outbox(&name)?, fields, "replay", Amendment::Replay { exchange, routing_key }).await
+    to_the_end(amend(api, name, fields, "replay", Amendment::Replay { exchange, routing_key }))
+        .await
 }
 
 async fn discard(State(api): Shared, Path(name): Path<String>, body: Body) -> Answer {
-    amend(api.outbox(&name)?, body?.0, "discard", Amendment::Discard).await
+    to_the_end(amend(api, name, body?.0, "discard", Amendment::Discard)).await
+}
+
+/// A client that hangs up must not stop a change halfway.
+async fn to_the_end(change: impl Future<Output = Answer> + Send + 'static) -> Answer {
+    tokio::spawn(change)
+        .await
+        .map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
 }
 
 async fn amend(
-    stores: &Stores,
+    api: Arc<Api>,
+    name: String,
     mut fields: Map<String, Value>,
     action: &str,
     amendment: Amendment,
@@ -135,19 +144,19 @@ async fn amend(
         .map(Integer::value)
         .collect::<Result<_, _>>()?;
     let (dry_run, filter): (bool, _) = (take(&mut fields, "dry_run")?, filter(fields)?);
-    let mut loan = stores.lend().await?;
+    let mut loan = api.outbox(&name)?.lend().await?;
     let selection = admin::select(&mut loan.store, &ids, &filter, amendment).await?;
     let mut changed = 0;
     if !dry_run {
+        tracing::info!(outbox = name, rows = selection.rows(), "{action} through the API");
         changed = admin::apply(&mut loan.store, &selection, drop).await?;
-        tracing::info!(outbox = stores.outbox.name, rows = changed, "{action} through the API");
     }
     Ok(Json(json!({ "matched": selection.rows(), "changed": changed, "dry_run": dry_run })))
 }
 
 async fn set_paused(State(api): Shared, Path(name): Path<String>, paused: bool) -> Answer {
     let mut loan = api.outbox(&name)?.lend().await?;
-    Ok(Json(json!({ "paused": loan.store.set_paused(paused).await?.paused })))
+    Ok(Json(json!({ "paused": admin::set_paused(&mut loan.store, paused).await? })))
 }
 
 /// A number, or its digits as text: in a query, or from a client whose numbers end at 53 bits.

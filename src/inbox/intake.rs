@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio::time::sleep;
 
 use super::{Inbox, InboxError};
-use crate::broker::{Delivery, Subscription};
+use crate::broker::{Delivery, Subscription, UNSENDABLE};
 use crate::store::{Fault, InboxStore, StoreError};
 use crate::telemetry::Condition;
 
@@ -22,6 +22,8 @@ pub struct Intake<'a> {
     inbox: &'a Inbox<'a>,
     /// Rejected by the database, with its reason, and not yet safe in the dead-letter queue.
     held: VecDeque<(Delivery, String)>,
+    /// Rejected, and impossible to copy. These stay unacked, out of the way of the rest.
+    stuck: usize,
     next_dead_letter: Instant,
     next_log: Instant,
     condition: Condition,
@@ -32,6 +34,7 @@ impl<'a> Intake<'a> {
         Self {
             inbox,
             held: VecDeque::new(),
+            stuck: 0,
             next_dead_letter: Instant::now(),
             next_log: Instant::now(),
             condition: Condition::new("dead-letter a message, which is held meanwhile"),
@@ -50,6 +53,14 @@ impl<'a> Intake<'a> {
             match self.store(&part, store).await? {
                 Ok(()) => self.ack(&part, subscription).await?,
                 Err(_) if part.len() > 1 => parts.extend([part.split_off(part.len() / 2), part]),
+                Err(_) if !subscription.can_copy(&part[0]) => {
+                    self.stuck += 1;
+                    if self.stuck == 1 {
+                        tracing::warn!(
+                            "holding a rejected message that cannot be dead-lettered, since {UNSENDABLE}; make the table accept it, and restart"
+                        );
+                    }
+                }
                 Err(rejection) => {
                     self.held.extend(part.pop().map(|delivery| (delivery, rejection.to_string())))
                 }
@@ -90,9 +101,13 @@ impl<'a> Intake<'a> {
         }
     }
 
+    fn unacked(&self) -> usize {
+        self.held.len() + self.stuck
+    }
+
     async fn ack(&self, part: &[Delivery], subscription: &Subscription) -> Result<(), InboxError> {
         match part.last() {
-            Some(last) if self.held.is_empty() => subscription.ack(last, true).await?,
+            Some(last) if self.unacked() == 0 => subscription.ack(last, true).await?,
             // One ack for all would cover the held messages too.
             _ => {
                 for delivery in part {
@@ -123,7 +138,7 @@ impl<'a> Intake<'a> {
             }
             self.held.pop_front();
         }
-        self.inbox.metrics.held.set(self.held.len() as i64);
+        self.inbox.metrics.held.set(self.unacked() as i64);
         Ok(())
     }
 }

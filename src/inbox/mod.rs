@@ -49,15 +49,18 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
     let mut consumer = Consumer {
         inbox,
         store: InboxStore::new(&settings.database),
-        declarer: Declarer::new(&settings.broker, inbox.topology),
         condition: Condition::new("consume the queue"),
         reconnects: Reconnects::default(),
         must_migrate: inbox.migrate,
         may_fail: inbox.is_strict,
         careful_for: 0,
+        failed_batches: 0,
     };
     let overdue = async {
-        stop.cancelled().await;
+        // Every wait of the consumer has a deadline, so only a stuck thread can hang it.
+        while timeout(IDLE_CHECK, stop.cancelled()).await.is_err() {
+            inbox.metrics.pulse.beat();
+        }
         sleep(settings.shutdown_timeout).await;
     };
     let result = tokio::select! {
@@ -71,13 +74,15 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
 struct Consumer<'a> {
     inbox: &'a Inbox<'a>,
     store: InboxStore,
-    declarer: Declarer<'a>,
     condition: Condition,
     reconnects: Reconnects,
     must_migrate: bool,
     may_fail: bool,
-    /// This many messages are taken one at a time, so that all ahead of an unreadable one get acked.
+    /// This many messages are taken one at a time, which gets past a batch that is too much for the
+    /// database, and acks all that is ahead of a message that cannot be taken at all.
     careful_for: u16,
+    /// In a row, though the database answered in between.
+    failed_batches: u8,
 }
 
 enum Ended {
@@ -87,17 +92,20 @@ enum Ended {
 
 impl Consumer<'_> {
     async fn run(&mut self, stop: &CancellationToken) -> Result<(), InboxError> {
-        while let Some(subscribed) = stop.run_until_cancelled(self.subscribe()).await {
+        let Inbox { settings, topology, metrics, .. } = self.inbox;
+        let mut declarer = Declarer::new(&settings.broker, topology);
+        while let Some(subscribed) = stop.run_until_cancelled(self.subscribe(&mut declarer)).await {
             let ended = match subscribed {
-                Ok(mut subscription) => {
-                    self.inbox.metrics.subscribed.set(true);
-                    let InboxSettings { retention, database, .. } = self.inbox.settings;
+                Ok((mut subscription, is_declared)) => {
+                    metrics.subscribed.set(true);
                     let ended = tokio::select! {
                         ended = self.work(&mut subscription, stop) => ended,
-                        never = retain(*retention, |age| Purge::of_inbox(database, age)) => match never {},
+                        // A held message may be waiting for a dead-letter queue that was deleted.
+                        never = declarer.complete(is_declared, || metrics.held.get() > 0) => match never {},
+                        never = retain(settings.retention, |age| Purge::of_inbox(&settings.database, age)) => match never {},
                     };
-                    self.inbox.metrics.subscribed.set(false);
-                    self.inbox.metrics.held.set(0);
+                    metrics.subscribed.set(false);
+                    metrics.held.set(0);
                     subscription.close().await;
                     ended
                 }
@@ -116,7 +124,11 @@ impl Consumer<'_> {
     }
 
     /// Only once the database works, since the broker counts every delivery that comes to nothing.
-    async fn subscribe(&mut self) -> Result<Subscription, InboxError> {
+    /// Also says whether the topology is all there.
+    async fn subscribe(
+        &mut self,
+        declarer: &mut Declarer<'_>,
+    ) -> Result<(Subscription, bool), InboxError> {
         let InboxSettings { broker, queue, prefetch, .. } = self.inbox.settings;
         if self.must_migrate {
             self.store.migrate().await?;
@@ -125,14 +137,14 @@ impl Consumer<'_> {
         }
         self.store.check_access().await?;
         self.inbox.metrics.database_up.set(true);
-        self.declarer.apply().await;
+        let is_declared = declarer.apply().await;
         let subscription =
             Subscription::open(broker, queue, if self.careful_for > 0 { 1 } else { *prefetch })
                 .await?;
         if std::mem::take(&mut self.may_fail) || !self.condition.is_failing() {
             tracing::info!("consuming");
         }
-        Ok(subscription)
+        Ok((subscription, is_declared))
     }
 
     async fn work(
@@ -146,11 +158,13 @@ impl Consumer<'_> {
         {
             let batch = batch?;
             let is_idle = batch.is_empty();
-            intake.take(batch, &mut self.store, subscription).await?;
+            let taken = intake.take(batch, &mut self.store, subscription).await;
+            self.note_batch(matches!(taken, Err(InboxError::Store(_))));
+            taken?;
             if is_idle {
                 self.check_database().await?;
             }
-            // After an unreadable message, only getting past it counts as recovery.
+            // After a troublesome message, only getting past it counts as recovery.
             if self.careful_for == 0 {
                 self.condition.succeeded();
                 self.reconnects = Reconnects::default();
@@ -168,6 +182,13 @@ impl Consumer<'_> {
                 self.inbox.drain.is_cancelled() && is_idle && subscription.is_queue_empty().await?;
         }
         Ok(Ended::ForGood)
+    }
+
+    fn note_batch(&mut self, has_failed: bool) {
+        self.failed_batches = if has_failed { self.failed_batches.saturating_add(1) } else { 0 };
+        if self.failed_batches > 1 {
+            self.careful_for = self.inbox.settings.prefetch;
+        }
     }
 
     async fn check_database(&mut self) -> Result<(), StoreError> {
@@ -209,5 +230,5 @@ impl Consumer<'_> {
     }
 }
 
-const UNREADABLE: &str = "a message is unreadable: a name in it is not UTF-8, or its headers nest too deep; \
-    it stays at the head of the queue until another client takes it";
+const UNREADABLE: &str = "a message is unreadable: a name in it is not UTF-8, or its headers nest too deep or \
+    outgrow a frame; it stays at the head of the queue until another client takes it";

@@ -11,7 +11,6 @@ use super::pump::{Pump, Signals};
 use super::share::Seat;
 use super::{Outbox, gauges, sweep};
 use crate::broker::BrokerState;
-use crate::config::DatabaseSettings;
 use crate::domain::retry::Reconnects;
 use crate::retention::retain;
 use crate::store::{Fault, Lease, Offer, Purge, Report, Store, StoreError, Term};
@@ -54,10 +53,7 @@ impl<'a> Instance<'a> {
         Self {
             outbox,
             name: format!("{host}:{}:{:08x}", std::process::id(), fastrand::u32(..)),
-            store: Store::new(&DatabaseSettings {
-                timeout: database.timeout.min(LEASE_DEADLINE),
-                ..database.clone()
-            }),
+            store: Store::new(database).impatient(LEASE_DEADLINE),
             condition: Condition::new("use the database"),
             reconnects: Reconnects::default(),
             lasts: outbox.settings.relay.lease.mul_f64(0.85),
@@ -91,7 +87,7 @@ impl<'a> Instance<'a> {
         loop {
             match timeout(MAX_RENEWAL_INTERVAL, &mut preparing).await {
                 Ok(result) => return result,
-                Err(_) => outbox.metrics.note_turn(),
+                Err(_) => outbox.metrics.pulse.beat(),
             }
         }
     }
@@ -107,7 +103,7 @@ impl<'a> Instance<'a> {
     /// Notes the database's health. After a failure, pauses.
     async fn observe(&mut self, result: Result<Lease, StoreError>) -> Option<Lease> {
         let metrics = &self.outbox.metrics;
-        metrics.note_turn();
+        metrics.pulse.beat();
         metrics.lease_readable.set(result.is_ok());
         let lease = self.condition.observe(result);
         match &lease {

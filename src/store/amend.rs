@@ -22,6 +22,15 @@ pub enum Amendment {
     Discard,
 }
 
+impl Amendment {
+    pub fn redirects(&self) -> bool {
+        matches!(
+            self,
+            Self::Replay { exchange: Some(_), .. } | Self::Replay { routing_key: Some(_), .. }
+        )
+    }
+}
+
 impl Store {
     /// Changes a batch of rows, sorted by id, in one statement. Gives how many it changed.
     pub async fn amend(&mut self, rows: &[Match], amendment: &Amendment) -> Result<u64> {
@@ -91,17 +100,23 @@ fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
                 sql.checked_micros("deliver_at"),
                 sql.now_micros(),
             );
-            // A row that has been delivered since it was found must not go again.
-            let delivered = rows
-                .iter()
-                .filter(|found| found.state == State::Delivered)
-                .map(|found| found.row.id)
-                .collect_vec();
-            let condition = if delivered.is_empty() {
-                pending
-            } else {
-                format!("({pending} OR {})", sql.id_in(delivered))
+            // A row that has been delivered or discarded since it was found must not go.
+            let found_as = |state| {
+                let ids = rows
+                    .iter()
+                    .filter(|found| found.state == state)
+                    .map(|found| found.row.id)
+                    .collect_vec();
+                if ids.is_empty() { "1 = 0".to_owned() } else { sql.id_in(ids) }
             };
+            let mut condition = format!(
+                "(({pending} AND (discarded_at IS NULL OR {})) OR {})",
+                found_as(State::Discarded),
+                found_as(State::Delivered)
+            );
+            if amendment.redirects() {
+                condition += &format!(" AND NOT ({})", may_be_in_flight(sql));
+            }
             (assignments, condition)
         }
     };
@@ -112,4 +127,35 @@ fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
     );
     // Without strict mode, MySQL would cut a name to fit a narrow column.
     format!("{}{}", sql.pick("", "SET sql_mode = 'STRICT_ALL_TABLES'; ", ""), sql.counting(&update))
+}
+
+/// The answer for such a row is on its way, and would be written as if it were the new destination's.
+fn may_be_in_flight(sql: &Sql) -> String {
+    format!(
+        "wake_at + 0 = 0 AND dead_at IS NULL AND {} AND (SELECT COUNT(*) FROM {} l \
+         WHERE l.expires_at > {} AND l.paused = 0 AND l.holder_has_broker = 1) = 1",
+        sql.hidden_from_planner(&sql.live()),
+        sql.lease,
+        sql.now_micros(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use testkit::{Flavor, Rig, on_databases};
+
+    use super::*;
+
+    on_databases!(a_replay_leaves_rows_that_were_finished_after_they_were_chosen);
+
+    async fn a_replay_leaves_rows_that_were_finished_after_they_were_chosen(flavor: Flavor) {
+        let rig = Rig::unmigrated(flavor).await;
+        let mut store = Store::migrated(&rig).await;
+        rig.generate(3, "attempts", "9").await;
+        let chosen = store.find_ids(&[1, 2, 3]).await.unwrap();
+        rig.sql("UPDATE {t} SET ack = 1 WHERE id = 1; UPDATE {t} SET discarded_at = CURRENT_TIMESTAMP WHERE id = 2").await;
+        let replay = Amendment::Replay { exchange: None, routing_key: None };
+        assert_eq!(store.amend(&chosen, &replay).await.unwrap(), 1);
+        assert_eq!(rig.column("SELECT id FROM {t} WHERE attempts = 0").await, ["3"]);
+    }
 }

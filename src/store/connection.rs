@@ -40,6 +40,8 @@ pub struct Session {
     pub settings: DatabaseSettings,
     /// Whether a missing SQLite file may be made.
     pub may_create: bool,
+    /// For one statement. Connecting always has the settings' own timeout.
+    pub deadline: Duration,
     connection: Option<Connection>,
 }
 
@@ -51,7 +53,7 @@ enum Connection {
 
 impl Session {
     pub fn new(settings: DatabaseSettings) -> Self {
-        Self { settings, may_create: false, connection: None }
+        Self { deadline: settings.timeout, settings, may_create: false, connection: None }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -69,7 +71,7 @@ impl Session {
         statements: &str,
         decode: impl Fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let deadline = self.settings.timeout;
+        let deadline = self.deadline;
         let text = match self.settings.url.dialect() {
             Dialect::Postgres => format!(
                 "{POSTGRES_TRANSACTION} SET LOCAL statement_timeout = {}; {statements}",
@@ -94,7 +96,7 @@ impl Session {
         // Taken out, so that an error or a cancellation drops it with whatever it left open.
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => within(CONNECT_TIMEOUT.min(deadline), self.connect()).await?,
+            None => within(CONNECT_TIMEOUT.min(self.settings.timeout), self.connect()).await?,
         };
         let rows = within(deadline, connection.run(text, decode)).await?;
         self.connection = Some(connection);
@@ -129,7 +131,7 @@ impl Session {
                 let mut options = SqliteConnectOptions::new()
                     .filename(path)
                     .row_buffer_size(1024)
-                    .busy_timeout(self.settings.timeout / 2);
+                    .busy_timeout(self.deadline / 2);
                 // An application's own file keeps its journal mode.
                 if self.may_create && !path.exists() {
                     options = options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);

@@ -61,6 +61,12 @@ impl Store {
         Self { session: Session::new(settings.clone()), sql: None }
     }
 
+    /// Gives each statement at most this long.
+    pub fn impatient(mut self, deadline: std::time::Duration) -> Self {
+        self.session.deadline = self.session.deadline.min(deadline);
+        self
+    }
+
     /// The words for this table, once its schema is known to be ours.
     async fn sql(&mut self) -> Result<Arc<Sql>> {
         match &self.sql {

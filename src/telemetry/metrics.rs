@@ -57,7 +57,8 @@ impl Metrics {
 
     /// Whether every loop is alive.
     pub fn is_turning(&self) -> bool {
-        self.outboxes.iter().all(|outbox| outbox.is_turning())
+        self.outboxes.iter().all(|outbox| outbox.pulse.is_alive())
+            && self.inboxes.iter().all(|inbox| inbox.pulse.is_alive())
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {

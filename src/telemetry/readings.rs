@@ -13,7 +13,7 @@ use crate::domain::change::DeathReason;
 use crate::domain::message::Outcome;
 
 pub(super) const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
-/// The lease loop turns at least every few seconds, even in an outage.
+/// A loop turns at least every few seconds, even in an outage.
 const MAX_TURN: Duration = Duration::from_secs(60);
 
 pub struct OutboxMetrics {
@@ -30,7 +30,26 @@ pub struct OutboxMetrics {
     /// The lease works, but the outbox table does not.
     pub table_failing: Flag,
     backlog: Mutex<Option<Backlog>>,
-    last_turn: Mutex<Instant>,
+    pub pulse: Pulse,
+}
+
+/// When a loop last turned.
+pub struct Pulse(Mutex<Instant>);
+
+impl Default for Pulse {
+    fn default() -> Self {
+        Self(Mutex::new(Instant::now()))
+    }
+}
+
+impl Pulse {
+    pub fn beat(&self) {
+        *locked(&self.0) = Instant::now();
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        locked(&self.0).elapsed() < MAX_TURN
+    }
 }
 
 #[derive(Default)]
@@ -61,7 +80,7 @@ impl OutboxMetrics {
             lease_readable: Flag::default(),
             table_failing: Flag::default(),
             backlog: Mutex::new(None),
-            last_turn: Mutex::new(Instant::now()),
+            pulse: Pulse::default(),
         }
     }
 
@@ -95,14 +114,6 @@ impl OutboxMetrics {
         self.publishes[0].get()
     }
 
-    pub fn note_turn(&self) {
-        *locked(&self.last_turn) = Instant::now();
-    }
-
-    pub fn is_turning(&self) -> bool {
-        locked(&self.last_turn).elapsed() < MAX_TURN
-    }
-
     pub fn is_database_up(&self) -> bool {
         self.lease_readable.get() && !self.table_failing.get()
     }
@@ -119,6 +130,7 @@ pub struct InboxMetrics {
     pub held: Gauge,
     pub subscribed: Flag,
     pub database_up: Flag,
+    pub pulse: Pulse,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -108,7 +108,7 @@ class Rig(contextlib.ExitStack):
         deadline = time.monotonic() + DEADLINE_SECONDS
         while not (result := probe()):
             logs = "\n".join(log.read_text() for _, log in self.processes)
-            assert all(process.poll() is None for process, _ in self.processes), f"a program ended:\n{logs}"
+            assert not any(process.poll() for process, _ in self.processes), f"a program ended:\n{logs}"
             assert time.monotonic() < deadline, f"timed out waiting for {what}:\n{logs}"
             time.sleep(0.02)
         return result

@@ -129,3 +129,25 @@ def test_only_an_exactly_repeated_id_is_dropped(deliver):
 
     assert stored("a", "a", "A", "a ") == [("a", "0"), ("A", "2"), ("a ", "3")]
     assert stored("a", "b") == [("b", "1")]
+
+
+def test_an_id_with_nul_is_stored_in_quotes_and_differs_from_its_lookalike(deliver):
+    ids = ["a\0b", json.dumps("a\0b"), "a\0b"]
+    rows = deliver(*[(b"", {"message_id": message_id}) for message_id in ids])
+    assert [json.loads(row["message_id"]) for row in rows] == ["a\0b", "a\0b"]
+
+
+def test_a_message_that_cannot_be_copied_is_kept_and_holds_up_no_other(tmp_path):
+    with open_rig(tmp_path) as rig:
+        queue = f"{rig.name}.inbox"
+        rig.start_relay({"topology": {"exchanges": [], "queues": [{"name": queue}]}, "inboxes": [{"queue": queue}]})
+        rig.database.execute("ALTER TABLE rabbitmq_receive_record ADD CHECK (content = 'good')")
+        for body, kind in [(b"uncopyable", "a\0b"), (b"rejected", None), (b"good", None)]:
+            rig.channel.basic_publish("", queue, body, pika.BasicProperties(type=kind), mandatory=True)
+        assert rig.receive(f"{queue}.dlq")[2] == b"rejected"
+        rig.wait_for("the good row", lambda: rig.rows("SELECT id FROM rabbitmq_receive_record"))
+        [(relay, log)] = rig.processes
+        relay.terminate()
+        assert relay.wait() == 0
+        assert "cannot be dead-lettered" in log.read_text()
+        rig.wait_for("the message to be back", lambda: rig.count_messages(queue) == 1)

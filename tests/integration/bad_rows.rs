@@ -75,8 +75,8 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
             format!(r#"headers = '{{"a":{}{}}}'"#, "[".repeat(32), "]".repeat(32)),
             "nested deeper than 32",
         ),
-        (format!("headers = {}", header_of(131_072)), "one frame holds 131072"),
-        (format!("headers = {}", header_of(2 << 20)), "one frame holds 131072"),
+        (format!("headers = {}", header_of(131_072)), "the limit is 122880"),
+        (format!("headers = {}", header_of(2 << 20)), "the limit is 122880"),
         (format!("content = {}", flavor.filler((1 << 20) + 1)), "the body is 1048577 bytes"),
     ];
     if flavor == Flavor::Sqlite {
@@ -101,10 +101,10 @@ async fn headers_that_fill_a_frame_exactly_arrive_and_one_byte_more_is_dead() {
             "x".repeat(length)
         )
     };
-    rig.sql(&(130_890..130_920).map(insert).join(";")).await;
+    rig.sql(&(122_698..122_728).map(insert).join(";")).await;
     rig.drain().await;
     let errors = rig.column("SELECT last_error FROM {t} WHERE ack = 0 ORDER BY id").await;
-    assert!(errors[0].contains("take 131073 bytes"), "{errors:?}");
+    assert!(errors[0].contains("take 122881 bytes"), "{errors:?}");
     assert!(errors.len() < 30);
     assert_eq!(rig.broker.depth(&rig.name).await, 30 - errors.len());
 }

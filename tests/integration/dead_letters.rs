@@ -3,6 +3,7 @@
 use futures_util::StreamExt;
 use itertools::Itertools;
 use lapin::options::BasicRejectOptions;
+use lapin::types::{AMQPValue, FieldTable};
 use serde_json::json;
 use testkit::broker::{body, message, message_id};
 use testkit::{Flavor, Rig};
@@ -73,7 +74,12 @@ async fn a_message_that_fails_three_times_is_kept() {
 #[tokio::test]
 async fn redrive_keeps_order_and_heeds_its_limit_and_dry_run() {
     let (rig, queue, dead_letters) = rig_with("").await;
-    rig.broker.publish(&dead_letters, (0..250).map(message)).await;
+    let keyed = |n| {
+        let (mut headers, (body, properties)) = (FieldTable::default(), message(n));
+        headers.insert("x-outbox-key".into(), AMQPValue::LongString(format!("{}", n % 7).into()));
+        (body, if n < 50 { properties.with_headers(headers) } else { properties })
+    };
+    rig.broker.publish(&dead_letters, (0..250).map(keyed)).await;
     let expected = |found, moved, dry_run| json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run });
     assert_eq!(rig.json(&["dlq", "redrive", &queue, "--dry-run"]).await, expected(250, 0, true));
     assert_eq!(

@@ -2,7 +2,8 @@
 
 use futures_util::StreamExt;
 use itertools::Itertools;
-use lapin::types::AMQPValue;
+use lapin::BasicProperties;
+use lapin::types::{AMQPValue, FieldTable};
 use testkit::broker::{body, header, message};
 use testkit::proxy::{Mode, Proxy};
 use testkit::{Flavor, Rig, on_databases, on_servers};
@@ -136,4 +137,56 @@ async fn a_deleted_queue_is_declared_again_or_waited_for() {
 async fn a_delivery_limit_on_an_inboxs_queue_is_refused() {
     let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
     rig.as_inbox("", "delivery_limit = 3").fail(&["run"], 2, "takes no delivery_limit").await;
+}
+
+#[tokio::test]
+async fn a_late_exchange_is_bound_and_a_deleted_dead_letter_queue_comes_back() {
+    let (mut rig, queue) = inbox(Flavor::Sqlite, "", "").await;
+    reject_poison(&rig).await;
+    let relay =
+        rig.as_inbox("", "bindings = [{ exchange = '{t}.late', routing_key = '#' }]").start().await;
+    relay.await_metric("inbox_subscribed", 1).await;
+    let late = rig.fill("{t}.late");
+    rig.broker.declare_exchange(&late, false).await;
+    relay.await_log("can apply the topology again").await;
+    let channel = rig.broker.channel().await;
+    channel
+        .basic_publish(late.into(), "any".into(), Default::default(), b"0", Default::default())
+        .await
+        .unwrap();
+    expect_numbers(&rig, 1).await;
+
+    rig.broker.delete_queue(&format!("{queue}.dlq")).await;
+    rig.broker.publish(&queue, [message("poison")]).await;
+    relay.await_metric("inbox_messages_total:dead_lettered", 1).await;
+}
+
+#[tokio::test]
+async fn a_batch_that_is_too_slow_for_the_database_is_stored_bit_by_bit() {
+    let (mut rig, queue) = inbox(Flavor::Postgres, "prefetch = 80", "").await;
+    rig.sql("ALTER TABLE {t} ADD CHECK (pg_sleep(0.1)::text = '')").await;
+    rig.broker.publish(&queue, (0..40).map(message)).await;
+    let _relay = rig.set("database.timeout", "1s").start().await;
+    expect_numbers(&rig, 40).await;
+}
+
+/// The broker adds a header to a redelivery, also to a frame that is full.
+#[tokio::test]
+async fn a_message_that_outgrows_its_frame_is_named_and_those_ahead_are_stored() {
+    let (rig, queue) = inbox(Flavor::Sqlite, "", "").await;
+    let mut headers = FieldTable::default();
+    headers.insert("h".into(), AMQPValue::LongString("x".repeat(131_030).into()));
+    let full = (Vec::new(), BasicProperties::default().with_headers(headers));
+    rig.broker.publish(&queue, (0..20).map(message).chain([full])).await;
+    let channel = rig.broker.channel().await;
+    for _ in 0..21 {
+        channel.basic_get(queue.as_str().into(), Default::default()).await.unwrap().unwrap();
+    }
+    channel.close(200, "unacked".into()).await.unwrap();
+    rig.broker.await_depth(&queue, 21).await;
+    let relay = rig.start().await;
+    relay.await_log("outgrow a frame").await;
+    expect_numbers(&rig, 20).await;
+    relay.stop().await;
+    rig.broker.await_depth(&queue, 1).await;
 }

@@ -10,6 +10,7 @@ mod destinations;
 mod doctor;
 mod failover;
 mod faults;
+mod grants;
 mod inbox;
 mod inbox_trouble;
 mod inbox_workers;

@@ -10,6 +10,8 @@ on_databases!(
     filters_match_exactly_and_take_text_as_text,
     replay_sends_rows_in_order_and_discard_frees_a_key,
     replay_corrects_a_destination_and_keeps_the_message_id,
+    a_row_in_flight_is_redirected_only_after_a_pause,
+    discarding_a_long_key_sends_none_of_it,
     pause_stops_every_instance_until_resume,
     purge_and_retention_delete_finished_old_rows_only,
 );
@@ -144,13 +146,37 @@ async fn replay_corrects_a_destination_and_keeps_the_message_id(flavor: Flavor) 
     rig.fail(&["replay", "2", "--set-exchange", &"x".repeat(256)], 2, "256 bytes").await;
 }
 
+async fn a_row_in_flight_is_redirected_only_after_a_pause(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    // Too young to be sent, the row stays ready for as long as the test needs.
+    let relay = rig.set("relay.compensate_after", "1h").start().await;
+    relay.await_metric("leader", 1).await;
+    rig.insert([Row::new(1).to("wrong")]).await;
+    let redirect = ["replay", "1", "--set-routing-key", "ok"];
+    assert!(rig.succeed(&redirect).await.contains("pause first"));
+    assert_eq!(rig.count("routing_key = 'wrong'").await, 1);
+    rig.succeed(&["pause"]).await;
+    assert_eq!(relay.metric("paused").await, Some(1.0));
+    assert_eq!(rig.json(&redirect).await, changed(1, 1, false));
+}
+
+async fn discarding_a_long_key_sends_none_of_it(flavor: Flavor) {
+    let (rig, relay) = stuck(flavor).await;
+    rig.insert((0..3000).map(|n| Row::new(n).key("order-7"))).await;
+    rig.await_count("wake_at <> 0 AND ordering_key = 'order-7'", 3002).await;
+    let ids = [2, 3].into_iter().chain(8..1006).join(",");
+    assert_eq!(rig.json(&["discard", &ids]).await, changed(1000, 1000, false));
+    rig.await_delivered(1 + 2002).await;
+    relay.stop().await;
+    assert!(rig.numbers().await.into_iter().eq(998..3000));
+}
+
 async fn pause_stops_every_instance_until_resume(flavor: Flavor) {
     let rig = Rig::new(flavor).await;
     let first = rig.start().await;
     first.await_metric("leader", 1).await;
     let second = rig.start().await;
     rig.succeed(&["pause"]).await;
-    first.await_metric("paused", 1).await;
     rig.insert([Row::new(1)]).await;
     first.await_metric("backlog_rows:unsent", 1).await;
     first.stop().await;

@@ -28,7 +28,7 @@ async fn the_relay_starts_during_an_outage_of_both_servers(flavor: Flavor) {
     assert_eq!(relay.get("/healthz").await.0, 200);
     assert_eq!(
         relay.get("/readyz").await,
-        (503, "the database is not usable\nthe broker is not connected\n".into())
+        (503, "outbox default: the database is not usable\noutbox default: the broker is not connected\n".into())
     );
 
     database.set(Mode::Pass);
@@ -157,4 +157,13 @@ async fn a_write_whose_answer_is_lost_counts_its_attempt_once() {
     database.set(Mode::Pass);
     relay.await_metric("in_flight", 0).await;
     assert_eq!(rig.column("SELECT MAX(attempts) FROM {t}").await, ["1"]);
+}
+
+/// Connecting takes several round trips, and so longer than a statement of the lease may.
+#[tokio::test]
+async fn a_database_that_is_slow_to_connect_gets_a_leader() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let database = Proxy::to(&rig.database_url).await;
+    database.set(Mode::Delay(std::time::Duration::from_millis(550)));
+    rig.set("database.url", &database.url).start().await.await_metric("leader", 1).await;
 }

@@ -9,16 +9,22 @@ use testkit::{Flavor, Rig, on_databases};
 
 on_databases!(rows_of_the_first_release_keep_their_state_and_their_ids);
 
-const STATES: [&str; 7] = ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
+const STATES: [&str; 7] =
+    ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
 
 fn released(file: &str) -> String {
-    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases/1").join(file)).unwrap()
+    std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases/1").join(file),
+    )
+    .unwrap()
 }
 
 async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor) {
     let mut rig = Rig::unmigrated(flavor).await;
     let dialect = flavor.pick("postgres", "mysql", "sqlite");
-    let script = released(&format!("{dialect}.sql")).replace("rabbitmq_send_record", "{t}").replace("rabbitmq_receive_record", "{t}_in");
+    let script = released(&format!("{dialect}.sql"))
+        .replace("rabbitmq_send_record", "{t}")
+        .replace("rabbitmq_receive_record", "{t}_in");
     let mut connection = rig.connect().await;
     for statement in script.split(";\n").filter(|statement| !statement.trim().is_empty()) {
         connection.run(&rig.fill(statement)).await;
@@ -43,9 +49,14 @@ async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor
     rig.succeed(&["replay", "1", "2", "6", "7"]).await;
     rig.drain().await;
     let messages = rig.broker.take_all(&rig.name).await;
-    let sent = messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it))).sorted().join("");
+    let sent =
+        messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it))).sorted().join("");
     assert_eq!(sent, released("message_ids.txt"));
-    let key = messages.iter().map(body).filter(|state| ["dead", "held"].contains(&state.as_str())).collect_vec();
+    let key = messages
+        .iter()
+        .map(body)
+        .filter(|state| ["dead", "held"].contains(&state.as_str()))
+        .collect_vec();
     assert_eq!(key, ["dead", "held"]);
     rig.sql("DROP TABLE {t}_in; DROP TABLE {t}_in_migrations").await;
 }
