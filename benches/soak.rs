@@ -17,6 +17,9 @@ struct Arguments {
     seed: u64,
     #[arg(long, default_value = "postgres", value_parser = ["postgres", "mysql", "mariadb"])]
     database: String,
+    /// Pass the messages on into an inbox in this database, and judge them there
+    #[arg(long, value_parser = ["postgres", "mysql", "mariadb"], conflicts_with = "cluster")]
+    inbox: Option<String>,
     /// Use three broker nodes instead of one
     #[arg(long)]
     cluster: bool,
@@ -29,12 +32,13 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() {
-    let Arguments { time, seed, database, cluster, rows_per_second, .. } = Arguments::parse();
+    let Arguments { time, seed, database, inbox, cluster, rows_per_second, .. } =
+        Arguments::parse();
     let setup = Setup {
         flavor: Flavor::named(&database),
         broker_nodes: if cluster { 3 } else { 1 },
         pooled: false,
-        inbox: None,
+        inbox: inbox.as_deref().map(Flavor::named),
         rows_per_second,
         seed,
     };

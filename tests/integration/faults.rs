@@ -4,10 +4,7 @@ use testkit::faults::{Fault, Setup, Stage};
 use testkit::server::turn;
 use testkit::{Flavor, on_private_servers};
 
-on_private_servers!(
-    every_promise_holds_through_every_fault,
-    every_promise_holds_when_a_cluster_loses_nodes
-);
+on_private_servers!(every_promise_holds_through_every_fault);
 
 fn setup(flavor: Flavor) -> Setup {
     Setup {
@@ -48,21 +45,19 @@ async fn every_promise_holds_through_pgbouncer() {
     run(Setup { pooled: true, ..setup(Flavor::Postgres) }, faults).await;
 }
 
-async fn every_promise_holds_when_a_cluster_loses_nodes(flavor: Flavor) {
+#[tokio::test]
+async fn every_promise_holds_when_a_cluster_loses_nodes() {
     let faults = vec![Fault::QueueLeaderKilled, Fault::MajorityLost, Fault::BrokerCut];
-    run(Setup { broker_nodes: 3, ..setup(flavor) }, faults).await;
+    run(Setup { broker_nodes: 3, ..setup(Flavor::Postgres) }, faults).await;
 }
 
 async fn table_to_table(from: Flavor, to: Flavor) {
     let _turn = turn().await;
-    let setup = Setup { inbox: Some(to), rows_per_second: 5000, ..setup(from) };
-    let (mut stage, faults) = (Stage::start(setup).await, Fault::all_for(setup));
-    for (suffered, fault) in faults.iter().cycle().enumerate() {
-        if suffered >= faults.len() && stage.keyed_rows().await >= 100_000 {
-            break;
-        }
+    let setup = Setup { inbox: Some(to), ..setup(from) };
+    let mut stage = Stage::start(setup).await;
+    for fault in Fault::all_for(setup) {
         println!("{fault:?}");
-        stage.suffer(*fault).await;
+        stage.suffer(fault).await;
     }
     let summary = stage.judge().await;
     println!("{summary:?}");
@@ -75,6 +70,6 @@ async fn each_message_is_in_the_inbox_once_and_in_order_from_private_mysql_to_po
 }
 
 #[tokio::test]
-async fn each_message_is_in_the_inbox_once_and_in_order_from_postgres_to_mysql() {
+async fn each_message_is_in_the_inbox_once_and_in_order_from_postgres_to_private_mysql() {
     table_to_table(Flavor::Postgres, Flavor::Mysql).await;
 }

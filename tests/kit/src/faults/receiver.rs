@@ -4,6 +4,7 @@ use super::checker::Arrival;
 use crate::process::Signal;
 use crate::proxy::{Mode, Proxy};
 use crate::rig::BINDING;
+use crate::server::Server;
 use crate::{Flavor, Relay, Rig, await_that};
 
 const STORED: &str = "inbox_messages_total:stored";
@@ -12,12 +13,15 @@ pub struct Receiver {
     instances: Vec<Relay>,
     rig: Rig,
     database_proxy: Proxy,
+    _database: Server,
 }
 
 impl Receiver {
     /// Its queue takes the place of the sender's own.
     pub async fn start(flavor: Flavor, sender: &Rig) -> Self {
-        let mut rig = Rig::on(flavor, None, Some(sender.broker.url.clone()), &[]).await;
+        let database = Server::database(flavor, &[]).await;
+        let mut rig =
+            Rig::on(flavor, Some(database.url()), Some(sender.broker.url.clone()), &[]).await;
         let database_proxy = Proxy::to(&rig.database_url).await;
         let binding =
             format!("bindings = [{{ exchange = '{}', routing_key = '{BINDING}' }}]", sender.name);
@@ -27,7 +31,12 @@ impl Receiver {
         rig.succeed(&["migrate"]).await;
         rig.succeed(&["topology", "apply"]).await;
         sender.broker.delete_queue(&sender.name).await;
-        Self { instances: vec![rig.start().await, rig.start().await], rig, database_proxy }
+        Self {
+            instances: vec![rig.start().await, rig.start().await],
+            rig,
+            database_proxy,
+            _database: database,
+        }
     }
 
     async fn stored(&self) -> [Option<f64>; 2] {

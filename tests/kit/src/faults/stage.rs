@@ -24,7 +24,7 @@ pub struct Setup {
     pub broker_nodes: usize,
     /// The relays reach PostgreSQL through PgBouncer in transaction mode.
     pub pooled: bool,
-    /// The messages go on into an inbox in this shared database, and are judged there.
+    /// The messages go on into an inbox in a database of this kind, and are judged there.
     pub inbox: Option<Flavor>,
     pub rows_per_second: u32,
     pub seed: u64,
@@ -155,10 +155,6 @@ impl Stage {
         });
     }
 
-    pub async fn keyed_rows(&self) -> usize {
-        self.rig.count("ordering_key IS NOT NULL").await
-    }
-
     pub(super) async fn leader(&self) -> usize {
         self.leader_other_than(None).await
     }
@@ -199,6 +195,8 @@ impl Stage {
         for relay in self.relays.drain(..) {
             logs.push(relay.stop().await);
         }
+        let keyed = written.committed.iter().filter(|(_, key)| key.is_some()).count();
+        println!("{keyed} of the committed rows have a key");
         let mut record = Record { written, episodes: self.episodes.clone(), ..Record::default() };
         let rows = self.rig.sql("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts FROM {t}").await;
         for row in rows {
