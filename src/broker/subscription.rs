@@ -17,6 +17,7 @@ use crate::domain::topology::dead_letter_queue;
 
 /// A batch's statement stays within MySQL 5.7's default packet size.
 const BATCH_BYTES: usize = 1 << 20;
+const LAST_WORD_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Delivery(lapin::message::Delivery);
 
@@ -31,8 +32,6 @@ pub struct Subscription {
     channel: Channel,
     consumer: Consumer,
     queue: String,
-    /// Half of the prefetch, so that the next batch arrives while one is stored.
-    batch_size: usize,
     /// For dead letters. An alarm would stop the acks too on a connection that publishes.
     publisher: Option<Client>,
     settings: BrokerSettings,
@@ -62,7 +61,7 @@ impl Subscription {
                 channel,
                 consumer,
                 queue: queue.to_owned(),
-                batch_size: usize::from(prefetch).div_ceil(2),
+
                 publisher: None,
                 settings: settings.clone(),
             }),
@@ -74,7 +73,11 @@ impl Subscription {
     }
 
     /// What has arrived, in the queue's order. Empty if nothing came in time. Safe to cancel.
-    pub async fn next_batch(&mut self, patience: Duration) -> Result<Vec<Delivery>, BrokerError> {
+    pub async fn next_batch(
+        &mut self,
+        most: usize,
+        patience: Duration,
+    ) -> Result<Vec<Delivery>, BrokerError> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         let mut next = timeout(patience, self.consumer.next()).await.ok();
         while let Some(delivery) = next {
@@ -83,25 +86,39 @@ impl Subscription {
             let delivery = delivery.ok_or_else(cancelled)??;
             bytes += delivery.data.len();
             batch.push(Delivery(delivery));
-            let has_room = batch.len() < self.batch_size && bytes < BATCH_BYTES;
+            let has_room = batch.len() < most && bytes < BATCH_BYTES;
             next = if has_room { self.consumer.next().now_or_never() } else { None };
         }
         if !self.channel.status().connected() {
-            // The broker has taken the batch back. The consumer's last word has the cause.
-            while let Ok(Some(delivery)) = timeout(patience, self.consumer.next()).await {
-                delivery?;
-            }
-            return Err(BrokerError::new("the connection closed"));
+            // The broker has taken the batch back.
+            return Err(self
+                .last_word()
+                .await
+                .unwrap_or_else(|| BrokerError::new("the connection closed")));
         }
         Ok(batch)
     }
 
-    pub async fn ack(&self, delivery: &Delivery, and_all_before: bool) -> Result<(), BrokerError> {
-        answer(
-            self.channel
-                .basic_ack(delivery.0.delivery_tag, BasicAckOptions { multiple: and_all_before }),
-        )
-        .await
+    /// Why the channel closed, which only the consumer is told, after all that came before.
+    async fn last_word(&mut self) -> Option<BrokerError> {
+        while let Ok(Some(delivery)) = timeout(LAST_WORD_TIMEOUT, self.consumer.next()).await {
+            if let Err(error) = delivery {
+                return Some(error.into());
+            }
+        }
+        None
+    }
+
+    pub async fn ack(
+        &mut self,
+        delivery: &Delivery,
+        and_all_before: bool,
+    ) -> Result<(), BrokerError> {
+        let options = BasicAckOptions { multiple: and_all_before };
+        match answer(self.channel.basic_ack(delivery.0.delivery_tag, options)).await {
+            Ok(()) => Ok(()),
+            Err(error) => Err(self.last_word().await.unwrap_or(error)),
+        }
     }
 
     pub fn can_copy(&self, delivery: &Delivery) -> bool {

@@ -105,7 +105,11 @@ impl<'a> Intake<'a> {
         self.held.len() + self.stuck
     }
 
-    async fn ack(&self, part: &[Delivery], subscription: &Subscription) -> Result<(), InboxError> {
+    async fn ack(
+        &self,
+        part: &[Delivery],
+        subscription: &mut Subscription,
+    ) -> Result<(), InboxError> {
         match part.last() {
             Some(last) if self.unacked() == 0 => subscription.ack(last, true).await?,
             // One ack for all would cover the held messages too.

@@ -7,7 +7,7 @@
 mod intake;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +23,8 @@ use intake::Intake;
 
 /// How long the queue may be quiet before the database and any held message are looked at.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
+/// After this long without a failure, batches are of full size again.
+const SMALL_BATCH_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum InboxError {
@@ -78,11 +80,12 @@ struct Consumer<'a> {
     reconnects: Reconnects,
     must_migrate: bool,
     may_fail: bool,
-    /// This many messages are taken one at a time, which gets past a batch that is too much for the
-    /// database, and acks all that is ahead of a message that cannot be taken at all.
+    /// This many messages are taken one at a time, so that all ahead of an unreadable one get acked.
     careful_for: u16,
-    /// In a row, though the database answered in between.
-    failed_batches: u8,
+    /// Recent ones. Each after the first halves the batch, which may be what is too much for the
+    /// database. The prefetch stays: the broker puts unacked messages behind those that came back
+    /// earlier, so order holds only if all of those are taken at once.
+    failed_batches: u32,
 }
 
 enum Ended {
@@ -153,18 +156,24 @@ impl Consumer<'_> {
         stop: &CancellationToken,
     ) -> Result<Ended, InboxError> {
         let mut intake = Intake::new(self.inbox);
-        let mut was_empty = false;
-        while let Some(batch) = stop.run_until_cancelled(subscription.next_batch(IDLE_CHECK)).await
+        let (mut was_empty, subscribed_at) = (false, Instant::now());
+        while let Some(batch) =
+            stop.run_until_cancelled(subscription.next_batch(self.batch_size(), IDLE_CHECK)).await
         {
             let batch = batch?;
             let is_idle = batch.is_empty();
             let taken = intake.take(batch, &mut self.store, subscription).await;
-            self.note_batch(matches!(taken, Err(InboxError::Store(_))));
+            if let Err(InboxError::Store(_)) = taken {
+                self.failed_batches = self.failed_batches.saturating_add(1);
+            }
             taken?;
+            if subscribed_at.elapsed() > SMALL_BATCH_TIME {
+                self.failed_batches = 0;
+            }
             if is_idle {
                 self.check_database().await?;
             }
-            // After a troublesome message, only getting past it counts as recovery.
+            // After an unreadable message, only getting past it counts as recovery.
             if self.careful_for == 0 {
                 self.condition.succeeded();
                 self.reconnects = Reconnects::default();
@@ -184,11 +193,10 @@ impl Consumer<'_> {
         Ok(Ended::ForGood)
     }
 
-    fn note_batch(&mut self, has_failed: bool) {
-        self.failed_batches = if has_failed { self.failed_batches.saturating_add(1) } else { 0 };
-        if self.failed_batches > 1 {
-            self.careful_for = self.inbox.settings.prefetch;
-        }
+    /// Half of the prefetch, so that the next batch arrives while one is stored.
+    fn batch_size(&self) -> usize {
+        let full = usize::from(self.inbox.settings.prefetch).div_ceil(2);
+        full.unbounded_shr(self.failed_batches.saturating_sub(1)).max(1)
     }
 
     async fn check_database(&mut self) -> Result<(), StoreError> {

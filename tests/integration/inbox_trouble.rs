@@ -179,9 +179,14 @@ async fn a_message_that_outgrows_its_frame_is_named_and_those_ahead_are_stored()
     let full = (Vec::new(), BasicProperties::default().with_headers(headers));
     rig.broker.publish(&queue, (0..20).map(message).chain([full])).await;
     let channel = rig.broker.channel().await;
-    for _ in 0..21 {
-        channel.basic_get(queue.as_str().into(), Default::default()).await.unwrap().unwrap();
-    }
+    let consuming = channel.basic_consume(
+        queue.as_str().into(),
+        "".into(),
+        Default::default(),
+        Default::default(),
+    );
+    let mut consumer = consuming.await.unwrap();
+    assert_eq!(consumer.by_ref().take(21).count().await, 21);
     channel.close(200, "unacked".into()).await.unwrap();
     rig.broker.await_depth(&queue, 21).await;
     let relay = rig.start().await;

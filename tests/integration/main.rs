@@ -9,7 +9,6 @@ mod delivery;
 mod destinations;
 mod doctor;
 mod failover;
-mod faults;
 mod grants;
 mod inbox;
 mod inbox_trouble;

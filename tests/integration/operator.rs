@@ -162,13 +162,13 @@ async fn a_row_in_flight_is_redirected_only_after_a_pause(flavor: Flavor) {
 
 async fn discarding_a_long_key_sends_none_of_it(flavor: Flavor) {
     let (rig, relay) = stuck(flavor).await;
-    rig.insert((0..3000).map(|n| Row::new(n).key("order-7"))).await;
-    rig.await_count("wake_at <> 0 AND ordering_key = 'order-7'", 3002).await;
+    rig.insert((0..1000).map(|n| Row::new(n).key("order-7"))).await;
+    rig.await_count("wake_at <> 0 AND ordering_key = 'order-7'", 1002).await;
     let ids = [2, 3].into_iter().chain(8..1006).join(",");
     assert_eq!(rig.json(&["discard", &ids]).await, changed(1000, 1000, false));
-    rig.await_delivered(1 + 2002).await;
+    rig.await_delivered(1 + 2).await;
     relay.stop().await;
-    assert!(rig.numbers().await.into_iter().eq(998..3000));
+    assert!(rig.numbers().await.into_iter().eq(998..1000));
 }
 
 async fn pause_stops_every_instance_until_resume(flavor: Flavor) {

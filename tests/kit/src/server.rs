@@ -3,7 +3,6 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU16, Ordering};
 
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -13,7 +12,7 @@ use crate::database::{Connection, Flavor};
 use crate::process::{Process, Signal};
 use crate::{await_that, rig::succeed};
 
-const PORTS_PER_SERVER: u16 = 4;
+const PORTS_PER_SERVER: u16 = 3;
 
 /// Limits how many tests run servers of their own at once.
 pub async fn turn() -> SemaphorePermit<'static> {
@@ -34,16 +33,17 @@ pub fn tool(package: &str, program: &str) -> Command {
 
 /// The first of a few free ports, below the range that the kernel hands out by itself.
 pub fn free_port() -> u16 {
-    static TAKEN: AtomicU16 = AtomicU16::new(0);
-    loop {
-        let block = (std::process::id() % 3000) as u16 + TAKEN.fetch_add(1, Ordering::Relaxed);
-        let first = 20_000 + block % 3000 * PORTS_PER_SERVER;
-        if (first..first + PORTS_PER_SERVER)
-            .all(|port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok())
+    let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port));
+    for first in (20_000..32_000).step_by(usize::from(PORTS_PER_SERVER) + 1) {
+        // Holding the port after them keeps every other test, in any process, off these.
+        if let Ok(claim) = bind(first + PORTS_PER_SERVER)
+            && (first..first + PORTS_PER_SERVER).all(|port| bind(port).is_ok())
         {
+            std::mem::forget(claim);
             return first;
         }
     }
+    panic!("no ports are free");
 }
 
 pub struct Server {

@@ -1,7 +1,6 @@
 //! Every fault once, in a seeded order. `scripts/soak` does the same for longer.
 
 use testkit::faults::{Fault, Setup, Stage};
-use testkit::server::turn;
 use testkit::{Flavor, on_private_servers};
 
 on_private_servers!(every_promise_holds_through_every_fault);
@@ -18,7 +17,6 @@ fn setup(flavor: Flavor) -> Setup {
 }
 
 async fn run(setup: Setup, mut faults: Vec<Fault>) {
-    let _turn = turn().await;
     fastrand::Rng::with_seed(setup.seed).shuffle(&mut faults);
     let mut stage = Stage::start(setup).await;
     for fault in &faults {
@@ -52,7 +50,6 @@ async fn every_promise_holds_when_a_cluster_loses_nodes() {
 }
 
 async fn table_to_table(from: Flavor, to: Flavor) {
-    let _turn = turn().await;
     let setup = Setup { inbox: Some(to), ..setup(from) };
     let mut stage = Stage::start(setup).await;
     for fault in Fault::all_for(setup) {
