@@ -13,6 +13,7 @@ use crate::domain::row::{Listed, RowRef};
 
 /// In place of an id, for a keyed row whose key has nothing parked.
 const NONE_PARKED: i64 = i64::MAX;
+const MAX_STAMP_LEAD: i64 = 60_000_000;
 
 #[derive(Clone, Copy)]
 pub struct ListRequest {
@@ -111,11 +112,15 @@ impl Store {
 fn statement(sql: &Sql, ListRequest { limit, min_age, inline_bytes }: ListRequest) -> String {
     let inserted_at = sql.micros("inserted_at");
     let first_parked = sql.parked_of_key("p.id", "r.ordering_key", 1);
-    // A stamp in the future was not made by this clock, and must not hold up the rest.
+    // A row can be inserted between the statement's start and its snapshot. A stamp further in the
+    // future was not made by this clock, and must not hold up the rest.
     let is_young = match min_age.as_micros() {
         0 => "NULL".to_owned(),
         age => {
-            format!("CASE WHEN {} - {inserted_at} BETWEEN 0 AND {age} THEN 1 END", sql.now_micros())
+            format!(
+                "CASE WHEN {} - {inserted_at} BETWEEN -{MAX_STAMP_LEAD} AND {age} THEN 1 END",
+                sql.now_micros()
+            )
         }
     };
     let mut columns = format!(

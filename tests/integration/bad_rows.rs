@@ -11,16 +11,19 @@ on_databases!(
     rows_for_a_missing_exchange_wait_for_it_and_harm_no_other
 );
 
-const GOOD: usize = 10_000;
+/// Rows around the bad ones. The quick size still overfills the window.
+fn good() -> usize {
+    if std::env::var_os("TEST_FULL_SIZE").is_some() { 10_000 } else { 2500 }
+}
 
 /// Good rows, with one placeholder for each bad row spread among them.
 async fn insert_among_good_rows(rig: &Rig, assignments: &[&str]) {
-    let spacing = GOOD / (assignments.len() + 1);
+    let spacing = good() / (assignments.len() + 1);
     let bad_after = |n: usize| {
         (n % spacing == spacing - 1 && n / spacing < assignments.len())
             .then(|| Row::new("bad").key(format!("bad {}", n / spacing)))
     };
-    rig.insert((0..GOOD).flat_map(|n| [Some(Row::new(n)), bad_after(n)]).flatten()).await;
+    rig.insert((0..good()).flat_map(|n| [Some(Row::new(n)), bad_after(n)]).flatten()).await;
     for (n, assignment) in assignments.iter().enumerate() {
         rig.sql(&format!("UPDATE {{t}} SET {assignment} WHERE ordering_key = 'bad {n}'")).await;
     }
@@ -86,7 +89,7 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
     }
     insert_among_good_rows(&rig, &cases.iter().map(|case| case.0.as_str()).collect_vec()).await;
     rig.drain().await;
-    assert_eq!(rig.numbers().await, (0..GOOD).collect_vec());
+    assert_eq!(rig.numbers().await, (0..good()).collect_vec());
     assert_eq!(rig.count("dead_at IS NOT NULL AND ack = 0").await, cases.len());
     expect_causes(&rig, cases.iter().map(|case| case.1)).await;
 }
@@ -114,23 +117,23 @@ async fn rows_for_a_missing_exchange_wait_for_it_and_harm_no_other(flavor: Flavo
     rig.set("retry.initial", "1s").set("retry.max", "2s");
     let missing = rig.fill("{t}.missing");
     rig.insert(
-        (0..2 * GOOD).map(|n| Row::new(n).exchange(if n % 2 == 0 { "{t}" } else { &missing })),
+        (0..2 * good()).map(|n| Row::new(n).exchange(if n % 2 == 0 { "{t}" } else { &missing })),
     )
     .await;
     let _relay = rig.start().await;
-    rig.await_delivered(GOOD).await;
+    rig.await_delivered(good()).await;
     rig.await_count(
         "ack = 0 AND attempts > 0 AND last_error LIKE '%NOT_FOUND - no exchange%'",
-        GOOD,
+        good(),
     )
     .await;
     assert_eq!(rig.count("ack = 1 AND attempts > 0").await, 0);
-    assert!(rig.numbers().await.into_iter().eq((0..2 * GOOD).step_by(2)));
+    assert!(rig.numbers().await.into_iter().eq((0..2 * good()).step_by(2)));
 
     rig.broker.declare_exchange(&missing, false).await;
     rig.broker.bind(&rig.name, &missing, "#").await;
-    rig.await_delivered(2 * GOOD).await;
-    assert!(rig.numbers().await.into_iter().sorted().eq((1..2 * GOOD).step_by(2)));
+    rig.await_delivered(2 * good()).await;
+    assert!(rig.numbers().await.into_iter().sorted().eq((1..2 * good()).step_by(2)));
 }
 
 #[tokio::test]
@@ -144,7 +147,7 @@ async fn an_exchange_deleted_while_in_use_repeats_its_neighbours_at_most_once() 
     rig.sql("DELETE FROM {t}").await;
     rig.broker.delete_exchange(&doomed).await;
     rig.insert(
-        (0..GOOD)
+        (0..good())
             .flat_map(|n| {
                 [
                     Some(Row::new(n)),
@@ -176,7 +179,7 @@ async fn expect_refusals_to_stay_contained(
     bad_rows: usize,
     closures: usize,
 ) {
-    rig.await_delivered(GOOD).await;
+    rig.await_delivered(good()).await;
     rig.await_count("ack = 0 AND attempts > 0 AND dead_at IS NULL", bad_rows).await;
     let arrived = rig
         .broker
@@ -185,9 +188,9 @@ async fn expect_refusals_to_stay_contained(
         .iter()
         .map(|message| (body(message), message_id(message)))
         .counts();
-    assert_eq!(arrived.len(), GOOD);
+    assert_eq!(arrived.len(), good());
     assert!(arrived.values().all(|copies| *copies <= 2));
-    assert!(arrived.values().sum::<usize>() <= GOOD + closures * 2000);
+    assert!(arrived.values().sum::<usize>() <= good() + closures * 2000);
 
     let refused = relay.metric("publishes_total:refused").await.unwrap();
     let mut sent = 0;
@@ -197,7 +200,7 @@ async fn expect_refusals_to_stay_contained(
         relay.metric("publishes_total:refused").await.unwrap() > refused + 2.0 * closures as f64
     })
     .await;
-    rig.await_delivered(GOOD + sent).await;
+    rig.await_delivered(good() + sent).await;
     assert!(rig.numbers().await.into_iter().sorted().eq(0..sent));
 }
 

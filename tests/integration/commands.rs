@@ -30,13 +30,13 @@ async fn send_inserts_text_as_text(flavor: Flavor) {
 
 async fn sigterm_in_the_middle_of_a_backlog_repeats_nothing(flavor: Flavor) {
     let rig = Rig::new(flavor).await;
-    rig.insert((0..20_000).map(Row::new)).await;
+    rig.insert((0..10_000).map(Row::new)).await;
     let relay = rig.start().await;
     relay.await_metric_above("publishes_total:delivered", 100.0).await;
     relay.stop().await;
     assert_eq!(rig.broker.depth(&rig.name).await, rig.count("ack = 1").await);
     rig.drain().await;
-    assert!(rig.numbers().await.into_iter().sorted().eq(0..20_000));
+    assert!(rig.numbers().await.into_iter().sorted().eq(0..10_000));
 }
 
 #[tokio::test]

@@ -192,6 +192,5 @@ async fn a_message_that_outgrows_its_frame_is_named_and_those_ahead_are_stored()
     let relay = rig.start().await;
     relay.await_log("outgrow a frame").await;
     expect_numbers(&rig, 20).await;
-    relay.stop().await;
     rig.broker.await_depth(&queue, 1).await;
 }

@@ -89,6 +89,12 @@ async fn compensate_after_leaves_young_rows_to_the_application(flavor: Flavor) {
     let old = flavor.in_seconds(-3700);
     rig.sql(&format!("INSERT INTO {{t}} (content, exchange, routing_key, inserted_at) VALUES ('old', '{{t}}', 'ok', {old})")).await;
     rig.insert([Row::new("published by the application"), Row::new("missed")]).await;
+    // As a row looks that is inserted just after the relay's read began.
+    rig.sql(&format!(
+        "UPDATE {{t}} SET inserted_at = {} WHERE content LIKE 'published%'",
+        flavor.in_seconds(30)
+    ))
+    .await;
     rig.drain().await;
     assert_eq!(rig.bodies().await, ["old"]);
 

@@ -12,7 +12,7 @@ use crate::database::{Connection, Flavor};
 use crate::process::{Process, Signal};
 use crate::{await_that, rig::succeed};
 
-const PORTS_PER_SERVER: u16 = 3;
+const PORTS_PER_SERVER: u16 = 4;
 
 /// Limits how many tests run servers of their own at once.
 pub async fn turn() -> SemaphorePermit<'static> {
