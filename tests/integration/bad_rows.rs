@@ -158,8 +158,8 @@ async fn an_exchange_deleted_while_in_use_repeats_its_neighbours_at_most_once() 
             .flatten(),
     )
     .await;
-    expect_refusals_to_stay_contained(&rig, &relay, 100, 1).await;
-    expect_causes(&rig, ["NOT_FOUND"; 100]).await;
+    expect_refusals_to_stay_contained(&rig, &relay, good() / 100, 1).await;
+    expect_causes(&rig, vec!["NOT_FOUND"; good() / 100]).await;
 }
 
 #[tokio::test]
