@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::stage::{Setup, Stage};
+use super::stage::{LEASE, Setup, Stage};
 use crate::process::Signal;
 use crate::proxy::Mode;
 use crate::rig::{BINDING, succeed};
@@ -252,8 +252,13 @@ impl Stage {
     async fn replace(&mut self, leader: usize, signal: Signal) {
         let signalled = Instant::now();
         self.relays[leader].process.signal(signal);
-        self.leader_other_than(Some(leader)).await;
-        self.takeovers.push((signal.as_str(), signalled.elapsed()));
+        let successor = self.leader_other_than(Some(leader)).await;
+        let took = signalled.elapsed();
+        self.takeovers.push((signal.as_str(), took));
+        if took > if signal == Signal::SIGKILL { LEASE } else { Duration::from_secs(1) } {
+            let [before, after] = [leader, successor].map(|index| self.relays[index].process.log());
+            println!("A slow takeover, in {took:.2?}, from\n{before}\nby\n{after}");
+        }
         let status = self.relays[leader].process.exit_status().await;
         assert!(status.success() || signal == Signal::SIGKILL, "{status}");
         self.relays[leader] = self.rig.start().await;
