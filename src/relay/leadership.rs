@@ -206,11 +206,19 @@ impl<'a> Instance<'a> {
         metrics.table_failing.set(false);
         metrics.in_flight.set(0);
         metrics.set_backlog(None);
-        // If this fails, the lease runs out by itself.
-        let _ =
-            timeout(outbox.settings.relay.shutdown_timeout / 10, self.store.release(&lease.term))
-                .await;
+        self.release(&lease.term).await;
         !wind_down.is_cancelled()
+    }
+
+    async fn release(&mut self, term: &Term) {
+        // The server may have closed the kept connection. The second try opens a new one.
+        let releasing = async {
+            self.store.release(term).await.is_ok() || self.store.release(term).await.is_ok()
+        };
+        let deadline = self.outbox.settings.relay.shutdown_timeout / 10;
+        if timeout(deadline, releasing).await != Ok(true) {
+            tracing::warn!("cannot give up the lease; a standby takes over when it runs out");
+        }
     }
 
     /// An outage only suspends the term. It ends when another instance has begun one.

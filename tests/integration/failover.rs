@@ -9,7 +9,10 @@ on_databases!(
     sigterm_hands_over_without_waiting_for_the_lease,
     a_leader_without_a_broker_yields_to_a_standby_with_one
 );
-on_servers!(a_frozen_leader_cannot_undo_its_successors_writes);
+on_servers!(
+    a_frozen_leader_cannot_undo_its_successors_writes,
+    sigterm_hands_over_just_after_the_database_closed_its_connections
+);
 
 async fn sigterm_hands_over_without_waiting_for_the_lease(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
@@ -34,6 +37,19 @@ async fn sigterm_hands_over_without_waiting_for_the_lease(flavor: Flavor) {
         rig.numbers().await.into_iter().into_group_map_by(|n| n % 100),
         (0..10_000).into_group_map_by(|n| n % 100)
     );
+}
+
+async fn sigterm_hands_over_just_after_the_database_closed_its_connections(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    let (proxy, direct) = (Proxy::to(&rig.database_url).await, rig.database_url.clone());
+    let leader = rig.set("relay.lease", "1h").set("database.url", &proxy.url).start().await;
+    leader.await_metric("leader", 1).await;
+    let standby = rig.set("database.url", direct).start().await;
+    standby.await_log("standing by").await;
+
+    proxy.cut();
+    leader.stop().await;
+    standby.await_metric("leader", 1).await;
 }
 
 async fn a_leader_without_a_broker_yields_to_a_standby_with_one(flavor: Flavor) {
