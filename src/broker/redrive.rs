@@ -11,7 +11,9 @@ use super::decode::ordering_key;
 use super::link::BrokerError;
 use crate::domain::topology::dead_letter_queue;
 
-const BATCH_MESSAGES: usize = 100;
+/// Once 32 acks are on their way to a quorum queue, the broker holds further ones back, and forgets
+/// them if the channel closes. Two batches stay below that, and a fetch waits for earlier acks.
+const BATCH_MESSAGES: usize = 15;
 const BATCH_BYTES: usize = 8 << 20;
 
 impl Client {

@@ -92,6 +92,16 @@ async fn redrive_keeps_order_and_heeds_its_limit_and_dry_run() {
 }
 
 #[tokio::test]
+async fn redrive_leaves_no_moved_message_behind() {
+    let (rig, queue, dead_letters) = rig_with("").await;
+    rig.broker.publish(&dead_letters, (0..500).map(message)).await;
+    for left in [500, 400, 300, 200, 100, 0] {
+        assert_eq!(rig.json(&["dlq", "redrive", &queue, "--limit", "100"]).await["found"], left);
+    }
+    rig.broker.await_depth(&queue, 500).await;
+}
+
+#[tokio::test]
 async fn redrive_loses_nothing_when_the_queue_is_full_or_gone() {
     let (rig, queue, dead_letters) = rig_with("type = 'classic'\nmax_length = 4").await;
     rig.broker.publish(&dead_letters, (0..10).map(message)).await;
