@@ -15,6 +15,7 @@ on_servers!(no_statement_reads_delivered_rows_and_only_the_counts_read_all_parke
 
 const DELIVERED: usize = 100_000;
 const PARKED: usize = 7000;
+const LONE_DEAD: usize = 500;
 const READY: usize = 2000;
 const PAGE: usize = 100;
 
@@ -76,7 +77,8 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
     }
 }
 
-/// Delivered rows, then parked ones behind a dead row for each of two keys, and one timer.
+/// Delivered rows, parked ones behind a dead row for each of two keys, dead ones with a key each,
+/// and one timer.
 async fn fill(rig: &Rig, store: &mut Store, statistics: &str) {
     let flavor = rig.flavor;
     rig.sql(flavor.pick(
@@ -99,7 +101,9 @@ async fn fill(rig: &Rig, store: &mut Store, statistics: &str) {
         sql.key_hash(key)
     );
     rig.generate(PARKED, "id, ordering_key, parked_key, dead_at, wake_at", &parked).await;
-
+    let key = "concat('lone ', n)";
+    let lone = format!("n + 1 + 2 * {DELIVERED}, {key}, {}, {now}, -2", sql.key_hash(key));
+    rig.generate(LONE_DEAD, "id, ordering_key, parked_key, dead_at, wake_at", &lone).await;
     rig.sql(&format!("INSERT INTO {{t}} (id, wake_at) VALUES ({}, 1)", 2 * DELIVERED)).await;
     if statistics == "current" {
         analyze().await;
@@ -115,8 +119,9 @@ async fn examined(store: &mut Store, is_start: bool) -> usize {
             "{begin} SELECT '', SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE '{}%' {end}",
             sql.name.name
         ),
-        // With conditions pushed down, the entries that an index skips would not be counted.
-        "SET optimizer_switch = 'index_condition_pushdown=off'; SHOW SESSION STATUS LIKE 'Handler_read%'".to_owned(),
+        // Entries that a pushed-down condition skips would not be counted, nor those in a join buffer.
+        "SET optimizer_switch = 'index_condition_pushdown=off' /*M! , join_cache_level = 0 */; \
+         SHOW SESSION STATUS LIKE 'Handler_read%'".to_owned(),
         String::new(),
     );
     store
