@@ -43,6 +43,8 @@ pub struct Session {
     /// For one statement. Connecting always has the settings' own timeout.
     pub deadline: Duration,
     connection: Option<Connection>,
+    /// MySQL only: the deadline that the connection was last given.
+    server_deadline: Option<Duration>,
 }
 
 enum Connection {
@@ -53,7 +55,13 @@ enum Connection {
 
 impl Session {
     pub fn new(settings: DatabaseSettings) -> Self {
-        Self { deadline: settings.timeout, settings, may_create: false, connection: None }
+        Self {
+            deadline: settings.timeout,
+            settings,
+            may_create: false,
+            connection: None,
+            server_deadline: None,
+        }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -75,7 +83,7 @@ impl Session {
         let text = match self.settings.url.dialect() {
             Dialect::Postgres => format!(
                 "{POSTGRES_TRANSACTION} SET LOCAL statement_timeout = {}; {statements}",
-                deadline.as_millis().min(i32::MAX as u128)
+                milliseconds(deadline)
             ),
             Dialect::Mysql | Dialect::Sqlite => statements.to_owned(),
         };
@@ -89,15 +97,22 @@ impl Session {
 
     async fn run_as<T>(
         &mut self,
-        text: String,
+        mut text: String,
         deadline: Duration,
         decode: impl Fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         // Taken out, so that an error or a cancellation drops it with whatever it left open.
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => within(CONNECT_TIMEOUT.min(self.settings.timeout), self.connect()).await?,
+            None => {
+                self.server_deadline = None;
+                within(CONNECT_TIMEOUT.min(self.settings.timeout), self.connect()).await?
+            }
         };
+        if matches!(connection, Connection::Mysql(_)) && self.server_deadline != Some(deadline) {
+            text.insert_str(0, &mysql_deadline(deadline));
+            self.server_deadline = Some(deadline);
+        }
         let rows = within(deadline, connection.run(text, decode)).await?;
         self.connection = Some(connection);
         Ok(rows)
@@ -153,6 +168,20 @@ impl Session {
         };
         let _ = timeout(CLOSE_TIMEOUT, closing).await;
     }
+}
+
+/// A server goes on with a statement whose client has left, so retries would pile up on it.
+/// MySQL and MariaDB each skip the other's comment.
+fn mysql_deadline(deadline: Duration) -> String {
+    let limit = milliseconds(deadline);
+    format!(
+        "SET /*!50708 max_execution_time = {limit} */ /*M! max_statement_time = {limit} / 1000 */; "
+    )
+}
+
+/// At most what every server takes.
+fn milliseconds(deadline: Duration) -> u128 {
+    deadline.as_millis().min(i32::MAX as u128)
 }
 
 async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -235,5 +264,31 @@ impl Row {
 
     pub fn flag(&self, column: usize) -> bool {
         self.int(column) != 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use testkit::{Flavor, Rig, await_value, on_servers};
+
+    use super::*;
+    use crate::store::Store;
+
+    on_servers!(the_server_ends_a_statement_that_is_given_up_on);
+
+    async fn the_server_ends_a_statement_that_is_given_up_on(flavor: Flavor) {
+        let rig = Rig::unmigrated(flavor).await;
+        let mut store = Store::migrated(&rig).await.impatient(Duration::from_millis(300));
+        rig.generate(2000, "ack", "1").await;
+        let endless = rig.fill("SELECT SUM(a.id + b.id + c.id) FROM {t} a, {t} b, {t} c");
+        let error = store.session.query(&endless).await.err().expect("it runs out of time");
+        assert_eq!(error.fault, Fault::Outage, "{error}");
+        let running = flavor.pick(
+            "SELECT pid FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid() AND query",
+            "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID() AND info",
+            "",
+        );
+        let running = format!("{running} LIKE '%SUM(a.id%{{t}}%'");
+        await_value("statements left running", 0, async || rig.sql(&running).await.len()).await;
     }
 }
