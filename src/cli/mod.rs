@@ -115,8 +115,7 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
             tracing::info!("using {}", database.place());
         }
     }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(async {
+    service::run_to_end(async {
         match command {
             Command::Migrate(arguments) => migrate::execute(&arguments, settings).await,
             Command::Run(options) => Ok(service::serve(settings, options).await?),
@@ -133,10 +132,7 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
             Command::Topology(command) => topology::execute(&command, settings).await,
             Command::Dlq(command) => dlq::execute(&command, settings).await,
         }
-    });
-    // A name lookup that hangs must not delay the exit.
-    runtime.shutdown_background();
-    result
+    })?
 }
 
 fn report(failure: &Failure, format: LogFormat) -> ExitCode {

@@ -1,5 +1,6 @@
 //! The running relay: starts every outbox and inbox beside the HTTP server, and stops them.
 
+mod runtime;
 mod signals;
 mod systemd;
 
@@ -19,6 +20,8 @@ use crate::inbox::{Inbox, InboxError, consume};
 use crate::relay::{Outbox, Share, relay};
 use crate::store::StoreError;
 use crate::telemetry::Metrics;
+
+pub use runtime::run_to_end;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServiceError {
@@ -119,13 +122,7 @@ fn on_own_thread(
     span: Span,
     work: impl AsyncFnOnce() -> Outcome + Send + 'static,
 ) {
-    threads.spawn_blocking(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let outcome = span.in_scope(|| runtime.block_on(work()));
-        // A name lookup that hangs must not delay the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    threads.spawn_blocking(move || span.in_scope(|| run_to_end(work()))?);
 }
 
 async fn relay_connected(
