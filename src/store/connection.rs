@@ -1,7 +1,8 @@
 //! A connection to any of the databases, with a deadline on every wait.
 //!
 //! Statements travel as plain text, several per round trip. That leaves no state on a PostgreSQL
-//! session, so a pooler in transaction mode works. Users' text enters them only as hex literals.
+//! session, so a pooler in transaction mode works. Users' text enters them as hex literals, but
+//! for the escaped columns of an inbox batch.
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ use crate::domain::row::{Listed, RowRef};
 const NONE_PARKED: i64 = i64::MAX;
 const MAX_STAMP_LEAD: i64 = 60_000_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct ListRequest {
     pub limit: usize,
     /// The list ends at the first row that is younger.
@@ -96,7 +96,11 @@ impl Store {
                     .transpose()?,
             })
         };
-        let mut rows = self.query_as(|sql| statement(sql, request), decode).await?;
+        let sql = self.sql().await?;
+        // An idle relay asks the same again and again.
+        self.last_list.take_if(|(last, _)| *last != request);
+        let (_, text) = self.last_list.get_or_insert_with(|| (request, statement(&sql, request)));
+        let mut rows = self.session.query_as(text, decode).await?;
         rows.sort_unstable_by_key(|row| row.listed.row.id);
         rows.truncate(request.limit);
         Ok(rows)

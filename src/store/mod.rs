@@ -54,11 +54,12 @@ type Result<T> = std::result::Result<T, StoreError>;
 pub struct Store {
     session: Session,
     sql: Option<Arc<Sql>>,
+    last_list: Option<(ListRequest, String)>,
 }
 
 impl Store {
     pub fn new(settings: &DatabaseSettings) -> Self {
-        Self { session: Session::new(settings.clone()), sql: None }
+        Self { session: Session::new(settings.clone()), sql: None, last_list: None }
     }
 
     /// Gives each statement at most this long.
@@ -72,7 +73,7 @@ impl Store {
         match &self.sql {
             Some(sql) if self.session.is_connected() => Ok(sql.clone()),
             _ => {
-                self.sql = None;
+                (self.sql, self.last_list) = (None, None);
                 let schema = schema::inspect(&mut self.session).await?;
                 Ok(self.sql.insert(Arc::new(schema.into_current()?)).clone())
             }
@@ -130,14 +131,16 @@ impl Store {
 #[cfg(test)]
 impl Store {
     async fn migrated(rig: &testkit::Rig) -> Self {
-        let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
-        let mut store = Self::new(&DatabaseSettings {
-            url,
-            table,
-            password_file: None,
-            timeout: testkit::DEADLINE,
-        });
+        let mut store = Self::new(&DatabaseSettings::of(rig));
         store.migrate().await.unwrap();
         store
+    }
+}
+
+#[cfg(test)]
+impl DatabaseSettings {
+    fn of(rig: &testkit::Rig) -> Self {
+        let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
+        Self { url, table, password_file: None, timeout: testkit::DEADLINE }
     }
 }

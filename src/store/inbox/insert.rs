@@ -1,55 +1,62 @@
 //! The statement that stores a batch, skips known ids, and counts the new rows.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use itertools::Itertools;
 
+use super::columns::text_column;
+use super::row::{COLUMNS, TEXT_COLUMNS, Values, values};
 use crate::config::Dialect;
-use crate::domain::received::{Body, Received};
+use crate::domain::received::Received;
 use crate::store::sql::Sql;
 
-const COLUMNS: &str = "queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling";
-const TEXT_COLUMNS: usize = 7;
-
-struct Values<'a> {
-    texts: [Option<Cow<'a, str>>; TEXT_COLUMNS],
-    bytes: Option<&'a [u8]>,
-    spelling: usize,
+/// Run it only in the table's turn.
+pub fn statement(sql: &Sql, queue: &str, messages: &[Received<'_>]) -> String {
+    let mut ids = HashSet::with_capacity(messages.len());
+    let rows = messages
+        .iter()
+        .filter(|message| message.message_id.is_none_or(|id| ids.insert(id)))
+        .map(|message| values(sql.dialect, queue, message))
+        .collect_vec();
+    let queue = sql.text_literal(queue);
+    match sql.dialect {
+        Dialect::Postgres => by_columns(sql, &queue, &rows),
+        Dialect::Mysql | Dialect::Sqlite => by_rows(sql, &queue, &rows),
+    }
 }
 
-pub fn statement(sql: &Sql, queue: &str, messages: &[Received<'_>]) -> String {
-    let rows = messages.iter().map(|message| values(sql.dialect, queue, message)).collect_vec();
-    let (table, queue) = (&sql.table, sql.text_literal(queue));
-    let bytes =
-        |row: &Values| row.bytes.map_or(Cow::from("NULL"), |bytes| sql.blob_literal(bytes).into());
-    // Only our own index may excuse a row. A clash with any other is an error.
-    let skip_known = "ON CONFLICT (message_id, queue, spelling) DO NOTHING";
-    if sql.dialect == Dialect::Postgres {
-        // An array for each column parses far faster than a constant for each value.
-        let texts = (0..TEXT_COLUMNS).map(|column| {
-            format!(
-                "{}::text[]",
-                sql.text_literal(array(rows.iter().map(|row| row.texts[column].as_deref())))
-            )
-        });
-        let has_bytes = rows.iter().any(|row| row.bytes.is_some());
-        return format!(
-            "WITH stored AS (INSERT INTO {table} ({COLUMNS}) SELECT {queue}, * FROM unnest({}, ARRAY[{}]::bytea[], '{{{}}}'::int[]) \
-             {skip_known} RETURNING 1) SELECT COUNT(*) FROM stored",
-            texts.format(", "),
-            rows.iter().filter(|_| has_bytes).map(bytes).format(","),
-            rows.iter().map(|row| row.spelling).format(","),
-        );
-    }
+/// A constant for each column parses far faster than one for each value. Nobody else inserts during
+/// the turn, so a lookup finds every repeat, for less than `ON CONFLICT` costs.
+fn by_columns(sql: &Sql, queue: &str, rows: &[Values<'_>]) -> String {
+    let texts = (0..TEXT_COLUMNS).map(|column| {
+        text_column(&rows.iter().map(|row| row.texts[column].as_deref()).collect_vec())
+    });
+    let has_bytes = rows.iter().any(|row| row.bytes.is_some());
+    format!(
+        "WITH stored AS (INSERT INTO {table} ({COLUMNS}) SELECT * FROM \
+         (SELECT (SELECT {queue}), {}, unnest(ARRAY[{}]::bytea[]), unnest('{{{}}}'::int[])) batch ({COLUMNS}) \
+         WHERE (SELECT 1 FROM {table} WHERE message_id = batch.message_id AND queue = batch.queue AND spelling = batch.spelling) IS NULL \
+         RETURNING 1) SELECT COUNT(*) FROM stored",
+        texts.format(", "),
+        rows.iter().filter(|_| has_bytes).map(|row| bytes(sql, row)).format(","),
+        rows.iter().map(|row| row.spelling).format(","),
+        table = sql.table,
+    )
+}
+
+/// Only our own index may excuse a row. A clash with any other is an error.
+fn by_rows(sql: &Sql, queue: &str, rows: &[Values<'_>]) -> String {
+    let table = &sql.table;
     let tuples = rows.iter().format_with(",", |row, write| {
         let texts = row.texts.iter().map(|text| {
             text.as_deref().map_or(Cow::from("NULL"), |text| sql.text_literal(text).into())
         });
-        write(&format_args!("({queue},{},{},{})", texts.format(","), bytes(row), row.spelling))
+        write(&format_args!("({queue},{},{},{})", texts.format(","), bytes(sql, row), row.spelling))
     });
     if sql.dialect == Dialect::Sqlite {
         return format!(
-            "INSERT INTO {table} ({COLUMNS}) VALUES {tuples} {skip_known}; SELECT changes()"
+            "INSERT INTO {table} ({COLUMNS}) VALUES {tuples} ON CONFLICT (message_id, queue, spelling) DO NOTHING; SELECT changes()"
         );
     }
     // MySQL cannot name the index, so any other clash is made to fail by assigning NULL.
@@ -60,43 +67,6 @@ pub fn statement(sql: &Sql, queue: &str, messages: &[Received<'_>]) -> String {
     )
 }
 
-fn values<'a>(dialect: Dialect, queue: &str, message: &'a Received<'_>) -> Values<'a> {
-    let is_unstorable = |name: &str| dialect == Dialect::Postgres && name.contains('\0');
-    let name = |name: &'a str| match is_unstorable(name) {
-        true => Cow::Owned(serde_json::Value::from(name).to_string()),
-        false => Cow::Borrowed(name),
-    };
-    let (text, bytes) = match message.body {
-        Body::Text(text) => (Some(text), None),
-        Body::Bytes(bytes) => (None, Some(bytes)),
-    };
-    // Tells apart ids that the unique index would take for equal: PostgreSQL's, when one is quoted
-    // for its NUL, and MySQL's, when they differ in trailing spaces.
-    let id = message.message_id.unwrap_or_default();
-    let spaces = |name: &str| name.len() - name.trim_end_matches(' ').len();
-    let spelling = match dialect {
-        Dialect::Mysql => spaces(queue) * 256 + spaces(id),
-        Dialect::Postgres | Dialect::Sqlite => is_unstorable(id).into(),
-    };
-    let texts = [
-        Some(name(message.exchange)),
-        Some(name(message.routing_key)),
-        message.message_id.map(name),
-        message.ordering_key.map(name),
-        text.map(Cow::from),
-        message.headers.as_deref().map(Cow::from),
-        message.properties.as_deref().map(Cow::from),
-    ];
-    Values { texts, bytes, spelling }
-}
-
-/// PostgreSQL's text form of an array.
-fn array<'a>(items: impl Iterator<Item = Option<&'a str>>) -> String {
-    let items = items.format_with(",", |item, write| match item {
-        Some(text) => {
-            write(&format_args!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
-        }
-        None => write(&"NULL"),
-    });
-    format!("{{{items}}}")
+fn bytes(sql: &Sql, row: &Values<'_>) -> Cow<'static, str> {
+    row.bytes.map_or(Cow::from("NULL"), |bytes| sql.blob_literal(bytes).into())
 }

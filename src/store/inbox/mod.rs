@@ -1,6 +1,8 @@
 //! The inbox table: making it, and storing batches in it.
 
+mod columns;
 mod insert;
+mod row;
 
 use super::connection::Session;
 use super::migration_plan::script_for_new_inbox;
@@ -66,10 +68,8 @@ impl InboxStore {
         if !self.session.is_connected() {
             self.check_schema().await?;
         }
-        let nothing = format!(
-            "INSERT INTO {} (queue) SELECT '' FROM {} WHERE 1 = 0",
-            self.sql.table, self.sql.history
-        );
+        let table = &self.sql.table;
+        let nothing = format!("INSERT INTO {table} (queue) SELECT queue FROM {table} WHERE 1 = 0");
         self.in_turn(nothing).await.map(drop)
     }
 
@@ -133,5 +133,41 @@ impl InboxStore {
 
     pub async fn close(self) {
         self.session.close().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use testkit::{Flavor, Rig};
+
+    use super::*;
+    use crate::domain::received::Body;
+
+    #[tokio::test]
+    async fn postgres_finds_repeats_by_the_index_though_its_statistics_say_the_table_is_empty() {
+        let rig = Rig::unmigrated(Flavor::Postgres).await;
+        let mut store = InboxStore::new(&DatabaseSettings::of(&rig));
+        store.migrate().await.unwrap();
+        rig.sql("ALTER TABLE {t} SET (autovacuum_enabled = off); ANALYZE {t}").await;
+        rig.generate(5000, "queue, message_id", "'q', n").await;
+        let ids = (4950..5050).map(|id| id.to_string()).collect_vec();
+        let messages = ids.iter().chain(&ids).map(|id| Received {
+            exchange: "",
+            routing_key: "",
+            message_id: Some(id),
+            ordering_key: None,
+            body: Body::Text(id),
+            headers: None,
+            properties: None,
+        });
+        let examined = rig.fill(
+            "SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE '{t}%'",
+        );
+        let insert = insert::statement(&store.sql, "q", &messages.collect_vec());
+        let rows = store.session.query(&format!("{examined}; {insert}; {examined}")).await.unwrap();
+        let (stored, examined) = (rows[1].int(0), rows[2].int(0) - rows[0].int(0));
+        assert_eq!(stored, 50);
+        assert!((50..=200).contains(&examined), "examined {examined}");
     }
 }
