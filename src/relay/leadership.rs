@@ -189,7 +189,9 @@ impl<'a> Instance<'a> {
         let wind_down = stop.child_token();
         let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
         let (tickets, swept) = (watch::Sender::default(), watch::Sender::default());
+        let has_backlog = watch::Sender::default();
         let signals = Signals {
+            has_backlog: has_backlog.clone(),
             permit: permit.subscribe(),
             tickets: tickets.clone(),
             swept: swept.subscribe(),
@@ -198,7 +200,7 @@ impl<'a> Instance<'a> {
         tokio::select! {
             () = Pump::new(outbox, lease, signals).run() => {}
             never = self.keep_lease(&lease.term, seat, &permit, &wind_down) => match never {},
-            never = sweep::sweep(outbox.settings, tickets.subscribe(), swept) => match never {},
+            never = sweep::sweep(outbox.settings, tickets.subscribe(), has_backlog.subscribe(), swept) => match never {},
             never = gauges::refresh(outbox) => match never {},
             never = retain(outbox.settings.retention, |age| Purge::of_outbox(&outbox.settings.database, age)) => match never {},
         }

@@ -27,6 +27,7 @@ pub struct Signals {
     /// Publishing is allowed until this instant. `None` while paused.
     pub permit: watch::Receiver<Option<Instant>>,
     pub tickets: watch::Sender<Vec<Ticket>>,
+    pub has_backlog: watch::Sender<bool>,
     pub swept: watch::Receiver<Option<Instant>>,
     pub wind_down: CancellationToken,
 }
@@ -86,10 +87,11 @@ impl<'a> Pump<'a> {
             {
                 break;
             }
+            // A review goes along with a wake-up that comes anyway, which saves an idle relay its own.
             let deadline = [next_list, self.writer.next_deadline()]
                 .into_iter()
                 .flatten()
-                .fold(self.next_review, Instant::min);
+                .fold(now + REVIEW_INTERVAL, Instant::min);
             self.wait(deadline, give_up_at.is_none()).await;
         }
         if self.window.in_flight() > 0 {
@@ -117,6 +119,7 @@ impl<'a> Pump<'a> {
                 stalled.retire();
             }
             self.signals.tickets.send_replace(self.window.destinations().tickets());
+            self.signals.has_backlog.send_replace(self.is_publishing && self.reader.is_behind());
         }
         if self.is_publishing != link.is_some() {
             self.is_publishing = link.is_some();

@@ -44,7 +44,8 @@ pub struct Reader {
     /// Sizes of the rows that were too large for their page.
     sizes: HashMap<i64, u64>,
     page_rows: usize,
-    was_list_short: bool,
+    /// Counts as more than a few before the first list.
+    last_list_rows: usize,
     were_rows_small: bool,
     next_list: Instant,
     last_traffic: Instant,
@@ -63,7 +64,7 @@ impl Reader {
             rewinds: 0,
             sizes: HashMap::new(),
             page_rows: FIRST_PAGE_ROWS,
-            was_list_short: false,
+            last_list_rows: PAGE_ROWS,
             were_rows_small: true,
             next_list: Instant::now(),
             last_traffic: Instant::now(),
@@ -84,7 +85,7 @@ impl Reader {
         if self.queue.is_empty() && now >= self.next_list && window.room() > 0 {
             self.sizes.clear();
             window.begin_list();
-            let is_light = may_fetch && self.was_list_short && self.were_rows_small;
+            let is_light = may_fetch && self.last_list_rows <= FEW_ROWS && self.were_rows_small;
             let request = ListRequest {
                 limit: if is_light { 2 * FEW_ROWS } else { window.unsettled() + LIST_ROWS },
                 min_age: self.compensate_after,
@@ -138,7 +139,7 @@ impl Reader {
             _ if self.rewinds != window.rewinds() => {}
             (Read::List { started, request }, Ok(Rows::Listed(listing))) => {
                 let is_full = listing.seen == request.limit;
-                self.was_list_short = listing.seen <= FEW_ROWS;
+                self.last_list_rows = listing.seen;
                 let unseen = window.unseen(listing.rows);
                 let has_more = is_full && (request.inline_bytes.is_some() || !unseen.is_empty());
                 if unseen.is_empty() && !has_more {
@@ -215,6 +216,11 @@ impl Reader {
         // MySQL reads a whole body to tell its size, so pages shrink when bodies are large.
         let fitting = usize::try_from(PAGE_BYTES / 2 / largest).unwrap_or(PAGE_ROWS);
         self.page_rows = fitting.clamp(FIRST_PAGE_ROWS, PAGE_ROWS).min(self.page_rows * 4);
+    }
+
+    /// The last list found more than a page of rows.
+    pub fn is_behind(&self) -> bool {
+        self.last_list_rows > PAGE_ROWS
     }
 
     /// Rows may have become ready.
