@@ -1,6 +1,6 @@
 //! Counts undelivered rows by state, from their public columns, so it is right with no relay running.
 
-use super::sql::{Sql, indicator};
+use super::sql::{Index, Sql, indicator};
 use super::states::States;
 use super::{Result, Store};
 use crate::domain::backlog::Backlog;
@@ -9,8 +9,10 @@ impl Store {
     pub async fn backlog(&mut self) -> Result<Backlog> {
         let mut backlog = Backlog::default();
         // Finding held rows takes a second pass, which is spared while nothing holds any back.
-        let mut rows = self.query(|sql| statement(sql, false)).await?;
-        if rows.iter().any(|row| row.flag(5)) {
+        // A parked key is a cheap hint that something does; the count itself has the last word.
+        let finds_held = self.query(has_parked_keys).await?.iter().any(|row| row.flag(0));
+        let mut rows = self.query(|sql| statement(sql, finds_held)).await?;
+        if !finds_held && rows.iter().any(|row| row.flag(5)) {
             rows = self.query(|sql| statement(sql, true)).await?;
         }
         for row in rows {
@@ -34,6 +36,18 @@ impl Store {
         }
         Ok(backlog)
     }
+}
+
+fn has_parked_keys(sql: &Sql) -> String {
+    let is_keyed = |end: &str| {
+        format!(
+            "(SELECT parked_key FROM {} {} WHERE parked_key IS NOT NULL ORDER BY parked_key {end} LIMIT 1) <> {}",
+            sql.table,
+            sql.using(Index::Parked),
+            sql.key_hash("''")
+        )
+    };
+    format!("SELECT {}", indicator(&format!("{} OR {}", is_keyed("ASC"), is_keyed("DESC"))))
 }
 
 fn statement(sql: &Sql, finds_held: bool) -> String {

@@ -49,7 +49,11 @@ impl States<'_> {
     pub fn select(&self, columns: &str, index: Index, rest: &str) -> String {
         let (sql, table, exact) = (self.sql, &self.sql.table, self.sql.exact("ordering_key"));
         // MySQL cannot index a subquery's column as wide as a key, and would compare every pair.
-        let key = sql.pick(exact.as_str(), "UNHEX(SHA2(ordering_key, 256))", exact.as_str());
+        // A long key goes by its hash, which at 64 digits equals no short key.
+        let narrow = format!(
+            "LEFT(IF(octet_length(ordering_key) < 64, {exact}, CAST(SHA2(ordering_key, 256) AS BINARY)), 64)"
+        );
+        let key = sql.pick(&exact, &narrow, &exact);
         let join = match self.finds_held {
             true => format!(
                 "LEFT JOIN (SELECT {key} AS blocked_key, MIN(id + 0) AS first_id FROM {table} {} \

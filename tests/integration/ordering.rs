@@ -33,8 +33,9 @@ async fn a_waiting_row_holds_back_exactly_its_own_key(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.set("relay.sweep_interval", "100ms");
     // "plumless" and "buckeroo" have the same CRC-32.
-    let blocked = ["a", "plumless", "dead", "scheduled", "deleted"];
-    let free = ["A", "á", "a ", "a  ", "buckeroo", "", " "];
+    let [long, other_long] = ["1", "2"].map(|end| format!("{end:k>200}"));
+    let blocked = ["a", "plumless", "dead", "scheduled", "deleted", &long];
+    let free = ["A", "á", "a ", "a  ", "buckeroo", "", " ", &other_long, &long[..63], &long[..64]];
     rig.insert(blocked.map(|key| Row::new(format!("first {key}")).key(key).to("unbound"))).await;
     rig.insert([Row::new("unkeyed").key("").to("unbound")]).await;
     rig.sql("UPDATE {t} SET headers = 'broken' WHERE ordering_key IN ('dead', 'deleted')").await;
@@ -44,7 +45,7 @@ async fn a_waiting_row_holds_back_exactly_its_own_key(flavor: Flavor) {
     ))
     .await;
     let relay = rig.start().await;
-    rig.await_count("last_error IS NOT NULL", 5).await;
+    rig.await_count("last_error IS NOT NULL", 6).await;
     rig.insert(
         free[..3].iter().chain(&blocked).chain(&free[3..]).map(|key| Row::new(key).key(key)),
     )
