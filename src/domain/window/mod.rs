@@ -74,7 +74,8 @@ pub struct Window {
     entries: FxHashMap<i64, Entry>,
     ready: VecDeque<i64>,
     unwritten: Vec<(RowRef, Change)>,
-    written: Vec<i64>,
+    /// Apart from the entries, which are far larger and fewer.
+    written: FxHashMap<i64, Written>,
     keys: Keys,
     destinations: Destinations,
     vetting: Vetting,
@@ -93,6 +94,11 @@ struct Entry {
     stage: Stage,
 }
 
+struct Written {
+    row: RowRef,
+    key: Option<Key>,
+}
+
 enum Stage {
     Waiting(Box<Message>),
     Published { destination: Arc<Destination>, size: usize, body_bytes: usize, is_stranded: bool },
@@ -107,7 +113,7 @@ impl Window {
             entries: FxHashMap::default(),
             ready: VecDeque::new(),
             unwritten: Vec::new(),
-            written: Vec::new(),
+            written: FxHashMap::default(),
             keys: Keys::new(limits.max_per_key),
             destinations: Destinations::new(retry),
             vetting: Vetting::default(),
@@ -121,7 +127,7 @@ impl Window {
 
     /// Rows whose result is not written yet.
     pub fn unsettled(&self) -> usize {
-        self.entries.len() - self.written.len()
+        self.entries.len()
     }
 
     pub fn in_flight(&self) -> usize {
@@ -147,8 +153,8 @@ impl Window {
 
     /// Call before each list, with no other read under way.
     pub fn begin_list(&mut self) {
-        for id in self.written.drain(..) {
-            if let Some(Entry { key: Some(key), .. }) = self.entries.remove(&id) {
+        for (id, written) in self.written.drain() {
+            if let Some(key) = written.key {
                 self.keys.forget_park(&key, id);
             }
         }
@@ -156,12 +162,14 @@ impl Window {
 
     /// The listed rows that are worth fetching.
     pub fn unseen(&self, list: Vec<Listed>) -> VecDeque<Listed> {
+        let owner = |id: i64| match self.entries.get(&id) {
+            Some(entry) => Some(entry.row),
+            None => self.written.get(&id).map(|written| written.row),
+        };
         // A reissued id must wait for its former owner to leave, and nothing may pass it.
-        let is_reissued =
-            |row: RowRef| self.entries.get(&row.id).is_some_and(|entry| entry.row != row);
         (list.into_iter())
-            .take_while(|listed| !is_reissued(listed.row))
-            .filter(|listed| !self.entries.contains_key(&listed.row.id))
+            .take_while(|listed| owner(listed.row.id).is_none_or(|owner| owner == listed.row))
+            .filter(|listed| owner(listed.row.id).is_none())
             .collect()
     }
 
@@ -235,11 +243,10 @@ impl Window {
     pub fn written(&mut self, changes: &[(RowRef, Change)]) {
         let mut last_ticket = None;
         for (row, change) in changes {
-            let Some(entry) = self.entries.get(&row.id) else { continue };
+            let Some(entry) = self.entries.remove(&row.id) else { continue };
             if matches!(entry.stage, Stage::Settling { was_published: true }) {
                 self.in_flight -= 1;
             }
-            self.written.push(row.id);
             match (&entry.key, change) {
                 (Some(key), Change::Held) => self.keys.held(key),
                 (Some(key), _) if change.discards() => self.ready.extend(self.keys.advance(key)),
@@ -250,6 +257,7 @@ impl Window {
                 }
                 _ => {}
             }
+            self.written.insert(row.id, Written { row: entry.row, key: entry.key });
         }
     }
 

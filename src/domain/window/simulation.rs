@@ -163,11 +163,7 @@ impl World {
                 self.sweep();
             }
         }
-        let unrecorded = self
-            .window
-            .entries
-            .values()
-            .filter(|entry| !self.window.written.contains(&entry.row.id));
+        let unrecorded = self.window.entries.values();
         let published = unrecorded.filter(|entry| {
             matches!(
                 entry.stage,
