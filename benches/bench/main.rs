@@ -209,10 +209,12 @@ async fn beside_relaying(
     report: &mut Report,
 ) {
     if wanted(Scenario::Inbox) {
-        let (acking, storing) =
-            (inbox::only_acking(ROWS).await, inbox::storing(flavor, ROWS).await);
+        let acking = inbox::only_acking(inbox::FAST, ROWS).await;
+        let storing = inbox::storing(flavor, ROWS).await;
+        let acking_alike = inbox::only_acking(inbox::LIKE_THE_INBOX, ROWS).await;
         report.add("Inbox, msg/s", storing.rate);
         report.add("Inbox / a consumer that only acks", storing.rate / acking);
+        report.add("The same, at the inbox's prefetch", storing.rate / acking_alike);
         report.add("Memory of the inbox, MB", storing.megabytes);
     }
     if let Some(history) = history.filter(|_| wanted(Scenario::Operator)) {

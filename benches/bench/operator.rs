@@ -40,7 +40,8 @@ pub async fn against_no_history(history: &Rig) -> [(&'static str, f64); 3] {
     for relay in relays {
         relay.stop().await;
     }
-    history.succeed(&["discard", "--state", "dead", "--yes"]).await;
+    // The next round's tables must again differ in their delivered rows alone.
+    history.sql("DELETE FROM {t} WHERE wake_at <> 0 AND ack = 0").await;
     ratios
 }
 
