@@ -66,7 +66,7 @@ impl States<'_> {
         };
         let no_nested_loops = sql.pick("SET LOCAL enable_nestloop = off; ", "", "");
         format!(
-            "{no_nested_loops}SELECT {columns} FROM {table} {} {join} WHERE {rest}",
+            "{no_nested_loops}SELECT {columns} FROM {table} r {} {join} WHERE {rest}",
             sql.using(index)
         )
     }

@@ -83,3 +83,25 @@ async fn a_schema_qualified_table_works_on_postgres() {
     assert_eq!(rig.column(r#"SELECT ack FROM {t}."Order-Events""#).await, ["1"]);
     rig.sql("DROP SCHEMA {t} CASCADE").await;
 }
+
+#[tokio::test]
+async fn tables_may_be_named_like_the_aliases_in_the_statements() {
+    let mut rig = Rig::unmigrated(Flavor::Postgres).await;
+    rig.sql("CREATE SCHEMA {t}").await;
+    let outbox = rig.fill("{t}.blockers");
+    rig.set("database.table", outbox).configure("[[inboxes]]\nqueue = '{t}'\ntable = '{t}.batch'");
+    rig.succeed(&["migrate"]).await;
+    rig.sql("INSERT INTO {t}.batch (queue, message_id, content) VALUES ('{t}', 'old', 'old')")
+        .await;
+    rig.sql(
+        "INSERT INTO {t}.blockers (queue, content, ordering_key, dead_at) \
+         VALUES ('{t}', 'dead', 'k', now()), ('{t}', 'held', 'k', NULL), ('{t}', 'new', NULL, NULL)",
+    )
+    .await;
+    let relay = rig.start().await;
+    relay.await_metric("inbox_messages_total:stored", 1).await;
+    assert_eq!(rig.column("SELECT content FROM {t}.batch ORDER BY id").await, ["old", "new"]);
+    assert_eq!(rig.status().await["held"], 1);
+    relay.stop().await;
+    rig.sql("DROP SCHEMA {t} CASCADE").await;
+}

@@ -36,7 +36,7 @@ fn by_columns(sql: &Sql, queue: &str, rows: &[Values<'_>]) -> String {
     format!(
         "WITH stored AS (INSERT INTO {table} ({COLUMNS}) SELECT * FROM \
          (SELECT (SELECT {queue}), {}, unnest(ARRAY[{}]::bytea[]), unnest('{{{}}}'::int[])) batch ({COLUMNS}) \
-         WHERE (SELECT 1 FROM {table} WHERE message_id = batch.message_id AND queue = batch.queue AND spelling = batch.spelling) IS NULL \
+         WHERE (SELECT 1 FROM {table} known WHERE (message_id, queue, spelling) = (batch.message_id, batch.queue, batch.spelling)) IS NULL \
          RETURNING 1) SELECT COUNT(*) FROM stored",
         texts.format(", "),
         rows.iter().filter(|_| has_bytes).map(|row| bytes(sql, row)).format(","),
