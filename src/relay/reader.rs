@@ -46,6 +46,7 @@ pub struct Reader {
     page_rows: usize,
     /// Counts as more than a few before the first list.
     last_list_rows: usize,
+    is_behind: bool,
     were_rows_small: bool,
     next_list: Instant,
     last_traffic: Instant,
@@ -65,6 +66,7 @@ impl Reader {
             sizes: HashMap::new(),
             page_rows: FIRST_PAGE_ROWS,
             last_list_rows: PAGE_ROWS,
+            is_behind: false,
             were_rows_small: true,
             next_list: Instant::now(),
             last_traffic: Instant::now(),
@@ -141,6 +143,7 @@ impl Reader {
                 let is_full = listing.seen == request.limit;
                 self.last_list_rows = listing.seen;
                 let unseen = window.unseen(listing.rows);
+                self.is_behind = unseen.len() > PAGE_ROWS;
                 let has_more = is_full && (request.inline_bytes.is_some() || !unseen.is_empty());
                 if unseen.is_empty() && !has_more {
                     self.empty_since = Some(started);
@@ -218,9 +221,9 @@ impl Reader {
         self.page_rows = fitting.clamp(FIRST_PAGE_ROWS, PAGE_ROWS).min(self.page_rows * 4);
     }
 
-    /// The last list found more than a page of rows.
+    /// The last list found more than a page of rows to fetch.
     pub fn is_behind(&self) -> bool {
-        self.last_list_rows > PAGE_ROWS
+        self.is_behind
     }
 
     /// Rows may have become ready.
