@@ -4,6 +4,7 @@ use std::process::Command;
 
 use futures_util::{StreamExt, stream};
 use lapin::options::BasicPublishOptions;
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, PublisherConfirm};
 use serde_json::json;
 use testkit::process::{Process, Signal};
@@ -21,11 +22,29 @@ pub enum Confirming {
     Transactions,
 }
 
-/// A persistent, mandatory message with a body and nothing else.
-pub async fn publish_one(channel: &Channel, rig: &Rig, n: usize) -> PublisherConfirm {
+pub type Properties = fn(usize) -> BasicProperties;
+
+/// Persistent, and nothing else.
+pub fn bare(_: usize) -> BasicProperties {
+    BasicProperties::default().with_delivery_mode(2)
+}
+
+/// With what the relay adds to every message, which the broker has to parse and store.
+pub fn as_relayed(n: usize) -> BasicProperties {
+    let mut headers = FieldTable::default();
+    headers.insert("x-outbox-id".into(), AMQPValue::LongLongInt(n as i64));
+    let id = uuid::Uuid::from_u128(n as u128).to_string();
+    bare(n).with_message_id(id.into()).with_timestamp(1_800_000_000).with_headers(headers)
+}
+
+pub async fn publish_one(
+    channel: &Channel,
+    rig: &Rig,
+    n: usize,
+    properties: Properties,
+) -> PublisherConfirm {
     let options = BasicPublishOptions { mandatory: true, immediate: false };
-    let (body, properties) =
-        (format!("{n:<BODY_BYTES$}"), BasicProperties::default().with_delivery_mode(2));
+    let (body, properties) = (format!("{n:<BODY_BYTES$}"), properties(n));
     channel
         .basic_publish(rig.name.as_str().into(), "ok".into(), options, body.as_bytes(), properties)
         .await
@@ -33,10 +52,11 @@ pub async fn publish_one(channel: &Channel, rig: &Rig, n: usize) -> PublisherCon
 }
 
 /// Publishes from memory, with no database.
-pub async fn publish(count: usize, confirming: Confirming) -> f64 {
+pub async fn publish(count: usize, confirming: Confirming, properties: Properties) -> f64 {
     let rig = bare_rig(Flavor::Sqlite).await;
     let channel = rig.broker.channel().await;
-    let confirmed = async |n| assert!(publish_one(&channel, &rig, n).await.await.unwrap().is_ack());
+    let confirmed =
+        async |n| assert!(publish_one(&channel, &rig, n, properties).await.await.unwrap().is_ack());
     let publishing = async {
         if let Confirming::Transactions = confirming {
             channel.tx_select().await.unwrap();
@@ -54,7 +74,7 @@ pub async fn publish(count: usize, confirming: Confirming) -> f64 {
             }
             Confirming::Transactions => {
                 for n in 0..count {
-                    publish_one(&channel, &rig, n).await;
+                    publish_one(&channel, &rig, n, properties).await;
                     channel.tx_commit().await.unwrap();
                 }
             }

@@ -2,14 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use testkit::broker::{Pace, message};
+use testkit::broker::message;
 use testkit::{Flavor, Rig};
 
 use crate::drain::{BODY_BYTES, Drained, bare_rig, peak_megabytes};
-
-pub const FAST: Pace = Pace { prefetch: 2000, per_ack: 500 };
-/// As an inbox consumes at default settings.
-pub const LIKE_THE_INBOX: Pace = Pace { prefetch: 500, per_ack: 250 };
 
 /// A quorum queue as the relay declares it for an inbox, with `count` messages in it.
 async fn full_queue(flavor: Flavor, count: usize) -> (Rig, String) {
@@ -25,12 +21,10 @@ async fn full_queue(flavor: Flavor, count: usize) -> (Rig, String) {
 }
 
 /// Messages per second, from the first.
-pub async fn only_acking(pace: Pace, count: usize) -> f64 {
+pub async fn only_acking(count: usize) -> f64 {
     let (rig, queue) = full_queue(Flavor::Sqlite, count).await;
     let mut started = None;
-    rig.broker
-        .consume_at(pace, &queue, count, |_| _ = started.get_or_insert_with(Instant::now))
-        .await;
+    rig.broker.consume(&queue, count, |_| _ = started.get_or_insert_with(Instant::now)).await;
     count as f64 / started.unwrap().elapsed().as_secs_f64()
 }
 

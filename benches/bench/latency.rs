@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use testkit::Rig;
 use testkit::broker::body;
 
-use crate::baselines::publish_one;
+use crate::baselines::{bare, publish_one};
 use crate::drain::BODY_BYTES;
 use crate::report::percentile;
 
@@ -32,7 +32,7 @@ pub async fn through_relay(rig: &Rig) -> Latency {
 pub async fn direct(rig: &Rig) -> Latency {
     let channel = rig.broker.channel().await;
     channel.confirm_select(Default::default()).await.unwrap();
-    measure(rig, async |n| drop(publish_one(&channel, rig, n).await)).await
+    measure(rig, async |n| drop(publish_one(&channel, rig, n, bare).await)).await
 }
 
 async fn measure(rig: &Rig, after_commit: impl AsyncFn(usize)) -> Latency {

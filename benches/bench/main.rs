@@ -11,7 +11,7 @@ mod writers;
 use clap::{Parser, ValueEnum};
 use testkit::Flavor;
 
-use baselines::Confirming;
+use baselines::{Confirming, as_relayed, bare};
 use drain::{Backlog, Keying};
 use report::Report;
 
@@ -97,11 +97,15 @@ async fn drains(
         return;
     }
     let fresh = async |rows, keys| Backlog::new(flavor).await.drain(rows, keys).await;
-    let limit = baselines::publish(ROWS, Confirming::Pipelined).await;
+    let limit = baselines::publish(ROWS, Confirming::Pipelined, bare).await;
     let plain = fresh(ROWS, Keying::None).await;
     report.add("Broker's limit, msg/s", limit);
     report.add("Drain 100,000 rows, msg/s", plain.rate);
     report.add("Drain / broker's limit", plain.rate / limit);
+    if wanted(Drain) {
+        let limit = baselines::publish(ROWS, Confirming::Pipelined, as_relayed).await;
+        report.add("Drain / the limit with the relay's properties", plain.rate / limit);
+    }
     report.add("Memory while draining, MB", plain.megabytes);
     if wanted(Peer)
         && let Some(peer) = baselines::peer(flavor, ROWS).await
@@ -111,15 +115,15 @@ async fn drains(
     if wanted(ByHand) {
         report.add(
             "Drain / a transaction per message",
-            plain.rate / baselines::publish(2000, Confirming::Transactions).await,
+            plain.rate / baselines::publish(2000, Confirming::Transactions, bare).await,
         );
         report.add(
             "Drain / one confirm at a time",
-            plain.rate / baselines::publish(2000, Confirming::Batches(1)).await,
+            plain.rate / baselines::publish(2000, Confirming::Batches(1), bare).await,
         );
         report.add(
             "Drain / confirms per 100",
-            plain.rate / baselines::publish(ROWS / 2, Confirming::Batches(100)).await,
+            plain.rate / baselines::publish(ROWS / 2, Confirming::Batches(100), bare).await,
         );
     }
     if wanted(Keys) {
@@ -209,12 +213,10 @@ async fn beside_relaying(
     report: &mut Report,
 ) {
     if wanted(Scenario::Inbox) {
-        let acking = inbox::only_acking(inbox::FAST, ROWS).await;
-        let storing = inbox::storing(flavor, ROWS).await;
-        let acking_alike = inbox::only_acking(inbox::LIKE_THE_INBOX, ROWS).await;
+        let (acking, storing) =
+            (inbox::only_acking(ROWS).await, inbox::storing(flavor, ROWS).await);
         report.add("Inbox, msg/s", storing.rate);
         report.add("Inbox / a consumer that only acks", storing.rate / acking);
-        report.add("The same, at the inbox's prefetch", storing.rate / acking_alike);
         report.add("Memory of the inbox, MB", storing.megabytes);
     }
     if let Some(history) = history.filter(|_| wanted(Scenario::Operator)) {

@@ -130,19 +130,9 @@ impl Broker {
     }
 
     /// Consumes and acks exactly `count` messages, waiting for them if need be.
-    pub async fn consume(&self, queue: &str, count: usize, each: impl FnMut(Delivery)) {
-        self.consume_at(Pace { prefetch: 2000, per_ack: 500 }, queue, count, each).await;
-    }
-
-    pub async fn consume_at(
-        &self,
-        pace: Pace,
-        queue: &str,
-        count: usize,
-        mut each: impl FnMut(Delivery),
-    ) {
+    pub async fn consume(&self, queue: &str, count: usize, mut each: impl FnMut(Delivery)) {
         let channel = self.channel().await;
-        channel.basic_qos(pace.prefetch, Default::default()).await.unwrap();
+        channel.basic_qos(2000, Default::default()).await.unwrap();
         let mut consumer = channel
             .basic_consume(queue.into(), "".into(), Default::default(), Default::default())
             .await
@@ -153,7 +143,7 @@ impl Broker {
                 .unwrap_or_else(|_| panic!("message {received} of {count} never reached {queue}"))
                 .unwrap()
                 .unwrap();
-            if received % pace.per_ack == 0 || received == count || count < 5000 {
+            if received % 500 == 0 || received == count || count < 5000 {
                 delivery.ack(BasicAckOptions { multiple: true }).await.unwrap();
             }
             each(delivery);
@@ -167,13 +157,6 @@ impl Broker {
         self.consume(queue, self.depth(queue).await, |delivery| deliveries.push(delivery)).await;
         deliveries
     }
-}
-
-/// How far a consumer reads ahead, and how many messages each ack covers.
-#[derive(Clone, Copy)]
-pub struct Pace {
-    pub prefetch: u16,
-    pub per_ack: usize,
 }
 
 /// A persistent message whose id is its body.
