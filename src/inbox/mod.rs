@@ -208,9 +208,11 @@ impl Consumer<'_> {
                 checking.await
             }
         };
-        self.inbox.metrics.database_up.set(true);
         // Another instance is storing a batch.
-        result.or_else(|error| if error.fault == Fault::Locked { Ok(()) } else { Err(error) })
+        let result =
+            result.or_else(|error| if error.fault == Fault::Locked { Ok(()) } else { Err(error) });
+        self.inbox.metrics.database_up.set(result.is_ok());
+        result
     }
 
     fn note_failure(&mut self, error: InboxError) -> Result<(), InboxError> {

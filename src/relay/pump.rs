@@ -24,7 +24,7 @@ const QUIET_TIME: Duration = Duration::from_secs(60);
 
 /// What the pump hears from, and tells, the other parts of a term.
 pub struct Signals {
-    /// Publishing is allowed until this instant. `None` while paused.
+    /// Publishing is allowed until this instant. `None` while paused. Sent at each renewal.
     pub permit: watch::Receiver<Option<Instant>>,
     pub tickets: watch::Sender<Vec<Ticket>>,
     pub has_backlog: watch::Sender<bool>,
@@ -42,6 +42,7 @@ pub struct Pump<'a> {
     writer: Writer,
     waker: Waker,
     is_publishing: bool,
+    was_lease_renewed: bool,
     next_review: Instant,
     /// The last time that the relay itself may have made rows ready.
     last_stir: Instant,
@@ -66,6 +67,7 @@ impl<'a> Pump<'a> {
             writer: Writer::new(settings, lease.term.clone()),
             waker: Waker::new(settings),
             is_publishing: false,
+            was_lease_renewed: false,
             next_review: Instant::now(),
             last_stir: Instant::now(),
             logged: HashMap::new(),
@@ -137,7 +139,11 @@ impl<'a> Pump<'a> {
 
         // With no broker, a drain still has to learn whether there is anything to wait for.
         let reads = self.is_publishing || (takes_work && self.outbox.drain);
-        let is_table_down = self.writer.is_down() || (reads && self.reader.worker.is_down());
+        // While nothing is read, only the lease can show that the database is back.
+        if std::mem::take(&mut self.was_lease_renewed) && !reads {
+            self.reader.worker.presume_up();
+        }
+        let is_table_down = self.writer.is_down() || self.reader.worker.is_down();
         self.outbox.metrics.table_failing.set(is_table_down);
         if !reads {
             return None;
@@ -167,7 +173,7 @@ impl<'a> Pump<'a> {
                 }
             }
             Ok(()) = self.broker.changed() => {}
-            Ok(()) = self.signals.permit.changed() => {}
+            Ok(()) = self.signals.permit.changed() => self.was_lease_renewed = true,
             () = self.signals.wind_down.cancelled(), if takes_work => {}
             () = sleep_until(deadline.into()) => {}
         }

@@ -42,6 +42,10 @@ impl<Job, T> Worker<Job, T> {
         self.is_down
     }
 
+    pub fn presume_up(&mut self) {
+        self.is_down = false;
+    }
+
     /// Call only while idle. After a failure, the job starts with a pause.
     pub fn start<F>(&mut self, job: impl FnOnce(Store) -> F)
     where

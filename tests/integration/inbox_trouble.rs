@@ -88,6 +88,24 @@ async fn an_outage_dead_letters_nothing_and_ends_the_subscription_once(flavor: F
     assert_eq!(rig.broker.depth(&format!("{queue}.dlq")).await, 0);
 }
 
+/// Closing the subscription takes a while if the broker is silent too.
+#[tokio::test]
+async fn a_check_that_fails_late_leaves_the_database_counted_as_down() {
+    let (mut rig, _) = inbox(Flavor::Postgres, "", "").await;
+    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let relay = rig.set("database.url", &database.url).set("broker.url", &broker.url).start().await;
+    relay.await_status("/readyz", 200).await;
+    database.set(Mode::HoldAnswers);
+    relay.await_metric("inbox_database_up", 0).await;
+    broker.set(Mode::HoldAnswers);
+    database.set(Mode::Refuse);
+    testkit::await_that("the failure to be logged", async || {
+        assert_eq!(relay.metric("inbox_database_up").await, Some(0.0));
+        relay.process.log().contains("cannot consume the queue")
+    })
+    .await;
+}
+
 /// More often than the broker's default delivery limit allows.
 #[tokio::test]
 async fn crashes_dead_letter_nothing() {

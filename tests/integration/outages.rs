@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use testkit::broker::message_id;
 use testkit::proxy::{Mode, Proxy};
-use testkit::{Flavor, Rig, Row, await_value, on_databases, on_servers};
+use testkit::{Flavor, Rig, Row, await_that, await_value, on_databases, on_servers};
 
 on_servers!(
     the_relay_starts_during_an_outage_of_both_servers,
@@ -112,6 +112,31 @@ async fn a_missing_confirm_costs_no_attempt(flavor: Flavor) {
     rig.await_count("ack = 1 AND attempts = 0", 3).await;
     let ids = rig.broker.take_all(&rig.name).await.iter().map(message_id).collect_vec();
     assert!(ids.len() >= 2 && ids.iter().all_equal(), "{ids:?}");
+}
+
+/// The lease runs out, and reading with it, before the renewal that hangs is given up.
+#[tokio::test]
+async fn the_database_counts_as_down_until_it_answers_again() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    rig.set("database.url", &database.url).set("broker.url", &broker.url);
+    let relay = rig.set("relay.lease", "2s").start().await;
+    relay.await_metric("leader", 1).await;
+    rig.sql("ALTER TABLE {t} RENAME TO {t}_away").await;
+    relay.await_metric("database_up", 0).await;
+    database.set(Mode::HoldAnswers);
+    await_that("the renewal to fail", async || {
+        assert_eq!(relay.metric("database_up").await, Some(0.0));
+        relay.metric("leader").await == Some(0.0)
+    })
+    .await;
+
+    // With no broker nothing is read, so the lease alone shows the recovery.
+    broker.set(Mode::Refuse);
+    relay.await_metric("broker_up", 0).await;
+    rig.sql("ALTER TABLE {t}_away RENAME TO {t}").await;
+    database.set(Mode::Pass);
+    relay.await_metric("database_up", 1).await;
 }
 
 #[tokio::test]
