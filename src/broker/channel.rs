@@ -7,17 +7,21 @@ use std::time::{Duration, Instant};
 
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
 use lapin::{Channel, ErrorKind};
+use tokio::sync::SemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::confirms::{Confirm, Confirms};
 use super::encode::{Encoded, encode, returned_row_id};
-use super::link::{CONNECTION_FORCED, Link, describe};
-use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion};
+use super::link::{ACCESS_REFUSED, CONNECTION_FORCED, Link, describe, reply_code};
+use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion, transit_time};
 use crate::domain::vetting::Travel;
+use crate::telemetry::LastError;
 
 /// How often deadlines are checked, and how long the oldest confirm may hold up later ones.
 const TICK: Duration = Duration::from_millis(20);
+
+pub const SILENT: &str = "confirms have stopped coming, and the connection may be stalled";
 
 pub type Outcomes = Vec<(i64, Outcome)>;
 
@@ -27,22 +31,29 @@ pub struct ChannelTask {
     pub confirm_timeout: Duration,
     pub messages: UnboundedReceiver<Box<Message>>,
     pub outcomes: UnboundedSender<Outcomes>,
+    pub last_error: LastError,
 }
 
 impl ChannelTask {
     pub async fn run(mut self) {
         let mut confirms = Confirms::new();
-        let last_word = match self.open().await {
-            Some(channel) => self
-                .publish(Arc::new(channel), &mut confirms)
-                .await
-                .err()
-                .map(|error| self.blame(&error)),
-            None => {
-                // Without a pause, a connection that opens no channels would be tried in a tight loop.
-                sleep(10 * TICK).await;
+        let link = self.link.clone();
+        let opened = link.retired.run_until_cancelled(self.open(&link)).await;
+        let last_word = match opened {
+            Some(Ok((channel, _turn))) => {
+                match self.publish(Arc::new(channel), &mut confirms).await {
+                    Err(error) if self.is_for_an_expired_login(&error).await => {
+                        link.retire(&format!("its login has expired: {}", describe(&error)));
+                        None
+                    }
+                    ended => ended.err().map(|error| self.blame(&error)),
+                }
+            }
+            Some(Err(cause)) => {
+                link.retire(&format!("a channel would not open: {cause}"));
                 None
             }
+            None => None,
         };
         self.messages.close();
         let last_word = last_word.unwrap_or(Outcome::Interrupted(None));
@@ -54,21 +65,34 @@ impl ChannelTask {
         self.report(outcomes);
     }
 
-    async fn open(&self) -> Option<Channel> {
+    async fn open<'a>(
+        &self,
+        link: &'a Link,
+    ) -> Result<(Channel, Option<SemaphorePermit<'a>>), String> {
+        let turn = match self.travel {
+            Travel::Shared => None,
+            Travel::Alone | Travel::Isolated => link.lone_channels.acquire().await.ok(),
+        };
         let mut opening = std::pin::pin!(async {
-            let channel = self.link.connection.create_channel().await?;
+            let channel = link.connection.create_channel().await?;
             channel.confirm_select(ConfirmSelectOptions::default()).await.map(|()| channel)
         });
+        let is_moving = || link.moved_at().elapsed() < self.confirm_timeout;
         loop {
             match timeout(self.confirm_timeout, &mut opening).await {
-                Ok(result) => return result.ok(),
-                Err(_) if self.link.is_blocked() && self.link.is_connected() => {}
-                Err(_) => {
-                    self.link.abort();
-                    return None;
-                }
+                Ok(Ok(channel)) => return Ok((channel, turn)),
+                Ok(Err(error)) => return Err(describe(&error)),
+                Err(_) if link.is_connected() && (link.is_blocked() || is_moving()) => {}
+                Err(_) => return Err("no answer within relay.confirm_timeout".to_owned()),
             }
         }
+    }
+
+    /// Only a message that travels alone would be charged for it.
+    async fn is_for_an_expired_login(&self, error: &lapin::Error) -> bool {
+        self.travel != Travel::Shared
+            && reply_code(error) == Some(ACCESS_REFUSED)
+            && self.link.has_login_expired().await
     }
 
     /// Publishes until no more messages can come and none is awaited, or the channel fails.
@@ -81,14 +105,14 @@ impl ChannelTask {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut batch = Vec::new();
         let (mut is_open, mut has_progressed, mut is_held_up) = (true, true, false);
-        let mut last_blocked = Instant::now();
+        let mut silent_since = Instant::now();
         while is_open || confirms.is_awaiting() {
             let mut outcomes = Vec::new();
             let is_awaiting = confirms.is_awaiting();
             let reading = poll_fn(|context| {
                 let mut result = confirms.read_in_order(context, &mut outcomes);
                 if !outcomes.is_empty() {
-                    (has_progressed, is_held_up) = (true, false);
+                    (has_progressed, is_held_up, silent_since) = (true, false, Instant::now());
                 } else if is_held_up && result.is_ok() {
                     result = confirms.read_all(context, &mut outcomes);
                 }
@@ -105,9 +129,9 @@ impl ChannelTask {
                     is_open = count > 0;
                     let now = Instant::now();
                     for message in batch.drain(..) {
-                        let row_id = message.row_id;
+                        let (row_id, arrives_by) = (message.row_id, now + transit_time(message.size()));
                         match self.check(*message) {
-                            Ok(encoded) => confirms.push(row_id, Box::pin(publish_one(channel.clone(), encoded)), now),
+                            Ok(encoded) => confirms.push(row_id, Box::pin(publish_one(channel.clone(), encoded)), arrives_by),
                             Err(refusal) => outcomes.push((row_id, Outcome::Refused(refusal))),
                         }
                     }
@@ -119,15 +143,16 @@ impl ChannelTask {
                     }
                     // An alarm stalls every confirm, and sending again would only add copies.
                     if self.link.is_blocked() {
-                        last_blocked = Instant::now();
+                        silent_since = Instant::now();
                     }
-                    if let Some(limit) = Instant::now().checked_sub(self.confirm_timeout).filter(|limit| *limit > last_blocked) {
+                    silent_since = silent_since.max(self.link.moved_at());
+                    if let Some(limit) = Instant::now().checked_sub(self.confirm_timeout).filter(|limit| *limit > silent_since) {
                         outcomes.extend(confirms.time_out(limit).map(|row_id| (row_id, Outcome::TimedOut)));
                     }
                     // Retries go elsewhere, so that a late return cannot be taken for theirs.
                     if !outcomes.is_empty() && self.travel == Travel::Shared {
                         self.messages.close();
-                        self.link.retire();
+                        self.link.retire(SILENT);
                     }
                 }
             }
@@ -179,11 +204,15 @@ impl ChannelTask {
                 Outcome::Refused(Refusal { scope, cause: cause.into() })
             }
             _ => {
+                self.last_error.set(&format!("broker: {cause}"));
                 if self.travel == Travel::Shared && suspicion.is_some() {
                     tracing::warn!(
                         cause,
                         "the broker closed the channel; its unconfirmed messages go again, each alone"
                     );
+                } else if suspicion.is_none() && self.link.is_connected() {
+                    // Nobody is to blame, so nothing but a new connection can mend it.
+                    self.link.retire(&cause);
                 }
                 Outcome::Interrupted(suspicion)
             }

@@ -7,7 +7,7 @@ use lapin::types::ShortString;
 use lapin::{Channel, ErrorKind};
 use tokio::time::timeout;
 
-use super::link::{BrokerError, Link, describe};
+use super::link::{BrokerError, Link, describe, reply_code};
 use crate::config::BrokerSettings;
 
 const FRAME_ERROR: u16 = 501;
@@ -108,10 +108,7 @@ pub(super) fn short(name: &str) -> Result<ShortString, BrokerError> {
 
 impl From<lapin::Error> for BrokerError {
     fn from(error: lapin::Error) -> Self {
-        let code = match error.kind() {
-            ErrorKind::ProtocolError(reply) => Some(reply.get_id()),
-            _ => None,
-        };
+        let code = reply_code(&error);
         let is_unreadable =
             code == Some(FRAME_ERROR) || matches!(error.kind(), ErrorKind::ParsingError(_));
         Self { code, is_unreadable, ..Self::new(&describe(&error)) }

@@ -1,7 +1,7 @@
 //! Turns one channel's confirms into outcomes that can be trusted.
 //!
-//! lapin hands a returned message to whichever confirm completes next: its owner's, or an earlier
-//! publish's. So a clean ack proves delivery only once every earlier confirm has been looked at
+//! lapin hands a returned message to whichever mandatory publish is confirmed next: its owner, or an
+//! earlier one. So a clean ack proves delivery only once every earlier confirm has been looked at
 //! after it. Hence:
 //! - confirms are read oldest first, or all at once from newest to oldest;
 //! - a confirm that timed out is still read, since it may yet carry a return;
@@ -31,7 +31,8 @@ pub struct Confirms<E> {
 struct Pending<E> {
     /// `None` once it has timed out.
     row_id: Option<i64>,
-    sent_at: Instant,
+    /// When it has reached the broker even over a slow link.
+    arrives_by: Instant,
     confirm: MaybeDone<BoxFuture<'static, Result<Confirm, E>>>,
 }
 
@@ -51,10 +52,10 @@ impl<E> Confirms<E> {
         &mut self,
         row_id: i64,
         publish: BoxFuture<'static, Result<Confirm, E>>,
-        now: Instant,
+        arrives_by: Instant,
     ) {
         let mut pending =
-            Pending { row_id: Some(row_id), sent_at: now, confirm: maybe_done(publish) };
+            Pending { row_id: Some(row_id), arrives_by, confirm: maybe_done(publish) };
         pending.poll(&mut Context::from_waker(Waker::noop()));
         self.pending.push_back(pending);
     }
@@ -111,11 +112,11 @@ impl<E> Confirms<E> {
         Ok(true)
     }
 
-    /// Stops waiting for the publishes sent before `limit`, and gives their rows.
+    /// Stops waiting for the publishes that were to arrive before `limit`, and gives their rows.
     pub fn time_out(&mut self, limit: Instant) -> impl Iterator<Item = i64> {
         self.pending
             .iter_mut()
-            .take_while(move |pending| pending.sent_at < limit)
+            .take_while(move |pending| pending.arrives_by < limit)
             .filter_map(|pending| pending.row_id.take())
     }
 

@@ -1,23 +1,24 @@
 //! One connection to one node.
 
 use std::io;
-use std::net::Shutdown;
 use std::path::Path;
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use lapin::tcp::{AsyncTcpStream, OwnedIdentity, OwnedTLSConfig};
 use lapin::uri::{AMQPAuthority, AMQPQueryString, AMQPUri, AMQPUserInfo};
 use lapin::{Connection, ConnectionProperties, ErrorKind};
 use secrecy::ExposeSecret;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::socket::{Socket, Watched};
 use crate::config::{BrokerNode, BrokerSettings, read_password};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
-const ACCESS_REFUSED: u16 = 403;
+pub(super) const ACCESS_REFUSED: u16 = 403;
 const NOT_ALLOWED: u16 = 530;
 pub(super) const NOT_FOUND: u16 = 404;
 pub(super) const CONNECTION_FORCED: u16 = 320;
@@ -56,23 +57,21 @@ impl BrokerError {
 pub struct Link {
     pub(super) connection: Connection,
     socket: Socket,
+    login: Login,
+    /// When the last check that the login still works began.
+    login_checked_at: tokio::sync::Mutex<Option<Instant>>,
+    /// Turns for the channels that carry one message each.
+    pub(super) lone_channels: Semaphore,
     pub(super) retired: CancellationToken,
+    retired_for: OnceLock<String>,
 }
 
-/// lapin only closes politely, which never finishes on a blocked or silent connection. This second
-/// handle on its socket ends it, and its thread, for certain.
-struct Socket(std::net::TcpStream);
-
-impl Socket {
-    fn shut_down(&self) {
-        let _ = self.0.shutdown(Shutdown::Both);
-    }
-}
-
-impl Drop for Socket {
-    fn drop(&mut self) {
-        self.shut_down();
-    }
+#[derive(Clone)]
+struct Login {
+    node: BrokerNode,
+    settings: BrokerSettings,
+    /// With the password as it was when the connection was made.
+    uri: AMQPUri,
 }
 
 impl Link {
@@ -87,41 +86,43 @@ impl Link {
             message: format!("broker {node}: {cause}"),
         };
         let uri = uri(node, settings).map_err(|cause| fail(true, cause))?;
-        let tls = tls(settings).map_err(|cause| fail(true, cause))?;
-        let timed_out =
-            |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 5s").into());
-        timeout(CONNECT_TIMEOUT, Self::connect(node, uri, tls))
-            .await
-            .unwrap_or_else(timed_out)
-            .map_err(|error| {
-                let (is_setup, remedy) = match error.kind() {
-                    ErrorKind::ProtocolError(reply) if reply.get_id() == ACCESS_REFUSED => {
-                        (true, "check the user and password in broker.url")
-                    }
-                    ErrorKind::ProtocolError(reply) if reply.get_id() == NOT_ALLOWED => {
-                        (true, "check the vhost in broker.url, and this user's permissions on it")
-                    }
-                    ErrorKind::IOError(cause)
-                        if node.tls && cause.kind() == io::ErrorKind::InvalidData =>
-                    {
-                        (true, "check the TLS port, broker.ca_file and broker.cert_file")
-                    }
-                    _ => (
-                        false,
-                        "check that RabbitMQ is up, and its scheme, host and port in broker.url",
-                    ),
-                };
-                fail(is_setup, format!("{}; {remedy}", describe(&error)))
-            })
+        Self::connect(
+            Login { node: node.clone(), settings: settings.clone(), uri },
+            tls(settings).map_err(|cause| fail(true, cause))?,
+        )
+        .await
+        .map_err(|error| {
+            let (is_setup, remedy) = match error.kind() {
+                ErrorKind::ProtocolError(reply) if reply.get_id() == ACCESS_REFUSED => {
+                    (true, "check the user and password in broker.url")
+                }
+                ErrorKind::ProtocolError(reply) if reply.get_id() == NOT_ALLOWED => {
+                    (true, "check the vhost in broker.url, and this user's permissions on it")
+                }
+                ErrorKind::IOError(cause)
+                    if node.tls && cause.kind() == io::ErrorKind::InvalidData =>
+                {
+                    (true, "check the TLS port, broker.ca_file and broker.cert_file")
+                }
+                _ => (
+                    false,
+                    "check that RabbitMQ is up, and its scheme, host and port in broker.url",
+                ),
+            };
+            fail(is_setup, format!("{}; {remedy}", describe(&error)))
+        })
     }
 
-    async fn connect(node: &BrokerNode, uri: AMQPUri, tls: OwnedTLSConfig) -> lapin::Result<Self> {
-        let tcp =
-            tokio::net::TcpStream::connect((node.host.as_str(), node.port)).await?.into_std()?;
-        tcp.set_nodelay(true)?;
-        let socket = Socket(tcp.try_clone()?);
-        let mut stream =
-            AsyncTcpStream::Plain(async_compat::Compat::new(tokio::net::TcpStream::from_std(tcp)?));
+    async fn connect(login: Login, tls: OwnedTLSConfig) -> lapin::Result<Self> {
+        let timed_out =
+            |_| Err(io::Error::new(io::ErrorKind::TimedOut, "no answer within 5s").into());
+        timeout(CONNECT_TIMEOUT, Self::shake_hands(login, tls)).await.unwrap_or_else(timed_out)
+    }
+
+    async fn shake_hands(login: Login, tls: OwnedTLSConfig) -> lapin::Result<Self> {
+        let node = &login.node;
+        let (socket, stream) = Socket::connect(&node.host, node.port).await?;
+        let mut stream = AsyncTcpStream::Plain(stream);
         if node.tls {
             stream = stream.into_tls(&node.host, tls.as_ref()).await?;
         }
@@ -133,14 +134,54 @@ impl Link {
         let properties =
             ConnectionProperties::default().with_connection_name(env!("CARGO_PKG_NAME").into());
         let connection =
-            Connection::connector(uri, lapin::runtime::default_runtime()?, hand_over, properties)
+            Connection::connector(login.uri.clone(), Watched::runtime(), hand_over, properties)
                 .await?;
-        Ok(Self { connection, socket, retired: CancellationToken::new() })
+        // Half, since a channel keeps its id for a moment after it has done its work.
+        let lone_channels =
+            usize::from(connection.configuration().channel_max().saturating_sub(1) / 2);
+        Ok(Self {
+            connection,
+            socket,
+            login,
+            login_checked_at: Default::default(),
+            lone_channels: Semaphore::new(lone_channels.max(1)),
+            retired: CancellationToken::new(),
+            retired_for: OnceLock::new(),
+        })
+    }
+
+    /// A token that has expired gets the same 403 as a forbidden exchange, and the connection stays
+    /// open. Logging in once more with the same password tells the two apart.
+    pub(super) async fn has_login_expired(&self) -> bool {
+        let asked_at = Instant::now();
+        let mut checked_at = self.login_checked_at.lock().await;
+        if *checked_at >= Some(asked_at) {
+            return false;
+        }
+        let (began_at, Ok(tls)) = (Instant::now(), tls(&self.login.settings)) else { return false };
+        match Self::connect(self.login.clone(), tls).await {
+            Ok(link) => link.close().await,
+            Err(error) if reply_code(&error) == Some(ACCESS_REFUSED) => return true,
+            // That says nothing of the login, so the refusal stands and is recorded.
+            Err(_) => {}
+        }
+        *checked_at = Some(began_at);
+        false
     }
 
     /// Asks for a new connection. This one lives on for as long as a channel awaits confirms on it.
-    pub fn retire(&self) {
+    pub fn retire(&self, cause: &str) {
+        self.retired_for.get_or_init(|| cause.to_owned());
         self.retired.cancel();
+    }
+
+    pub(super) fn retired_for(&self) -> &str {
+        self.retired_for.get().map_or("", String::as_str)
+    }
+
+    /// When bytes were last seen to move through a link that holds them up.
+    pub fn moved_at(&self) -> Instant {
+        self.socket.moved_at()
     }
 
     pub fn is_retired(&self) -> bool {
@@ -162,6 +203,13 @@ impl Link {
     pub(super) async fn close(&self) {
         let _ = timeout(CLOSE_TIMEOUT, self.connection.close(200, "stopping".into())).await;
         self.abort();
+    }
+}
+
+pub(super) fn reply_code(error: &lapin::Error) -> Option<u16> {
+    match error.kind() {
+        ErrorKind::ProtocolError(reply) => Some(reply.get_id()),
+        _ => None,
     }
 }
 

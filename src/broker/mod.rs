@@ -9,10 +9,12 @@ mod encode;
 mod link;
 mod publisher;
 mod redrive;
+mod socket;
 mod subscription;
 mod supervisor;
 mod topology;
 
+pub use channel::SILENT;
 pub use client::Client;
 pub use copy::UNSENDABLE;
 pub use link::BrokerError;

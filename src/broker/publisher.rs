@@ -11,10 +11,12 @@ use super::link::Link;
 use crate::domain::message::Message;
 use crate::domain::vetting::Travel;
 use crate::domain::window::Publish;
+use crate::telemetry::LastError;
 
 /// Its queues have no bound of their own: the window limits what enters them.
 pub struct Publisher {
     confirm_timeout: Duration,
+    last_error: LastError,
     shared: Option<(Arc<Link>, UnboundedSender<Box<Message>>)>,
     channels: JoinSet<()>,
     reports: UnboundedSender<Outcomes>,
@@ -22,9 +24,16 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(confirm_timeout: Duration) -> Self {
+    pub fn new(confirm_timeout: Duration, last_error: LastError) -> Self {
         let (reports, outcomes) = unbounded_channel();
-        Self { confirm_timeout, shared: None, channels: JoinSet::new(), reports, outcomes }
+        Self {
+            confirm_timeout,
+            last_error,
+            shared: None,
+            channels: JoinSet::new(),
+            reports,
+            outcomes,
+        }
     }
 
     pub fn publish(&mut self, link: &Arc<Link>, Publish { mut message, travel }: Publish) {
@@ -46,6 +55,7 @@ impl Publisher {
             confirm_timeout: self.confirm_timeout,
             messages,
             outcomes: self.reports.clone(),
+            last_error: self.last_error.clone(),
         };
         self.channels.spawn(task.run());
         if travel == Travel::Shared {

@@ -1,7 +1,7 @@
 //! Keeps a connection to some node of the broker, and tells the relay how it stands.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::Event;
@@ -18,6 +18,8 @@ use crate::telemetry::{Condition, OutboxMetrics};
 
 /// Not every way that a connection can end raises an event.
 const RECHECK: Duration = Duration::from_millis(250);
+/// A connection that is given up sooner than this is not replaced at once.
+const SHORT_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub enum BrokerState {
@@ -50,8 +52,8 @@ pub async fn stay_connected(
         metrics.broker_blocked.set(matches!(now, BrokerState::Blocked));
         state.send_replace(now);
     };
-    let mut condition = Condition::new("reach the broker");
-    let mut reconnects = Reconnects::default();
+    let mut condition = Condition::new("reach the broker").reporting_to(&metrics.broker_error);
+    let (mut reconnects, mut replacements) = (Reconnects::default(), Reconnects::default());
     let mut declarer = Declarer::new(settings, topology);
     let (mut may_fail, mut is_replacing) = (is_strict, false);
     let mut first_node = 0;
@@ -81,12 +83,23 @@ pub async fn stay_connected(
             // a stalled connection is replaced, the other destinations must not wait for that.
             let is_applied = !std::mem::take(&mut is_replacing)
                 && stop.run_until_cancelled(declarer.apply()).await == Some(true);
+            let up_since = Instant::now();
             tokio::select! {
                 never = declarer.complete(is_applied, || false) => match never {},
-                cause = follow(&link, &announce) => tracing::warn!(cause, "lost the broker at {node}"),
+                cause = follow(&link, &announce) => {
+                    tracing::warn!(cause, "lost the broker at {node}");
+                    metrics.broker_error.set(&format!("broker {node}: {cause}"));
+                }
                 () = link.retired.cancelled() => {
-                    tracing::warn!("confirms have stopped coming; opening another connection, since this one may be stalled");
-                    is_replacing = true;
+                    let cause = link.retired_for();
+                    tracing::warn!(cause, "opening another connection to the broker");
+                    metrics.broker_error.set(&format!("broker {node}: {cause}"));
+                    if up_since.elapsed() < SHORT_LIFE {
+                        stop.run_until_cancelled(sleep(replacements.next_delay())).await;
+                    } else {
+                        replacements = Reconnects::default();
+                    }
+                    is_replacing = link.is_connected();
                     continue;
                 }
                 () = stop.cancelled() => {

@@ -21,7 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{LogFormat, Overrides, Settings, scrub};
 use crate::service::{self, RunOptions};
-use crate::telemetry::start_logging;
+use crate::telemetry::{LogQueue, start_logging};
 use failure::Failure;
 
 /// Publishes the rows of an outbox table to RabbitMQ, and records what the broker answered
@@ -88,18 +88,26 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let mut log_format = LogFormat::Text;
+    let (mut log_format, mut log_queue) = (LogFormat::Text, None);
     let result = match arguments.command {
         Invocation::Completions { shell } => print_completions(shell),
         Invocation::Command(command) => {
             Settings::load(&arguments.overrides).map_err(Failure::from).and_then(|settings| {
                 log_format = settings.log.format;
-                start_logging(settings.log);
+                if matches!(*command, Command::Run(_)) {
+                    log_queue = Some(LogQueue::start()?);
+                }
+                start_logging(settings.log, log_queue.clone());
                 execute(*command, &settings)
             })
         }
     };
-    result.map_or_else(|failure| report(&failure, log_format), |()| ExitCode::SUCCESS)
+    let report = |failure| report(&failure, log_format, log_queue.as_ref());
+    let status = result.map_or_else(report, |()| ExitCode::SUCCESS);
+    if let Some(queue) = log_queue {
+        queue.finish();
+    }
+    status
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
@@ -135,11 +143,12 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
     })?
 }
 
-fn report(failure: &Failure, format: LogFormat) -> ExitCode {
+fn report(failure: &Failure, format: LogFormat, queue: Option<&LogQueue>) -> ExitCode {
     let message = scrub(&output::printable(&failure.to_string()));
-    match format {
-        LogFormat::Text => eprintln!("error: {message}"),
-        LogFormat::Json => tracing::error!("{message}"),
+    match (format, queue) {
+        (LogFormat::Text, None) => eprintln!("error: {message}"),
+        (LogFormat::Text, Some(queue)) => queue.push(format!("error: {message}\n").into()),
+        (LogFormat::Json, _) => tracing::error!("{message}"),
     }
     if matches!(failure, Failure::Usage(_)) {
         ExitCode::from(WRONG_USAGE)

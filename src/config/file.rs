@@ -90,6 +90,8 @@ pub struct RelaySettings {
     #[serde(with = "humantime_serde")]
     pub confirm_timeout: Duration,
     #[serde(with = "humantime_serde")]
+    pub stall_timeout: Duration,
+    #[serde(with = "humantime_serde")]
     pub lease: Duration,
     #[serde(with = "humantime_serde")]
     pub compensate_after: Duration,
@@ -106,6 +108,7 @@ impl Default for RelaySettings {
             poll_interval: Duration::from_millis(50),
             sweep_interval: Duration::from_secs(5),
             confirm_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(30),
             lease: Duration::from_secs(10),
             compensate_after: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(10),

@@ -20,6 +20,7 @@ pub(super) fn check(file: &SettingsFile) -> Result<(), String> {
         ("relay.poll_interval", relay.poll_interval, millisecond),
         ("relay.sweep_interval", relay.sweep_interval, millisecond),
         ("relay.confirm_timeout", relay.confirm_timeout, second),
+        ("relay.stall_timeout", relay.stall_timeout, second),
         ("relay.lease", relay.lease, second),
         ("relay.compensate_after", relay.compensate_after, Duration::ZERO),
         ("relay.shutdown_timeout", relay.shutdown_timeout, second),

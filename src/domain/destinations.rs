@@ -119,6 +119,14 @@ impl Destinations {
         if self.unconfirmed + 1 < 8 * free_slots { Passage::Go } else { Passage::Wait }
     }
 
+    pub fn has_trouble(&self) -> bool {
+        !self.troubled.is_empty()
+    }
+
+    pub fn is_shut(&self, destination: &Destination) -> bool {
+        self.troubled.get(destination).is_some_and(|trouble| trouble.confirms.is_none())
+    }
+
     /// Nothing is in flight but what is stranded.
     pub fn is_quiet(&self) -> bool {
         self.unconfirmed == 0
@@ -210,14 +218,9 @@ impl Destinations {
     /// Shuts the destinations that have fallen silent, and forgets those that are well again.
     /// Gives the former, whose publishes are now stranded.
     pub fn review(&mut self, now: Instant) -> HashSet<Arc<Destination>> {
-        let is_open = |destination| {
-            self.troubled
-                .get(destination)
-                .is_none_or(|trouble: &Trouble| trouble.confirms.is_some())
-        };
         let silent: HashSet<_> = (self.loads.iter())
             .filter(|(destination, load)| {
-                now >= load.silent_since + SILENCE && is_open(*destination)
+                now >= load.silent_since + SILENCE && !self.is_shut(destination)
             })
             .map(|(destination, _)| destination.clone())
             .collect();
@@ -234,9 +237,10 @@ impl Destinations {
         silent
     }
 
-    /// Silence says nothing about a destination while the whole broker is stopped.
-    pub fn excuse_silence(&mut self, now: Instant) {
-        self.loads.values_mut().for_each(|load| load.silent_since = now);
+    /// Silence says nothing about a destination while the whole broker is stopped, or while its
+    /// messages are still on their way.
+    pub fn excuse_silence(&mut self, until: Instant) {
+        self.loads.values_mut().for_each(|load| load.silent_since = load.silent_since.max(until));
     }
 
     /// Rows wait in the database under this ticket.

@@ -26,6 +26,8 @@ struct Lane {
     parking: BTreeSet<i64>,
     /// The database may hold parked rows that wait for this lane.
     has_followers: bool,
+    /// The front row's confirm may take long, so no row queues behind it.
+    is_delayed: bool,
 }
 
 impl Keys {
@@ -43,7 +45,7 @@ impl Keys {
         let is_earlier = |parked: &i64| *parked < listed.row.id;
         if listed.first_parked.as_ref().is_some_and(is_earlier)
             || lane.parking.first().is_some_and(is_earlier)
-            || lane.rows.len() >= self.lane_capacity
+            || lane.rows.len() >= if lane.is_delayed { 1 } else { self.lane_capacity }
         {
             return Admission::Held;
         }
@@ -56,6 +58,7 @@ impl Keys {
     pub fn advance(&mut self, key: &Key) -> Option<i64> {
         let lane = self.lanes.get_mut(key)?;
         lane.rows.pop_front();
+        lane.is_delayed = false;
         if lane.has_followers && lane.rows.len() <= self.lane_capacity / 4 {
             lane.has_followers = false;
             self.to_wake.insert(key.clone());
@@ -74,6 +77,13 @@ impl Keys {
         } else {
             VecDeque::new()
         }
+    }
+
+    /// The front row may take long. Gives the rows that waited for it, which are to be parked.
+    pub fn expect_delay(&mut self, key: &Key) -> VecDeque<i64> {
+        let Some(lane) = self.lanes.get_mut(key) else { return VecDeque::new() };
+        lane.is_delayed = true;
+        lane.rows.split_off(lane.rows.len().min(1))
     }
 
     /// A row is now held in the database. What it waits for may have gone in the meantime.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
@@ -44,6 +45,11 @@ impl Message {
     pub fn size(&self) -> usize {
         self.body.len() + self.header_frame_size
     }
+}
+
+/// How long a message may be on its way unseen, in the buffers of proxies ahead of a link of 50 kB/s.
+pub fn transit_time(bytes: usize) -> Duration {
+    Duration::from_micros(bytes as u64 * 20)
 }
 
 /// The end of one publish.

@@ -88,7 +88,10 @@ impl Triage {
             ));
         }
         if columns.attributes_size > MAX_ATTRIBUTES_BYTES {
-            return Err(frame_overflow(columns.attributes_size));
+            return Err(format!(
+                "headers and properties take {} bytes as JSON; the limit for that is {MAX_ATTRIBUTES_BYTES} (1 MiB)",
+                columns.attributes_size
+            ));
         }
         let exchange = name("exchange", columns.exchange)?;
         let routing_key = if exchange.is_empty() && columns.routing_key.is_empty() {
@@ -128,7 +131,9 @@ impl Triage {
             + check_headers(&headers)?
             + properties.wire_size();
         if header_frame_size > MAX_HEADER_FRAME_BYTES {
-            return Err(frame_overflow(header_frame_size as u64));
+            return Err(format!(
+                "headers and properties take {header_frame_size} bytes; the limit is {MAX_HEADER_FRAME_BYTES}"
+            ));
         }
         let message = Message {
             row_id: row.id,
@@ -149,10 +154,6 @@ impl Triage {
 pub fn derived_id(outbox_id: Uuid, row: RowRef) -> Uuid {
     let identity = [row.id.to_be_bytes(), row.inserted_at.to_be_bytes()];
     Uuid::new_v5(&outbox_id, identity.as_flattened())
-}
-
-fn frame_overflow(size: u64) -> String {
-    format!("headers and properties take {size} bytes; the limit is {MAX_HEADER_FRAME_BYTES}")
 }
 
 fn text(column: &str, bytes: Vec<u8>) -> Result<String, String> {

@@ -5,6 +5,7 @@ mod api;
 mod dashboard;
 mod error;
 mod probes;
+mod server;
 mod stores;
 
 use std::sync::Arc;
@@ -13,6 +14,8 @@ use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
+
+pub use server::serve;
 
 use crate::config::Settings;
 use crate::telemetry::Metrics;

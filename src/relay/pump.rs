@@ -11,7 +11,7 @@ use super::Outbox;
 use super::reader::Reader;
 use super::waker::Waker;
 use super::writer::{Batch, Writer};
-use crate::broker::{BrokerState, Publisher};
+use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, Ticket};
 use crate::domain::triage::Triage;
 use crate::domain::window::{Limits, Window};
@@ -63,7 +63,10 @@ impl<'a> Pump<'a> {
             broker: outbox.broker.clone(),
             window: Window::new(Limits::new(settings.relay.max_in_flight), settings.retry),
             reader: Reader::new(settings, triage),
-            publisher: Publisher::new(settings.relay.confirm_timeout),
+            publisher: Publisher::new(
+                settings.relay.confirm_timeout,
+                outbox.metrics.broker_error.clone(),
+            ),
             writer: Writer::new(settings, lease.term.clone()),
             waker: Waker::new(settings),
             is_publishing: false,
@@ -115,10 +118,13 @@ impl<'a> Pump<'a> {
         };
         if now >= self.next_review {
             self.next_review = now + REVIEW_INTERVAL;
+            if let Some(link) = &link {
+                self.window.destinations().excuse_silence(link.moved_at());
+            }
             if let Some(stalled) =
                 link.take_if(|_| self.is_publishing && self.window.review_silence(now))
             {
-                stalled.retire();
+                stalled.retire(SILENT);
             }
             self.signals.tickets.send_replace(self.window.destinations().tickets());
             self.signals.has_backlog.send_replace(self.is_publishing && self.reader.is_behind());

@@ -152,6 +152,6 @@ async fn listen(settings: &Settings, metrics: Arc<Metrics>) -> Outcome {
     tracing::info!(
         "serving metrics at http://{address}/metrics, and the dashboard at http://{address}/"
     );
-    tokio::spawn(axum::serve(listener, crate::http::router(settings, metrics)).into_future());
+    tokio::spawn(crate::http::serve(listener, crate::http::router(settings, metrics)));
     Ok(())
 }

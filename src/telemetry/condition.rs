@@ -1,23 +1,58 @@
-//! Logs a recurring activity only when its condition changes.
+//! Logs a recurring activity when its condition changes, and now and then while it keeps failing.
 
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::readings::locked;
 
 /// Retries that alternate between a few causes log each once.
 const MAX_CAUSES: usize = 16;
+const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct Condition {
     activity: &'static str,
     causes: HashSet<String>,
+    first_logged_at: Instant,
+    last_error: LastError,
+}
+
+/// The latest error of an activity, for the report of a stall.
+#[derive(Clone, Default)]
+pub struct LastError(Arc<Mutex<Option<(Instant, String)>>>);
+
+impl LastError {
+    pub fn set(&self, cause: &impl Display) {
+        *locked(&self.0) = Some((Instant::now(), cause.to_string()));
+    }
+
+    pub fn since(&self, instant: Instant) -> Option<String> {
+        locked(&self.0).as_ref().filter(|(at, _)| *at >= instant).map(|(_, cause)| cause.clone())
+    }
 }
 
 impl Condition {
     /// `activity` completes both "cannot ..." and "can ... again".
     pub fn new(activity: &'static str) -> Self {
-        Self { activity, causes: HashSet::new() }
+        Self {
+            activity,
+            causes: HashSet::new(),
+            first_logged_at: Instant::now(),
+            last_error: LastError::default(),
+        }
+    }
+
+    pub fn reporting_to(self, last_error: &LastError) -> Self {
+        Self { last_error: last_error.clone(), ..self }
     }
 
     pub fn failed(&mut self, cause: &impl Display) {
+        self.last_error.set(cause);
+        if !self.is_failing() || self.first_logged_at.elapsed() > REMINDER_INTERVAL {
+            self.causes.clear();
+            self.first_logged_at = Instant::now();
+        }
         if self.causes.len() < MAX_CAUSES && self.causes.insert(cause.to_string()) {
             tracing::warn!(cause = cause.to_string(), "cannot {}; retrying", self.activity);
         }

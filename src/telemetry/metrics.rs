@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 
+use super::logs::dropped_lines;
 use super::readings::{InboxMetrics, OUTCOMES, OutboxMetrics};
 use crate::config::Settings;
 use crate::domain::change::DeathReason;
@@ -65,6 +66,12 @@ impl Metrics {
         let mut registry = Registry::with_prefix("outbox");
         self.register_outboxes(&mut registry);
         self.register_inboxes(registry.sub_registry_with_prefix("inbox"));
+        let dropped: Counter = register(
+            &mut registry,
+            "log_lines_dropped",
+            "Log lines that standard error did not take",
+        );
+        dropped.inc_by(dropped_lines());
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry)?;
         Ok(text)

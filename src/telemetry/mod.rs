@@ -5,7 +5,7 @@ mod logs;
 mod metrics;
 mod readings;
 
-pub use condition::Condition;
-pub use logs::start_logging;
+pub use condition::{Condition, LastError};
+pub use logs::{LogQueue, start_logging};
 pub use metrics::Metrics;
 pub use readings::{InboxMetrics, OutboxMetrics};

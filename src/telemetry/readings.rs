@@ -8,6 +8,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use strum::VariantArray;
 
+use super::LastError;
 use crate::domain::backlog::Backlog;
 use crate::domain::change::DeathReason;
 use crate::domain::message::Outcome;
@@ -29,6 +30,7 @@ pub struct OutboxMetrics {
     pub lease_readable: Flag,
     /// The lease works, but the outbox table does not.
     pub table_failing: Flag,
+    pub broker_error: LastError,
     backlog: Mutex<Option<Backlog>>,
     pub pulse: Pulse,
 }
@@ -79,6 +81,7 @@ impl OutboxMetrics {
             broker_blocked: Flag::default(),
             lease_readable: Flag::default(),
             table_failing: Flag::default(),
+            broker_error: LastError::default(),
             backlog: Mutex::new(None),
             pulse: Pulse::default(),
         }
@@ -133,6 +136,6 @@ pub struct InboxMetrics {
     pub pulse: Pulse,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(super) fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -79,7 +79,7 @@ async fn invalid_rows_are_dead_at_once_and_harm_no_other(flavor: Flavor) {
             "nested deeper than 32",
         ),
         (format!("headers = {}", header_of(131_072)), "the limit is 122880"),
-        (format!("headers = {}", header_of(2 << 20)), "the limit is 122880"),
+        (format!("headers = {}", header_of(2 << 20)), "as JSON; the limit for that is 1048576"),
         (format!("content = {}", flavor.filler((1 << 20) + 1)), "the body is 1048577 bytes"),
     ];
     if flavor == Flavor::Sqlite {

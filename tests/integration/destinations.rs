@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use testkit::broker::{QUORUM, body};
+use testkit::proxy::{Mode, Proxy};
 use testkit::server::{Cluster, turn};
 use testkit::{Flavor, Rig, Row, await_that, on_databases};
 
@@ -47,6 +48,28 @@ async fn a_full_queue_neither_stops_others_nor_floods_its_sibling(flavor: Flavor
     assert!(keyed.values().all(|of_one_key| of_one_key.is_sorted()));
     let copies = rig.broker.depth(&sibling).await - ROWS;
     assert!(copies < ROWS / 2, "{copies} copies in the sibling");
+}
+
+/// Far more rows queue behind the unconfirmed ones than the window has room for.
+#[tokio::test]
+async fn a_keyed_backlog_that_gets_no_confirms_stops_no_other() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let nodes = [Proxy::to(&rig.broker.url).await, Proxy::to(&rig.broker.url).await];
+    rig.set("broker.url", format!("{}?heartbeat=600,{}", nodes[0].url, nodes[1].url));
+    let _relay =
+        rig.set("relay.confirm_timeout", "1h").set("relay.stall_timeout", "1h").start().await;
+    rig.insert([Row::new(0), Row::new(1)]).await;
+    rig.await_delivered(2).await;
+    nodes[0].set(Mode::HoldAnswers);
+    rig.insert((2..2 * ROWS).map(|n| Row::new(n).to("ok.silent").key(n % 50))).await;
+    rig.insert([Row::new(2 * ROWS)]).await;
+    rig.await_count("routing_key = 'ok' AND ack = 1", 3).await;
+
+    nodes[0].set(Mode::Pass);
+    rig.await_delivered(2 * ROWS + 1).await;
+    let by_key =
+        rig.numbers().await.into_iter().filter(|n| *n < 2 * ROWS).into_group_map_by(|n| n % 50);
+    assert!(by_key.values().all(|of_one_key| of_one_key.is_sorted()));
 }
 
 #[tokio::test]

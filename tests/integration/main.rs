@@ -3,6 +3,7 @@
 mod adoption;
 mod api;
 mod bad_rows;
+mod broker_trouble;
 mod commands;
 mod dead_letters;
 mod delivery;
@@ -13,6 +14,7 @@ mod grants;
 mod inbox;
 mod inbox_trouble;
 mod inbox_workers;
+mod leaks;
 mod locks;
 mod metrics;
 mod migration;

@@ -122,19 +122,27 @@ impl Window {
     /// connection may be stalled, and further publishes need new ones.
     pub fn review_silence(&mut self, now: Instant) -> bool {
         let silent = self.destinations.review(now);
-        if silent.is_empty() {
+        if !self.destinations.has_trouble() {
             return false;
         }
+        let mut followers = Vec::new();
         for entry in self.entries.values_mut() {
-            if let Stage::Published { destination, size, is_stranded, .. } = &mut entry.stage
-                && !*is_stranded
-                && silent.contains(destination)
-            {
+            let Stage::Published { destination, size, is_stranded, .. } = &mut entry.stage else {
+                continue;
+            };
+            if !*is_stranded && silent.contains(destination) {
                 *is_stranded = true;
                 self.stranded_bytes += *size;
             }
+            // Rows that queue behind these would fill the window, and nothing more would be read.
+            if let Some(key) = &entry.key
+                && (*is_stranded || self.destinations.is_shut(destination))
+            {
+                followers.extend(self.keys.expect_delay(key));
+            }
         }
-        true
+        followers.into_iter().for_each(|id| self.settle(id, Change::Held));
+        !silent.is_empty()
     }
 
     fn failure(&self, terms: Terms, returned: bool, cause: Arc<str>) -> Change {

@@ -7,7 +7,7 @@ use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Mode {
@@ -15,6 +15,11 @@ pub enum Mode {
     Pass,
     /// In each direction.
     Delay(Duration),
+    /// Bytes a second, in each direction. The proxy takes in up to 64 MB ahead of that, so the sender
+    /// cannot see them move.
+    ThrottleBuffered(u32),
+    /// The same, with the sender held back, as on a slow wire.
+    Throttle(u32),
     /// The server's answers wait until the mode changes.
     HoldAnswers,
     /// Connections stay open, and never carry anything again. New ones too, while this lasts.
@@ -113,9 +118,15 @@ async fn forward(
     is_answer: bool,
 ) {
     let (sender, mut chunks) = mpsc::channel(1024);
+    let reader_state = state.clone();
+    let time_for = |bytes: usize, rate: u32| Duration::from_secs(1) * bytes as u32 / rate;
     let reading = async move {
         let mut buffer = vec![0; 64 * 1024];
         while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            let mode = reader_state.borrow().mode;
+            if let Mode::Throttle(rate) = mode {
+                sleep(time_for(length, rate)).await;
+            }
             let _ = sender.send((Instant::now(), buffer[..length].to_vec())).await;
         }
     };
@@ -128,8 +139,10 @@ async fn forward(
             else {
                 return;
             };
-            if let Mode::Delay(delay) = mode {
-                sleep_until(read_at + delay).await;
+            match mode {
+                Mode::Delay(delay) => sleep_until(read_at + delay).await,
+                Mode::ThrottleBuffered(rate) => sleep(time_for(chunk.len(), rate)).await,
+                _ => {}
             }
             if to.write_all(&chunk).await.is_err() {
                 return;

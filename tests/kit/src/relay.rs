@@ -8,11 +8,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::process::{Process, Signal};
 use crate::{await_that, await_value};
 
-/// The binary that Cargo built beside the running test or benchmark.
+/// `TEST_RELAY_BINARY`, or else the one that Cargo built beside the running test or benchmark.
 pub fn program() -> Command {
-    let mut command = Command::new(
-        std::env::current_exe().unwrap().parent().unwrap().with_file_name("outbox-relay"),
-    );
+    let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("outbox-relay");
+    let mut command = Command::new(std::env::var_os("TEST_RELAY_BINARY").unwrap_or(built.into()));
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OUTBOX_")) {
         command.env_remove(name);
     }
@@ -21,7 +20,7 @@ pub fn program() -> Command {
 
 pub struct Relay {
     pub process: Process,
-    address: String,
+    pub address: String,
 }
 
 impl Relay {
