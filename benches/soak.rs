@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use itertools::Itertools;
 use testkit::Flavor;
-use testkit::faults::{Fault, Setup, Stage};
+use testkit::faults::{Fault, Lasting, Setup, Stage};
 
 /// Injects random faults into private servers and relays, then checks every promise
 #[derive(Parser)]
@@ -23,6 +23,9 @@ struct Arguments {
     /// Use three broker nodes instead of one
     #[arg(long)]
     cluster: bool,
+    /// Only the lasting trouble whose name contains this, such as Refusals or RejectsAck
+    #[arg(long, conflicts_with = "inbox")]
+    trouble: Option<String>,
     #[arg(long, default_value_t = 3000, value_parser = clap::value_parser!(u32).range(100..=50_000))]
     rows_per_second: u32,
     /// Cargo passes this
@@ -32,24 +35,36 @@ struct Arguments {
 
 #[tokio::main]
 async fn main() {
-    let Arguments { time, seed, database, inbox, cluster, rows_per_second, .. } =
+    let Arguments { time, seed, database, inbox, cluster, trouble, rows_per_second, .. } =
         Arguments::parse();
     let setup = Setup {
         flavor: Flavor::named(&database),
         broker_nodes: if cluster { 3 } else { 1 },
         pooled: false,
         inbox: inbox.as_deref().map(Flavor::named),
+        lasting: inbox.is_none(),
         rows_per_second,
         seed,
     };
     let faults = Fault::all_for(setup);
+    let mut troubles = Lasting::all_for(setup);
+    troubles.retain(|it| format!("{it:?}").contains(trouble.as_deref().unwrap_or_default()));
+    assert!(!troubles.is_empty(), "the lasting troubles are {:?}", Lasting::all_for(setup));
     let mut random = fastrand::Rng::with_seed(seed);
     let mut stage = Stage::start(setup).await;
     let started = Instant::now();
     while started.elapsed() < time {
-        let fault = faults[random.usize(..faults.len())];
-        println!("{:>6}s {fault:?}", started.elapsed().as_secs());
-        stage.suffer(fault).await;
+        let seconds = started.elapsed().as_secs();
+        if setup.lasting && (trouble.is_some() || random.u8(..3) == 0) {
+            let trouble = troubles[random.usize(..troubles.len())];
+            let fault = random.choice(trouble.companions(setup)).unwrap();
+            println!("{seconds:>6}s {trouble:?} with {fault:?}");
+            stage.endure(trouble, fault).await;
+        } else {
+            let fault = faults[random.usize(..faults.len())];
+            println!("{seconds:>6}s {fault:?}");
+            stage.suffer(fault).await;
+        }
     }
     for (signal, times) in stage.takeovers.iter().copied().into_group_map() {
         println!(

@@ -3,13 +3,16 @@
 /**
  * @typedef {'unsent' | 'returned' | 'held' | 'scheduled' | 'dead'} BacklogState
  * @typedef {BacklogState | 'delivered' | 'discarded'} State
- * @typedef {{name: string, leads: boolean, database_up: boolean, broker_up: boolean, broker_blocked: boolean}} OutboxHealth
+ * @typedef {{stage: string, cause: string, seconds: number}} Stall
+ * @typedef {{rows: number, ids: number[], cause: string}} Unwritable
+ * @typedef {{name: string, leads: boolean, database_up: boolean, broker_up: boolean, broker_blocked: boolean,
+ *   stalled: Stall | null}} OutboxHealth
  * @typedef {{queue: string, subscribed: boolean, database_up: boolean, stored: number, duplicate: number,
  *   dead_lettered: number, held: number}} Inbox
  * @typedef {{version: string, outboxes: OutboxHealth[], inboxes: Inbox[]}} Instance
  * @typedef {{broker_up: boolean, broker_blocked: boolean, delivered: number, at: number}} LeaderReport
  * @typedef {Record<BacklogState, number> & {resend: number, oldest_pending_seconds: number, leader: string | null,
- *   leader_report: LeaderReport | null, paused: boolean}} Status
+ *   leader_report: LeaderReport | null, paused: boolean, stalled: Stall | null, unwritable: Unwritable | null}} Status
  * @typedef {{exchange: string, routing_key: string}} Destination
  * @typedef {Destination & {state: State, error: string, rows: number}} Failure
  * @typedef {Destination & {id_text: string, state: State, why: string, held_by: string | null,

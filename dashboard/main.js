@@ -84,10 +84,10 @@ async function refreshOverview() {
  * @param {OutboxHealth | undefined} chosen
  */
 function showInstance({ outboxes, inboxes, version }, chosen) {
-  const link = (/** @type {OutboxHealth} */ { name, database_up, broker_up, broker_blocked }) => {
+  const link = (/** @type {OutboxHealth} */ { name, database_up, broker_up, broker_blocked, stalled }) => {
     const isConnected = database_up && broker_up && !broker_blocked;
     const attributes = { href: `?${new URLSearchParams({ outbox: name })}`, 'aria-current': String(name === chosen?.name) };
-    return element('a', attributes, name, !isConnected && element('span', { class: 'badge dead' }, 'down'));
+    return element('a', attributes, name, (!isConnected || stalled !== null) && element('span', { class: 'badge dead' }, isConnected ? 'stalled' : 'down'));
   };
   byId('picker').hidden = outboxes.length <= (chosen ? 1 : 0);
   update(byId('picker'), ...outboxes.map(link));

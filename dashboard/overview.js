@@ -118,13 +118,21 @@ function* outboxFindings(status) {
     yield { tone: 'bad', title: 'The outbox cannot be read', advice: `${capitalized(status.message)}.` };
     return;
   }
-  const { leader_report: report, dead, held, resend, oldest_pending_seconds: oldest } = status;
+  const { leader_report: report, stalled, unwritable, dead, held, resend, oldest_pending_seconds: oldest } = status;
   if (!report) {
     yield { tone: 'bad', title: 'No relay is leading', advice: 'Nothing is sent until an instance takes the lease. If this lasts, read their logs.' };
   } else if (!report.broker_up) {
     yield { tone: 'bad', title: 'The leader cannot reach the broker', advice: 'Rows wait in the table, and are sent once it is back.' };
   } else if (report.broker_blocked) {
     yield { tone: 'bad', title: 'The broker blocks publishers', advice: 'It is short of memory or disk. Rows wait until its alarm clears.' };
+  }
+  if (stalled) {
+    const advice = `Nothing has moved for ${duration(stalled.seconds)}, at the ${stalled.stage} stage. ${capitalized(stalled.cause)}.`;
+    yield { tone: 'bad', title: 'Delivery is stalled', advice };
+  }
+  if (unwritable) {
+    const advice = `The first has id ${unwritable.ids[0]}. ${capitalized(unwritable.cause)}.`;
+    yield { tone: 'bad', title: `The relay cannot change ${counted(unwritable.rows, 'row')}`, advice };
   }
   if (status.paused) {
     yield { tone: 'warning', title: 'Publishing is paused', advice: 'Rows wait in the table until you resume.' };
@@ -135,7 +143,7 @@ function* outboxFindings(status) {
   }
   if (resend > 0) {
     const title = `${counted(resend, 'row')} ${resend === 1 ? 'awaits' : 'await'} another try`;
-    yield { tone: 'warning', title, advice: 'The broker returned or refused them; the causes are under Failures.' };
+    yield { tone: 'warning', title, advice: 'The causes are under Failures.' };
   }
   if (oldest > SLOW_SECONDS) {
     yield { tone: 'warning', title: `The oldest row has waited ${duration(oldest)}`, advice: 'Each row below says what it waits for.' };

@@ -4,11 +4,15 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use crate::store::Purge;
-use crate::telemetry::Condition;
+use crate::telemetry::{Condition, Flag};
 
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
 
-pub async fn retain(age: Option<Duration>, purge: impl Fn(Duration) -> Purge) -> Infallible {
+pub async fn retain(
+    age: Option<Duration>,
+    is_failing: &Flag,
+    purge: impl Fn(Duration) -> Purge,
+) -> Infallible {
     let Some(age) = age else { return std::future::pending().await };
     let mut condition = Condition::new("delete old rows");
     loop {
@@ -16,6 +20,7 @@ pub async fn retain(age: Option<Duration>, purge: impl Fn(Duration) -> Purge) ->
         if let Some(deleted @ 1..) = condition.observe(purge(age).run(drop).await) {
             tracing::debug!(deleted, took = ?started.elapsed(), "deleted old rows");
         }
+        is_failing.set(condition.is_failing());
         tokio::time::sleep(age.min(MAX_INTERVAL)).await;
     }
 }

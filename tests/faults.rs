@@ -1,9 +1,12 @@
 //! Every fault once, in a seeded order. `scripts/soak` does the same for longer.
 
-use testkit::faults::{Fault, Setup, Stage};
+use testkit::faults::{Fault, Lasting, Setup, Stage};
 use testkit::{Flavor, on_private_servers};
 
-on_private_servers!(every_promise_holds_through_every_fault);
+on_private_servers!(
+    every_promise_holds_through_every_fault,
+    lasting_trouble_holds_up_only_itself_or_else_shows
+);
 
 fn setup(flavor: Flavor) -> Setup {
     Setup {
@@ -11,6 +14,7 @@ fn setup(flavor: Flavor) -> Setup {
         broker_nodes: 1,
         pooled: false,
         inbox: None,
+        lasting: false,
         rows_per_second: 1000,
         seed: flavor as u64,
     }
@@ -30,6 +34,18 @@ async fn run(setup: Setup, mut faults: Vec<Fault>) {
 
 async fn every_promise_holds_through_every_fault(flavor: Flavor) {
     run(setup(flavor), Fault::all_for(setup(flavor))).await;
+}
+
+async fn lasting_trouble_holds_up_only_itself_or_else_shows(flavor: Flavor) {
+    let setup = Setup { lasting: true, ..setup(flavor) };
+    let mut random = fastrand::Rng::with_seed(setup.seed);
+    let mut stage = Stage::start(setup).await;
+    for trouble in Lasting::all_for(setup) {
+        let fault = random.choice(trouble.companions(setup)).unwrap();
+        println!("{trouble:?} with {fault:?}");
+        stage.endure(trouble, fault).await;
+    }
+    println!("{:?}", stage.judge().await);
 }
 
 #[tokio::test]

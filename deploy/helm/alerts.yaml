@@ -24,6 +24,33 @@ groups:
           summary: "Outbox {{ $labels.outbox }}: a row has waited for {{ $value | humanizeDuration }}."
           command: outbox-relay doctor --outbox {{ $labels.outbox }}
 
+      - alert: OutboxStalled
+        expr: max by (namespace, job, outbox) (outbox_stalled{job="outbox-relay"}) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: rows are due, and nothing moves."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxBacklogUnknown
+        # Without the gauges, the alerts on age, dead rows and resends are blind.
+        expr: |
+          max by (namespace, job, outbox) (outbox_leader{job="outbox-relay"}) == 1
+          unless on (namespace, job, outbox) outbox_backlog_rows{job="outbox-relay"}
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: the leader cannot count the backlog."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxUnwritableRows
+        expr: max by (namespace, job, outbox) (outbox_unwritable_rows{job="outbox-relay"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: the database does not let the relay change {{ $value }} row(s)."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
       - alert: OutboxDeadRows
         expr: max by (namespace, job, outbox) (last_over_time(outbox_backlog_rows{job="outbox-relay", state="dead"}[2m])) > 0
         labels: { severity: warning }

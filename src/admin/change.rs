@@ -81,5 +81,8 @@ pub async fn apply(
         changed += store.amend(batch, &selection.amendment).await?;
         progress(batch.len() as u64);
     }
+    if changed > 0 && matches!(selection.amendment, Amendment::Discard) {
+        super::pause::recall(store).await?;
+    }
     Ok(changed)
 }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::AdminError;
 use crate::config::OutboxSettings;
 use crate::domain::filter::{Filter, State};
+use crate::domain::progress::Trouble;
 use crate::domain::row::Micros;
 use crate::domain::triage::derived_id;
 use crate::store::{Grouping, Lease, Match, Store, StoreError, Summary};
@@ -65,6 +66,9 @@ pub struct Failure {
     pub routing_key: String,
     pub error: String,
     pub rows: i64,
+    /// The lowest id among them.
+    #[serde(skip)]
+    pub example: i64,
 }
 
 pub async fn page(
@@ -116,11 +120,12 @@ pub async fn row(
 
 /// The largest groups first.
 pub async fn failures(store: &mut Store) -> Result<Vec<Failure>, StoreError> {
-    let failure = |(Summary { state, exchange, routing_key, last_error, .. }, rows)| Failure {
+    let failure = |(Summary { row, state, exchange, routing_key, last_error, .. }, rows)| Failure {
         state,
         exchange,
         routing_key,
         error: last_error,
+        example: row.id,
         rows,
     };
     Ok(store
@@ -188,11 +193,16 @@ fn why(row: &Summary, lease: &Lease, compensate_after: Duration) -> String {
     }
     let is_young =
         ((row.read_at - row.row.inserted_at).unsigned_abs() as u128) < compensate_after.as_micros();
+    let Trouble { stall, unwritable, .. } = &lease.report.trouble;
+    let own_trouble = unwritable.as_ref().filter(|rows| rows.ids.contains(&row.row.id));
+    let trouble = (own_trouble.map(|rows| format!("the relay cannot change it: {}", rows.cause)))
+        .or(stall.as_ref().map(|stall| format!("the outbox is {stall}")));
     let obstacle = match () {
         () if lease.paused => "publishing is paused".to_owned(),
         () if !lease.is_live => "no relay is running".to_owned(),
         () if !lease.report.has_broker => "the relay cannot reach the broker".to_owned(),
         () if lease.report.is_blocked => "the broker blocks publishers".to_owned(),
+        () if trouble.is_some() => trouble.unwrap_or_default(),
         () if is_young => "left to the application for relay.compensate_after".to_owned(),
         () if row.next_attempt_at > row.read_at => {
             format!("next try at {}", time(row.next_attempt_at))

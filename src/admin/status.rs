@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use crate::config::OutboxSettings;
 use crate::domain::backlog::Backlog;
-use crate::store::{Store, StoreError};
+use crate::domain::progress::{Stage, Stall, Unwritable};
+use crate::store::{Lease, Store, StoreError};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -14,6 +16,8 @@ pub struct Status {
     pub leader: Option<String>,
     pub leader_report: Option<LeaderReport>,
     pub paused: bool,
+    pub stalled: Option<Stall>,
+    pub unwritable: Option<Unwritable>,
 }
 
 /// What the leader said of itself when it last renewed its lease.
@@ -27,7 +31,7 @@ pub struct LeaderReport {
     at: f64,
 }
 
-pub async fn status(name: &str, store: &mut Store) -> Result<Status, StoreError> {
+pub async fn status(outbox: &OutboxSettings, store: &mut Store) -> Result<Status, StoreError> {
     let backlog = store.backlog().await?;
     let lease = store.lease().await?;
     let report = LeaderReport {
@@ -37,10 +41,31 @@ pub async fn status(name: &str, store: &mut Store) -> Result<Status, StoreError>
         at: lease.renewed_at as f64 / 1e6,
     };
     Ok(Status {
-        name: name.to_owned(),
+        name: outbox.name.clone(),
+        stalled: stall(outbox, &lease, Some(&backlog)),
+        unwritable: lease.report.trouble.unwritable.filter(|_| lease.is_live),
         backlog,
         leader: lease.is_live.then_some(lease.term.holder),
         leader_report: lease.is_live.then_some(report),
         paused: lease.paused,
+    })
+}
+
+/// The leader's word for it. With no leader, due rows that have waited as long say the same.
+pub(super) fn stall(
+    outbox: &OutboxSettings,
+    lease: &Lease,
+    backlog: Option<&Backlog>,
+) -> Option<Stall> {
+    if lease.is_live || lease.paused {
+        return lease.report.trouble.stall.clone().filter(|_| !lease.paused);
+    }
+    let due_for = backlog?.oldest_due_seconds - outbox.relay.compensate_after.as_secs_f64();
+    let waited = due_for.min(lease.unrenewed.as_secs_f64());
+    let cause = "rows are due, and no instance holds the lease".to_owned();
+    (waited >= outbox.relay.stall_timeout.as_secs_f64()).then_some(Stall {
+        stage: Stage::Lease,
+        cause,
+        seconds: waited as u64,
     })
 }

@@ -1,6 +1,6 @@
 //! Hands messages to channels, and gathers their outcomes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -18,6 +18,8 @@ pub struct Publisher {
     confirm_timeout: Duration,
     last_error: LastError,
     shared: Option<(Arc<Link>, UnboundedSender<Box<Message>>)>,
+    /// All that it has published on, while they last.
+    links: Vec<Weak<Link>>,
     channels: JoinSet<()>,
     reports: UnboundedSender<Outcomes>,
     outcomes: UnboundedReceiver<Outcomes>,
@@ -30,6 +32,7 @@ impl Publisher {
             confirm_timeout,
             last_error,
             shared: None,
+            links: Vec::new(),
             channels: JoinSet::new(),
             reports,
             outcomes,
@@ -46,6 +49,8 @@ impl Publisher {
                 Err(closed) => message = closed.0,
             }
         }
+        self.links.retain(|known| known.strong_count() > 0 && known.as_ptr() != Arc::as_ptr(link));
+        self.links.push(Arc::downgrade(link));
         let (sender, messages) = unbounded_channel();
         // Cannot fail: the receiver is right here.
         let _ = sender.send(message);
@@ -61,6 +66,11 @@ impl Publisher {
         if travel == Travel::Shared {
             self.shared = Some((link.clone(), sender));
         }
+    }
+
+    /// Ends every connection that owes confirms. Its messages come back as interrupted.
+    pub fn abort(&mut self) {
+        self.links.drain(..).filter_map(|link| link.upgrade()).for_each(|link| link.abort());
     }
 
     /// The next outcomes, by row id. Safe to cancel.

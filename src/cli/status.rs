@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 
 use super::failure::{Errors, Failure};
-use super::output::{Format, age, table};
+use super::output::{Format, age, printable, table};
 use crate::admin::{self, Status};
 use crate::config::{OutboxSettings, Settings};
 use crate::store::Store;
@@ -12,7 +12,7 @@ use crate::store::Store;
 pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure> {
     let read = async |outbox: &OutboxSettings| {
         let mut store = Store::new(&outbox.database);
-        let status = admin::status(&outbox.name, &mut store).await;
+        let status = admin::status(outbox, &mut store).await;
         store.close().await;
         status
     };
@@ -31,6 +31,14 @@ pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure>
         let paused = if status.paused { "yes" } else { "no" }.to_owned();
         [status.name.clone(), unsent, returned, held, scheduled, dead, oldest, leader, paused]
     };
-    format.print(&json!({ "outboxes": all }), &table(Some(header), all.iter().map(row)))?;
+    let mut text = table(Some(header), all.iter().map(row));
+    for Status { name, stalled, unwritable, .. } in &all {
+        let notes = [
+            stalled.as_ref().map(ToString::to_string),
+            unwritable.as_ref().map(ToString::to_string),
+        ];
+        text.extend(notes.iter().flatten().map(|note| format!("\n{name}: {}", printable(note))));
+    }
+    format.print(&json!({ "outboxes": all }), &text)?;
     errors.finish()
 }

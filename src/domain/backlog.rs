@@ -13,6 +13,11 @@ pub struct Backlog {
     /// Live rows that were returned, nacked or refused. They also count in their state.
     pub resend: i64,
     pub oldest_pending_seconds: f64,
+    /// Rows that should be on their way now: no time, key or destination holds them back.
+    #[serde(skip)]
+    pub due: i64,
+    #[serde(skip)]
+    pub oldest_due_seconds: f64,
 }
 
 impl Backlog {

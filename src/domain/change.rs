@@ -11,7 +11,7 @@ pub enum Change {
     SetAside,
     /// It waits for an earlier row of its key.
     Held,
-    /// It waits for a troubled destination, at no cost in attempts.
+    /// It waits for a troubled destination, or for the database to give or take it, at no cost in attempts.
     Waiting {
         until: Until,
         cause: Arc<str>,
@@ -52,7 +52,38 @@ pub enum DeathReason {
     MaxAttempts,
 }
 
+/// Around a row's id, these start the `last_error` of a row that is confirmed and needs no sending.
+/// The id keeps a copy of the row from passing for confirmed.
+pub const CONFIRMED_PREFIX: [&str; 2] = ["unrecorded: row ", " is confirmed"];
+
 impl Change {
+    /// What to write if the database does not take this change: only why the row waits.
+    pub fn excuse(&self, id: i64, delay: Duration, error: &str) -> Option<Self> {
+        let [before_id, after_id] = CONFIRMED_PREFIX;
+        let cause = match (self, self.cause()) {
+            (Self::Delivered, _) => {
+                format!("{before_id}{id}{after_id}, but that cannot be written: {error}")
+            }
+            (_, Some(cause)) => format!(
+                "{before_id}{id} failed ({}), but that cannot be written: {error}",
+                cause.escape_default()
+            ),
+            (_, None) => return None,
+        };
+        Some(Self::Waiting { until: Until::Elapsed(delay), cause: cause.into() })
+    }
+
+    /// The same for all changes that differ in their cause alone.
+    pub fn without_cause(&self) -> Self {
+        let mut change = self.clone();
+        if let Self::Waiting { cause, .. } | Self::Invalid { cause } | Self::Failed { cause, .. } =
+            &mut change
+        {
+            *cause = Arc::default();
+        }
+        change
+    }
+
     pub fn death(&self) -> Option<DeathReason> {
         match self {
             Self::Invalid { .. } => Some(DeathReason::Invalid),

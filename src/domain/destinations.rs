@@ -40,6 +40,8 @@ pub enum Passage {
 pub struct Destinations {
     loads: HashMap<Arc<Destination>, Load>,
     troubled: HashMap<Arc<Destination>, Trouble>,
+    /// Tickets whose trouble was over and forgotten before the database took their rows.
+    orphans: HashSet<Ticket>,
     retry: RetryPolicy,
     /// The sum of the loads.
     unconfirmed: usize,
@@ -97,7 +99,13 @@ fn ticket(destination: &Destination) -> Ticket {
 
 impl Destinations {
     pub fn new(retry: RetryPolicy) -> Self {
-        Self { loads: HashMap::new(), troubled: HashMap::new(), retry, unconfirmed: 0 }
+        Self {
+            loads: HashMap::new(),
+            troubled: HashMap::new(),
+            orphans: HashSet::new(),
+            retry,
+            unconfirmed: 0,
+        }
     }
 
     pub fn passage(&self, destination: &Destination, free_slots: usize, now: Instant) -> Passage {
@@ -245,7 +253,9 @@ impl Destinations {
 
     /// Rows wait in the database under this ticket.
     pub fn has_parked_rows(&mut self, parked: Ticket) {
+        self.orphans.insert(parked);
         for trouble in self.troubled.values_mut().filter(|trouble| trouble.ticket == parked) {
+            self.orphans.remove(&parked);
             trouble.has_parked_rows = true;
         }
     }
@@ -266,11 +276,16 @@ impl Destinations {
             };
             std::mem::take(&mut trouble.has_parked_rows).then_some((trouble.ticket, rows))
         };
-        self.troubled.iter_mut().filter_map(wake).take(limit).collect()
+        let orphans = self.orphans.extract_if(|_| true).map(|ticket| (ticket, FULLY_OPEN));
+        orphans.chain(self.troubled.iter_mut().filter_map(wake)).take(limit).collect()
     }
 
     pub fn is_reopening(&self) -> bool {
-        self.troubled.values().any(|trouble| trouble.has_parked_rows && trouble.confirms.is_some())
+        !self.orphans.is_empty()
+            || self
+                .troubled
+                .values()
+                .any(|trouble| trouble.has_parked_rows && trouble.confirms.is_some())
     }
 
     /// Rows parked under any other ticket have nobody to wake them but the sweep.

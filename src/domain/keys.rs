@@ -28,6 +28,8 @@ struct Lane {
     has_followers: bool,
     /// The front row's confirm may take long, so no row queues behind it.
     is_delayed: bool,
+    /// Rows that should be parked, but that the database does not let the relay change.
+    unwritable: BTreeSet<i64>,
 }
 
 impl Keys {
@@ -90,7 +92,23 @@ impl Keys {
     pub fn held(&mut self, key: &Key) {
         match self.lanes.get_mut(key) {
             Some(lane) if !lane.rows.is_empty() => lane.has_followers = true,
+            // The table does not show what they wait for, so they would only be read and held again.
+            Some(lane) if !lane.unwritable.is_empty() => {}
             _ => drop(self.to_wake.insert(key.clone())),
+        }
+    }
+
+    /// A row's park cannot be written for now.
+    pub fn park_failed(&mut self, key: &Key, id: i64) {
+        if let Some(lane) = self.lanes.get_mut(key).filter(|lane| lane.parking.contains(&id)) {
+            lane.unwritable.insert(id);
+        }
+    }
+
+    /// A row's change is written, however many tries that took.
+    pub fn written_at_last(&mut self, key: &Key, id: i64) {
+        if self.lanes.get_mut(key).is_some_and(|lane| lane.unwritable.remove(&id)) {
+            self.to_wake.insert(key.clone());
         }
     }
 

@@ -3,11 +3,13 @@
 
 pub mod attributes;
 pub mod backlog;
+pub mod batch_size;
 pub mod change;
 pub mod destinations;
 pub mod filter;
 pub mod keys;
 pub mod message;
+pub mod progress;
 pub mod received;
 pub mod retry;
 pub mod routes;

@@ -19,6 +19,13 @@ impl RetryPolicy {
         self.initial.saturating_mul(doubled).min(self.max)
     }
 
+    /// The same for trouble that counts no attempts: waiting as long as the row already has doubles
+    /// the wait as well.
+    pub fn delay_at_age(&self, age: Duration) -> Duration {
+        let doublings = (age.as_micros() / self.initial.as_micros().max(1)).checked_ilog2();
+        self.delay(doublings.map_or(1, |doublings| doublings + 1))
+    }
+
     pub fn is_exhausted(&self, attempts: u32) -> bool {
         self.max_attempts != 0 && attempts >= self.max_attempts
     }

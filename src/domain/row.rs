@@ -45,7 +45,18 @@ pub struct Columns {
     pub attempts: u32,
     /// What the broker closed when it last refused this row.
     pub refused_before: Option<Suspicion>,
+    /// The broker has confirmed it, but the database did not take that result.
+    pub is_confirmed: bool,
+    /// Its names and its message are missing here, since the database would not give them.
+    pub unreadable: Option<Unreadable>,
     pub dead: bool,
     pub discarded: bool,
     pub read_at: Micros,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub cause: String,
+    /// Its own values are at fault, so waiting will not help.
+    pub is_invalid: bool,
 }

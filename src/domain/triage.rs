@@ -7,10 +7,11 @@ use chrono::DateTime;
 use uuid::Uuid;
 
 use super::attributes::{Properties, check_headers, check_name, parse_object};
-use super::change::Change;
+use super::change::{Change, Until};
 use super::message::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message, Suspicion};
+use super::retry::RetryPolicy;
 use super::routes::{Route, Unroutable};
-use super::row::{Columns, Key, Listed, RowRef};
+use super::row::{Columns, Key, Listed, RowRef, Unreadable};
 
 /// Beyond RabbitMQ's default `frame_max`, a header frame would end the whole connection.
 const MAX_HEADER_FRAME_BYTES: usize = 131_072 - BROKER_HEADER_BYTES;
@@ -24,6 +25,7 @@ pub struct Triage {
     pub outbox_id: Uuid,
     pub routes: Arc<[Route]>,
     pub max_message_bytes: u64,
+    pub retry: RetryPolicy,
 }
 
 #[derive(Debug)]
@@ -44,6 +46,7 @@ pub enum Plan {
 pub struct Terms {
     pub attempts: u32,
     pub refused_before: Option<Suspicion>,
+    pub is_confirmed: bool,
     pub unroutable: Unroutable,
     /// How long it had been due when it was read.
     pub age: Duration,
@@ -69,13 +72,30 @@ impl Triage {
             .ok_or("deliver_at is not a time; write ISO 8601 text or Unix seconds")?;
         let is_due = deliver_at.max(columns.next_attempt_at) <= columns.read_at;
         let waited = columns.read_at.saturating_sub(deliver_at.max(row.inserted_at));
-        let (attempts, refused_before) = (columns.attempts, columns.refused_before);
+        let age = Duration::from_micros(waited.try_into().unwrap_or(0));
+        match columns.unreadable {
+            Some(Unreadable { cause, is_invalid: true }) => {
+                return Err(format!("the row cannot be read: {cause}"));
+            }
+            Some(_) if !is_due => return Ok(Plan::Park(Change::SetAside)),
+            Some(Unreadable { cause, .. }) => {
+                let until = Until::Elapsed(self.retry.delay_at_age(age));
+                return Ok(Plan::Park(Change::Waiting {
+                    until,
+                    cause: format!("unreadable: {cause}").into(),
+                }));
+            }
+            None => {}
+        }
+        let Columns { attempts, refused_before, is_confirmed, .. } = columns;
         let (message, unroutable) = self.message(row, columns)?;
         if !is_due {
             return Ok(Plan::Park(Change::SetAside));
         }
-        let age = Duration::from_micros(waited.try_into().unwrap_or(0));
-        Ok(Plan::Send(Box::new(message), Terms { attempts, refused_before, unroutable, age }))
+        Ok(Plan::Send(
+            Box::new(message),
+            Terms { attempts, refused_before, is_confirmed, unroutable, age },
+        ))
     }
 
     fn message(&self, row: RowRef, columns: Columns) -> Result<(Message, Unroutable), String> {

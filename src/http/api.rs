@@ -15,7 +15,7 @@ use super::stores::Stores;
 use crate::admin;
 use crate::config::Settings;
 use crate::domain::filter::Filter;
-use crate::store::Amendment;
+use crate::store::{Amendment, Pool};
 use crate::telemetry::Metrics;
 
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -30,7 +30,7 @@ type Shared = State<Arc<Api>>;
 type Answer = Result<Json<Value>, ApiError>;
 type Body = Result<Json<Map<String, Value>>, JsonRejection>;
 
-pub fn router(settings: &Settings, metrics: Arc<Metrics>) -> Router {
+pub fn router(settings: &Settings, metrics: Arc<Metrics>, pools: &[Arc<Pool>]) -> Router {
     Router::new()
         .route("/outboxes", get(instance))
         .route("/outboxes/{name}", get(status))
@@ -43,7 +43,12 @@ pub fn router(settings: &Settings, metrics: Arc<Metrics>) -> Router {
         .route("/outboxes/{name}/resume", post(|api, name| set_paused(api, name, false)))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(Arc::new(Api {
-            outboxes: settings.outboxes.iter().map(Stores::new).collect(),
+            outboxes: settings
+                .outboxes
+                .iter()
+                .zip(pools)
+                .map(|(outbox, pool)| Stores::new(outbox, pool))
+                .collect(),
             metrics,
         }))
 }
@@ -64,6 +69,7 @@ async fn instance(State(api): Shared) -> Json<Value> {
             "database_up": outbox.is_database_up(),
             "broker_up": outbox.broker_up.get(),
             "broker_blocked": outbox.broker_blocked.get(),
+            "stalled": outbox.trouble().stall,
         })
     });
     let inboxes = api.metrics.inboxes.iter().map(|inbox| {
@@ -83,8 +89,9 @@ async fn instance(State(api): Shared) -> Json<Value> {
 }
 
 async fn status(State(api): Shared, Path(name): Path<String>) -> Answer {
-    let mut loan = api.outbox(&name)?.lend().await?;
-    Ok(Json(json!(admin::status(&name, &mut loan.store).await?)))
+    let stores = api.outbox(&name)?;
+    let mut loan = stores.lend().await?;
+    Ok(Json(json!(admin::status(&stores.outbox, &mut loan.store).await?)))
 }
 
 async fn failures(State(api): Shared, Path(name): Path<String>) -> Answer {

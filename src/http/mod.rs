@@ -18,10 +18,11 @@ use axum::response::Response;
 pub use server::serve;
 
 use crate::config::Settings;
+use crate::store::Pool;
 use crate::telemetry::Metrics;
 
-pub fn router(settings: &Settings, metrics: Arc<Metrics>) -> Router {
-    let api = api::router(settings, metrics.clone())
+pub fn router(settings: &Settings, metrics: Arc<Metrics>, pools: &[Arc<Pool>]) -> Router {
+    let api = api::router(settings, metrics.clone(), pools)
         .layer(from_fn_with_state(settings.http.clone(), access::guard));
     probes::router(metrics)
         .merge(dashboard::router())

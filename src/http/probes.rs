@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
+use crate::config::scrub;
 use crate::telemetry::Metrics;
 
 pub fn router(metrics: Arc<Metrics>) -> Router {
@@ -34,7 +35,10 @@ async fn readiness(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
             (!outbox.broker_up.get(), "the broker is not connected"),
             (outbox.broker_blocked.get(), "the broker blocks publishers"),
         ]
-        .map(|(fails, problem)| fails.then(|| format!("outbox {}: {problem}", outbox.name)))
+        .map(|(fails, problem)| fails.then(|| problem.to_owned()))
+        .into_iter()
+        .chain([outbox.trouble().stall.map(|stall| scrub(&stall.to_string()))])
+        .map(|problem| Some(format!("outbox {}: {}", outbox.name, problem?)))
     });
     let of_inboxes = metrics.inboxes.iter().flat_map(|inbox| {
         [

@@ -105,7 +105,7 @@ impl Consumer<'_> {
                         ended = self.work(&mut subscription, stop) => ended,
                         // A held message may be waiting for a dead-letter queue that was deleted.
                         never = declarer.complete(is_declared, || metrics.held.get() > 0) => match never {},
-                        never = retain(settings.retention, |age| Purge::of_inbox(&settings.database, age)) => match never {},
+                        never = retain(settings.retention, &metrics.retention_failing, |age| Purge::of_inbox(&settings.database, age)) => match never {},
                     };
                     metrics.subscribed.set(false);
                     metrics.held.set(0);
@@ -240,5 +240,5 @@ impl Consumer<'_> {
     }
 }
 
-const UNREADABLE: &str = "a message is unreadable: a name in it is not UTF-8, or its headers nest too deep or \
-    outgrow a frame; it stays at the head of the queue until another client takes it";
+const UNREADABLE: &str = "a message is unreadable: a name in it is not UTF-8, or its headers nest too deep; \
+    it stays at the head of the queue until another client takes it";

@@ -3,23 +3,34 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
+
 use super::Outbox;
-use crate::store::Store;
+use crate::domain::backlog::Backlog;
+use crate::store::{Priority, Store, StoreError};
 use crate::telemetry::Condition;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
-/// Counting reads every undelivered row. A large backlog is counted less often, to let it drain.
+/// Counting reads every live row. A large backlog is counted less often, to let it drain.
 const REST_PER_WORK: u32 = 20;
 
-pub async fn refresh(outbox: &Outbox<'_>) -> Infallible {
-    let mut store = Store::new(&outbox.settings.database);
+/// The table's own word on whether there is work, which does not depend on the reader.
+pub struct Count {
+    pub began: Instant,
+    pub result: Result<Backlog, StoreError>,
+}
+
+pub async fn refresh(outbox: &Outbox<'_>, counts: watch::Sender<Option<Count>>) -> Infallible {
+    let mut store = Store::pooled(&outbox.pool, Priority::Side);
     let mut condition = Condition::new("count the backlog");
     loop {
-        let started = Instant::now();
-        let backlog = condition.observe(store.backlog().await);
+        let began = Instant::now();
+        let result = store.backlog().await;
+        let backlog = condition.observe(result.as_ref()).copied();
         outbox.metrics.set_backlog(backlog);
-        let rest = backlog.map_or(INTERVAL, |_| started.elapsed() * REST_PER_WORK);
+        counts.send_replace(Some(Count { began, result }));
+        let rest = backlog.map_or(INTERVAL, |_| began.elapsed() * REST_PER_WORK);
         tokio::time::sleep(rest.clamp(INTERVAL, MAX_INTERVAL)).await;
     }
 }

@@ -19,12 +19,14 @@ pub use share::Share;
 
 use crate::broker::BrokerState;
 use crate::config::OutboxSettings;
+use crate::store::Pool;
 use crate::telemetry::OutboxMetrics;
 
 /// All that the parts of one outbox's relay share.
 pub struct Outbox<'a> {
     pub settings: &'a OutboxSettings,
     pub metrics: Arc<OutboxMetrics>,
+    pub pool: Arc<Pool>,
     pub broker: watch::Receiver<BrokerState>,
     pub share: &'a Share,
     /// A fault in the set-up ends the run, if it is there from the start.

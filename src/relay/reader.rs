@@ -3,12 +3,15 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::Outbox;
 use super::worker::Worker;
-use crate::config::OutboxSettings;
+use crate::domain::batch_size::BatchSize;
+use crate::domain::progress::Unwritable;
 use crate::domain::row::Listed;
 use crate::domain::triage::{MAX_ATTRIBUTES_BYTES, Triage};
 use crate::domain::window::Window;
-use crate::store::{Fault, Fetched, ListRequest, Listing};
+use crate::store::{Fault, Fetched, ListRequest, Listing, StoreError};
+use crate::telemetry::LastError;
 
 /// New rows per list. Each list walks over the window's rows again, and on PostgreSQL over any
 /// dead index entries, so a long list is cheaper per row.
@@ -34,6 +37,8 @@ pub enum Rows {
 
 pub struct Reader {
     pub worker: Worker<Read, Rows>,
+    pub last_error: LastError,
+    pub unstamped: Option<Unwritable>,
     triage: Triage,
     poll_interval: Duration,
     compensate_after: Duration,
@@ -43,7 +48,10 @@ pub struct Reader {
     rewinds: u64,
     /// Sizes of the rows that were too large for their page.
     sizes: HashMap<i64, u64>,
+    /// As the bodies allow; the next two are as the time allows.
     page_rows: usize,
+    page_size: BatchSize,
+    list_size: BatchSize,
     /// Counts as more than a few before the first list.
     last_list_rows: usize,
     is_behind: bool,
@@ -55,16 +63,21 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(settings: &OutboxSettings, triage: Triage) -> Self {
+    pub fn new(outbox: &Outbox, triage: Triage) -> Self {
+        let (settings, last_error) = (outbox.settings, LastError::default());
         Self {
-            worker: Worker::new(&settings.database, "read the outbox"),
+            worker: Worker::new(&outbox.pool, "read the outbox", &last_error),
+            last_error,
+            unstamped: None,
             triage,
             poll_interval: settings.relay.poll_interval,
             compensate_after: settings.relay.compensate_after,
             queue: VecDeque::new(),
             rewinds: 0,
             sizes: HashMap::new(),
-            page_rows: FIRST_PAGE_ROWS,
+            page_rows: PAGE_ROWS,
+            page_size: BatchSize::new(FIRST_PAGE_ROWS, PAGE_ROWS, settings.database.timeout),
+            list_size: BatchSize::new(LIST_ROWS, LIST_ROWS, settings.database.timeout),
             last_list_rows: PAGE_ROWS,
             is_behind: false,
             were_rows_small: true,
@@ -82,6 +95,7 @@ impl Reader {
         if self.rewinds != window.rewinds() {
             self.rewinds = window.rewinds();
             self.queue.clear();
+            self.empty_since = None;
             self.hurry(now);
         }
         if self.queue.is_empty() && now >= self.next_list && window.room() > 0 {
@@ -89,7 +103,11 @@ impl Reader {
             window.begin_list();
             let is_light = may_fetch && self.last_list_rows <= FEW_ROWS && self.were_rows_small;
             let request = ListRequest {
-                limit: if is_light { 2 * FEW_ROWS } else { window.unsettled() + LIST_ROWS },
+                limit: if is_light {
+                    2 * FEW_ROWS
+                } else {
+                    window.unsettled() + self.list_size.get()
+                },
                 min_age: self.compensate_after,
                 inline_bytes: is_light.then(|| SMALL_ROW_BYTES.min(self.triage.max_message_bytes)),
             };
@@ -99,32 +117,32 @@ impl Reader {
             });
             return true;
         }
-        if may_fetch
-            && !self.queue.is_empty()
-            && window.room() >= self.page_rows.min(self.queue.len())
-        {
+        if may_fetch && !self.queue.is_empty() && window.room() >= self.next_page_rows() {
             let (rows, inline_bytes) = self.next_page();
             self.worker.start(|mut store| async move {
-                let fetched = store
-                    .fetch(rows.iter().map(|listed| listed.row.id).collect(), inline_bytes)
-                    .await;
+                let ids: Vec<i64> = rows.iter().map(|listed| listed.row.id).collect();
+                let fetched = store.fetch(&ids, inline_bytes).await;
                 (store, Read::Page { rows, inline_bytes }, fetched.map(Rows::Fetched))
             });
         }
         false
     }
 
+    fn next_page_rows(&self) -> usize {
+        self.page_rows.min(self.page_size.get()).min(self.queue.len())
+    }
+
     /// Rows of unknown size get an equal share of the page. Known ones are taken while they fit.
     fn next_page(&mut self) -> (Vec<Listed>, u64) {
         let (mut count, mut total, mut largest) = (0, 0, 0);
         for size in self.queue.iter().map_while(|listed| self.sizes.get(&listed.row.id)) {
-            if count > 0 && total + size > PAGE_BYTES {
+            if count > 0 && (total + size > PAGE_BYTES || count == self.page_size.get()) {
                 break;
             }
             (count, total, largest) = (count + 1, total + size, largest.max(*size));
         }
         if count == 0 {
-            count = self.page_rows.min(self.queue.len());
+            count = self.next_page_rows();
             largest = (PAGE_BYTES / count as u64).min(self.triage.max_message_bytes);
         }
         (self.queue.drain(..count).collect(), largest)
@@ -132,19 +150,23 @@ impl Reader {
 
     pub fn finish(
         &mut self,
-        (read, result): (Read, Result<Rows, Fault>),
+        (read, result): (Read, Result<Rows, StoreError>),
         window: &mut Window,
         now: Instant,
     ) {
         self.empty_since = None;
+        self.resize(&read, result.as_ref().err());
         match (read, result) {
             _ if self.rewinds != window.rewinds() => {}
             (Read::List { started, request }, Ok(Rows::Listed(listing))) => {
                 let is_full = listing.seen == request.limit;
                 self.last_list_rows = listing.seen;
-                let unseen = window.unseen(listing.rows);
+                self.unstamped = listing.unstamped;
+                let is_void = is_full && request.inline_bytes.is_some();
+                let unseen =
+                    if is_void { VecDeque::new() } else { window.unseen(listing.rows, now) };
                 self.is_behind = unseen.len() > PAGE_ROWS;
-                let has_more = is_full && (request.inline_bytes.is_some() || !unseen.is_empty());
+                let has_more = is_void || (is_full && !unseen.is_empty());
                 if unseen.is_empty() && !has_more {
                     self.empty_since = Some(started);
                 } else {
@@ -164,8 +186,23 @@ impl Reader {
             }
             _ => {
                 self.queue.clear();
-                self.page_rows = FIRST_PAGE_ROWS;
+                // Only a fetch of its own finds a row that cannot be read.
+                self.last_list_rows = PAGE_ROWS;
             }
+        }
+    }
+
+    fn resize(&mut self, read: &Read, error: Option<&StoreError>) {
+        let (size, rows) = match read {
+            Read::List { request: ListRequest { inline_bytes: Some(_), .. }, .. } => return,
+            Read::List { .. } => (&mut self.list_size, None),
+            Read::Page { rows, .. } => (&mut self.page_size, Some(rows.len())),
+        };
+        let rows = rows.unwrap_or(size.get());
+        match error {
+            None => size.succeeded(rows, self.worker.took()),
+            Some(error) if error.fault == Fault::TimedOut => size.timed_out(rows),
+            Some(_) => {}
         }
     }
 
@@ -218,7 +255,7 @@ impl Reader {
         self.were_rows_small = largest <= SMALL_ROW_BYTES;
         // MySQL reads a whole body to tell its size, so pages shrink when bodies are large.
         let fitting = usize::try_from(PAGE_BYTES / 2 / largest).unwrap_or(PAGE_ROWS);
-        self.page_rows = fitting.clamp(FIRST_PAGE_ROWS, PAGE_ROWS).min(self.page_rows * 4);
+        self.page_rows = fitting.clamp(FIRST_PAGE_ROWS, PAGE_ROWS);
     }
 
     /// The last list found more than a page of rows to fetch.
@@ -235,6 +272,11 @@ impl Reader {
     pub fn next_deadline(&self, window: &Window) -> Option<Instant> {
         (self.worker.is_idle() && self.queue.is_empty() && window.room() > 0)
             .then_some(self.next_list)
+    }
+
+    /// When the last list began, if it showed that the window has every ready row.
+    pub fn caught_up_at(&self, window: &Window) -> Option<Instant> {
+        self.empty_since.filter(|_| self.rewinds == window.rewinds() && self.unstamped.is_none())
     }
 
     /// Whether a list that began after `instant` found nothing new.

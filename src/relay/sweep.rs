@@ -1,42 +1,44 @@
-//! The compensation sweep: goes round the parked rows, a bounded stretch at a time.
+//! The compensation sweep: goes round the parked rows, a bounded stretch at a time. A round can
+//! take minutes, so quick glances find the usual edits by hand in between.
 
 use std::convert::Infallible;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use strum::VariantArray;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
-use crate::config::OutboxSettings;
+use super::Outbox;
 use crate::domain::change::Ticket;
-use crate::store::Store;
+use crate::store::{Glance, Priority, Store, StoreError, Woken};
 use crate::telemetry::Condition;
 
 /// The sweep works for at most about this fraction of the time.
 const SHARE_OF_INTERVAL: u32 = 20;
-/// How the first round yields to a backlog.
+/// For the glances, and for the first round while there is a backlog.
 const REST_PER_WORK: u32 = 9;
 
 /// Sets `swept` once it has been round. That first round rests only while there is a backlog to
 /// publish, since the previous leader may have left rows that only it knew to wake.
 pub async fn sweep(
-    settings: &OutboxSettings,
+    outbox: &Outbox<'_>,
     tickets: watch::Receiver<Vec<Ticket>>,
     mut has_backlog: watch::Receiver<bool>,
     swept: watch::Sender<Option<Instant>>,
 ) -> Infallible {
-    let interval = settings.relay.sweep_interval;
-    let mut store = Store::new(&settings.database);
+    let interval = outbox.settings.relay.sweep_interval;
+    let mut store = Store::pooled(&outbox.pool, Priority::Side);
     let mut condition = Condition::new("sweep the outbox");
     let mut cursor = None;
     loop {
         let started = Instant::now();
         loop {
             let (tickets, slice_started) = (tickets.borrow().clone(), Instant::now());
-            let Some(woken) = condition.observe(store.sweep(&mut cursor, &tickets).await) else {
+            let result = store.sweep(&mut cursor, &tickets).await;
+            let is_ok = note(result, &mut condition);
+            outbox.metrics.sweep_failing.set(condition.is_failing());
+            if !is_ok {
                 break;
-            };
-            if woken > 0 {
-                tracing::debug!(woken, "the sweep woke rows");
             }
             let is_first_round = swept.borrow().is_none();
             if cursor.is_none() && is_first_round {
@@ -54,4 +56,43 @@ pub async fn sweep(
         }
         sleep(interval).await;
     }
+}
+
+/// Each kind rests by its own cost, so that many rows of one kind delay no edit of another.
+pub async fn glance(outbox: &Outbox<'_>) -> Infallible {
+    let interval = outbox.settings.relay.sweep_interval;
+    let mut store = Store::pooled(&outbox.pool, Priority::Side);
+    let plan = |glance: &Glance| {
+        (Instant::now() + interval, *glance, Condition::new("look for rows edited by hand"))
+    };
+    let mut glances: Vec<_> = Glance::VARIANTS.iter().map(plan).collect();
+    loop {
+        glances.sort_by_key(|(due, ..)| *due);
+        let (due, glance, condition) = &mut glances[0];
+        sleep_until((*due).into()).await;
+        let started = Instant::now();
+        let result = store.glance(*glance).await;
+        let has_more = result.as_ref().is_ok_and(|(_, has_more)| *has_more);
+        note(result.map(|(woken, _)| woken), condition);
+        let rest = if has_more {
+            Duration::ZERO
+        } else {
+            (started.elapsed() * REST_PER_WORK).max(interval)
+        };
+        *due = Instant::now() + rest;
+    }
+}
+
+/// Says whether the statement itself worked.
+fn note(result: Result<Woken, StoreError>, condition: &mut Condition) -> bool {
+    match &result {
+        Ok(Woken { left_out: Some(rows), .. }) => condition.failed(rows),
+        Ok(Woken { rows: 0, .. }) => condition.succeeded(),
+        Ok(Woken { rows: woken, .. }) => {
+            condition.succeeded();
+            tracing::debug!(woken, "the sweep woke rows");
+        }
+        Err(error) => condition.failed(error),
+    }
+    result.is_ok()
 }

@@ -2,17 +2,24 @@
 
 use std::time::{Duration, Instant};
 
+use super::Outbox;
 use super::worker::Worker;
-use crate::config::OutboxSettings;
+use crate::domain::progress::Unwritable;
 use crate::domain::window::{Wakes, Window};
 use crate::store::Woken;
+use crate::telemetry::LastError;
 
 const TIMER_INTERVAL: Duration = Duration::from_millis(200);
+/// Before timers that could not be woken are tried again.
+const LEFT_OUT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Waker {
     requests: Worker<Wakes, Woken>,
-    /// On a connection of its own, so that a locked timer holds up no key.
-    timers: Worker<Instant, usize>,
+    /// Apart from the requests, so that a locked timer holds up no key.
+    timers: Worker<Instant, Woken>,
+    pub last_error: LastError,
+    /// Rows whose time has come, and that stay parked.
+    pub left_out: Option<Unwritable>,
     failed: Option<Wakes>,
     /// A list has begun since the last wake, so the rows woken then are being read.
     has_listed: bool,
@@ -22,10 +29,13 @@ pub struct Waker {
 }
 
 impl Waker {
-    pub fn new(settings: &OutboxSettings) -> Self {
+    pub fn new(outbox: &Outbox) -> Self {
+        let last_error = LastError::default();
         Self {
-            requests: Worker::new(&settings.database, "wake waiting rows"),
-            timers: Worker::new(&settings.database, "wake rows that are due"),
+            requests: Worker::new(&outbox.pool, "wake waiting rows", &last_error),
+            timers: Worker::new(&outbox.pool, "wake rows that are due", &last_error),
+            last_error,
+            left_out: None,
             failed: None,
             has_listed: true,
             next_timers: Instant::now(),
@@ -63,13 +73,19 @@ impl Waker {
     pub async fn finished(&mut self) -> Woken {
         tokio::select! {
             (started, result) = self.timers.finished() => {
-                self.no_timers_at = (result == Ok(0)).then_some(started);
-                let rows = result.unwrap_or(0);
-                self.next_timers = Instant::now() + if rows == 0 { TIMER_INTERVAL } else { Duration::ZERO };
-                Woken { rows, unfinished: Vec::new() }
+                self.no_timers_at = result.as_ref().is_ok_and(|woken| woken.rows == 0).then_some(started);
+                let mut woken = result.unwrap_or_default();
+                self.left_out = woken.left_out.take();
+                self.next_timers = Instant::now() + match (woken.rows, &self.left_out) {
+                    (0, Some(_)) => LEFT_OUT_INTERVAL,
+                    (0, None) => TIMER_INTERVAL,
+                    _ => Duration::ZERO,
+                };
+                woken
             }
             (wakes, result) = self.requests.finished() => {
                 self.failed = result.is_err().then_some(wakes);
+                // A row that was left out is the sweep's to wake, and to report.
                 let woken = result.unwrap_or_default();
                 self.has_listed &= woken.rows == 0;
                 woken
@@ -82,7 +98,8 @@ impl Waker {
         self.requests.is_idle() && self.failed.is_none() && self.no_timers_at >= Some(instant)
     }
 
-    pub async fn close(self) {
-        tokio::join!(self.requests.close(), self.timers.close());
+    /// Since when one of its jobs has been failing or hanging.
+    pub fn trying_since(&self) -> Option<Instant> {
+        self.requests.trying_since().into_iter().chain(self.timers.trying_since()).min()
     }
 }

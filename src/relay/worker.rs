@@ -1,36 +1,50 @@
-//! A database connection that does one job at a time, beside the loop that gives it the jobs.
+//! Does one job at a time in the database, beside the loop that gives it the jobs.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 
-use crate::config::DatabaseSettings;
 use crate::domain::retry::Reconnects;
-use crate::store::{Fault, Store, StoreError};
-use crate::telemetry::Condition;
+use crate::store::{Fault, Pool, Priority, Store, StoreError};
+use crate::telemetry::{Condition, LastError};
 
-/// A job gives back the connection, what it was working on, and its result.
+/// A job gives back the store, what it was working on, and its result.
 pub type Finished<Job, T> = (Store, Job, Result<T, StoreError>);
 
 pub struct Worker<Job, T> {
     idle: Option<Store>,
     busy: Option<BoxFuture<'static, Finished<Job, T>>>,
     condition: Condition,
+    last_error: LastError,
     reconnects: Reconnects,
     pause: Option<Duration>,
     is_down: bool,
+    expects_bad_rows: bool,
+    started: Instant,
+    /// When the first job since its last success began.
+    trying_since: Option<Instant>,
 }
 
 impl<Job, T> Worker<Job, T> {
-    pub fn new(database: &DatabaseSettings, activity: &'static str) -> Self {
+    pub fn new(pool: &Arc<Pool>, activity: &'static str, last_error: &LastError) -> Self {
         Self {
-            idle: Some(Store::new(database)),
+            idle: Some(Store::pooled(pool, Priority::Delivery)),
             busy: None,
             condition: Condition::new(activity),
+            last_error: last_error.clone(),
             reconnects: Reconnects::default(),
             pause: None,
             is_down: false,
+            expects_bad_rows: false,
+            started: Instant::now(),
+            trying_since: None,
         }
+    }
+
+    /// Failures that are blamed on a job's rows are its owner's to pace and to report.
+    pub fn expecting_bad_rows(self) -> Self {
+        Self { expects_bad_rows: true, ..self }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -46,13 +60,24 @@ impl<Job, T> Worker<Job, T> {
         self.is_down = false;
     }
 
+    pub fn trying_since(&self) -> Option<Instant> {
+        self.trying_since
+    }
+
+    /// Of the job that has just finished.
+    pub fn took(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// Call only while idle. After a failure, the job starts with a pause.
     pub fn start<F>(&mut self, job: impl FnOnce(Store) -> F)
     where
         F: Future<Output = Finished<Job, T>> + Send + 'static,
     {
         let Some(store) = self.idle.take() else { return };
-        let (pause, job) = (self.pause.take(), job(store));
+        let (pause, job, now) = (self.pause.take(), job(store), Instant::now());
+        self.trying_since.get_or_insert(now);
+        self.started = now + pause.unwrap_or_default();
         self.busy = Some(Box::pin(async move {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;
@@ -62,28 +87,25 @@ impl<Job, T> Worker<Job, T> {
     }
 
     /// Never finishes while idle. Safe to cancel: the job goes on at the next call.
-    pub async fn finished(&mut self) -> (Job, Result<T, Fault>) {
+    pub async fn finished(&mut self) -> (Job, Result<T, StoreError>) {
         let Some(busy) = &mut self.busy else { return std::future::pending().await };
         let (store, job, result) = busy.await;
-        (self.idle, self.busy) = (Some(store), None);
-        match &result {
-            Ok(_) => {
-                self.condition.succeeded();
-                self.reconnects = Reconnects::default();
-            }
-            Err(error) => {
+        (self.idle, self.busy, self.is_down) = (Some(store), None, false);
+        let Err(error) = &result else {
+            self.condition.succeeded();
+            (self.reconnects, self.trying_since) = (Reconnects::default(), None);
+            return (job, result);
+        };
+        self.last_error.set(error);
+        match error.fault {
+            Fault::Rejected | Fault::Locked if self.expects_bad_rows => {}
+            Fault::TimedOut if self.expects_bad_rows => self.condition.failed(error),
+            fault => {
                 self.condition.failed(error);
                 self.pause = Some(self.reconnects.next_delay());
+                self.is_down = fault != Fault::Locked;
             }
         }
-        let result = result.map_err(|error| error.fault);
-        self.is_down = result.as_ref().is_err_and(|fault| *fault != Fault::Locked);
         (job, result)
-    }
-
-    pub async fn close(self) {
-        if let Some(store) = self.idle {
-            store.close().await;
-        }
     }
 }

@@ -1,58 +1,56 @@
-//! Writes the window's results in batches, and never drops one.
+//! Writes the window's results in batches.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::Outbox;
 use super::worker::Worker;
-use crate::config::OutboxSettings;
-use crate::domain::change::Change;
-use crate::domain::row::RowRef;
-use crate::domain::window::Window;
+use crate::domain::window::{Batch, Blame, Window, WriteEnd};
 use crate::store::{Fault, Term};
+use crate::telemetry::LastError;
 
-const MAX_BATCH: usize = 2000;
 /// How long a result waits for company. Each batch costs the database a commit.
 const LINGER: Duration = Duration::from_millis(10);
 
-pub type Batch = Vec<(RowRef, Change)>;
-
 pub struct Writer {
-    fresh: Worker<Batch, ()>,
-    /// Retries on a connection of its own, so that a row which someone has locked holds up no other.
-    retrying: Worker<Batch, ()>,
-    failed: VecDeque<Batch>,
+    fresh: Worker<Batch, Vec<i64>>,
+    /// Apart from the fresh ones, so that a row which someone has locked holds up no other.
+    retrying: Worker<Batch, Vec<i64>>,
+    pub last_error: LastError,
     term: Term,
     worthwhile_batch: usize,
     lingering_since: Option<Instant>,
 }
 
 impl Writer {
-    pub fn new(settings: &OutboxSettings, term: Term) -> Self {
+    pub fn new(outbox: &Outbox, term: Term) -> Self {
+        let last_error = LastError::default();
+        let worker =
+            |activity| Worker::new(&outbox.pool, activity, &last_error).expecting_bad_rows();
         Self {
-            fresh: Worker::new(&settings.database, "write results"),
-            retrying: Worker::new(&settings.database, "write delayed results"),
-            failed: VecDeque::new(),
+            fresh: worker("write results"),
+            retrying: worker("write delayed results"),
+            last_error,
             term,
-            worthwhile_batch: (settings.relay.max_in_flight / 8).min(MAX_BATCH),
+            worthwhile_batch: outbox.settings.relay.max_in_flight / 8,
             lingering_since: None,
         }
     }
 
     pub fn advance(&mut self, window: &mut Window, now: Instant) {
         if self.retrying.is_idle()
-            && let Some(batch) = self.failed.pop_front()
+            && let Some(batch) = window.take_retry(now)
         {
             start(&mut self.retrying, batch, self.term.clone());
         }
         if window.unwritten() == 0 {
             return;
         }
-        let since = *self.lingering_since.get_or_insert(now);
+        let (since, size) = (*self.lingering_since.get_or_insert(now), window.batch_size());
         if self.fresh.is_idle()
-            && (window.unwritten() >= self.worthwhile_batch || now >= since + LINGER)
+            && (window.unwritten() >= self.worthwhile_batch.min(size) || now >= since + LINGER)
         {
             self.lingering_since = None;
-            start(&mut self.fresh, window.take_changes(MAX_BATCH), self.term.clone());
+            start(&mut self.fresh, window.take_batch(size), self.term.clone());
         }
     }
 
@@ -60,36 +58,34 @@ impl Writer {
         self.lingering_since.filter(|_| self.fresh.is_idle()).map(|since| since + LINGER)
     }
 
-    /// The next batch that was committed, or `None` after a failure. Safe to cancel.
-    pub async fn finished(&mut self) -> Option<Batch> {
-        let (mut batch, result) = tokio::select! {
-            finished = self.fresh.finished() => finished,
-            finished = self.retrying.finished() => finished,
+    /// Safe to cancel.
+    pub async fn finished(&mut self) -> (Batch, WriteEnd) {
+        let ((batch, result), took) = tokio::select! {
+            finished = self.fresh.finished() => (finished, self.fresh.took()),
+            finished = self.retrying.finished() => (finished, self.retrying.took()),
         };
-        match result {
-            Ok(()) => return Some(batch),
-            Err(Fault::Locked) if batch.len() > 1 => {
-                self.failed.push_back(batch.split_off(batch.len() / 2))
-            }
-            Err(_) => {}
-        }
-        self.failed.push_back(batch);
-        None
+        let error = match result {
+            Ok(unchanged) => return (batch, WriteEnd::Committed { unchanged, took }),
+            Err(error) => error,
+        };
+        let blame = match error.fault {
+            Fault::Locked => Blame::Lock,
+            Fault::TimedOut => Blame::Time,
+            Fault::Rejected => Blame::Rows,
+            _ => Blame::Database,
+        };
+        (batch, WriteEnd::Failed { blame, cause: error.to_string() })
     }
 
-    /// Every failed batch ends up with the retrying connection, so that one has the last word.
+    /// Every failed batch ends up with the retrying worker, so that one has the last word.
     pub fn is_down(&self) -> bool {
         self.retrying.is_down()
     }
-
-    pub async fn close(self) {
-        tokio::join!(self.fresh.close(), self.retrying.close());
-    }
 }
 
-fn start(worker: &mut Worker<Batch, ()>, batch: Batch, term: Term) {
+fn start(worker: &mut Worker<Batch, Vec<i64>>, batch: Batch, term: Term) {
     worker.start(|mut store| async move {
-        let result = store.settle(&batch, &term).await;
+        let result = store.settle(&batch.changes, batch.is_checked, &term).await;
         (store, batch, result)
     });
 }

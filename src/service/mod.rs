@@ -15,10 +15,11 @@ use tracing::{Span, error_span};
 
 use crate::broker::{BrokerError, BrokerState, stay_connected};
 use crate::config::{DEFAULT_OUTBOX, Settings};
+use crate::domain::progress::Unwritable;
 use crate::domain::topology::Topology;
 use crate::inbox::{Inbox, InboxError, consume};
 use crate::relay::{Outbox, Share, relay};
-use crate::store::StoreError;
+use crate::store::{Pool, StoreError};
 use crate::telemetry::Metrics;
 
 pub use runtime::run_to_end;
@@ -31,6 +32,8 @@ pub enum ServiceError {
     Broker(#[from] BrokerError),
     #[error(transparent)]
     Inbox(#[from] InboxError),
+    #[error("the drain is incomplete: {0}")]
+    Unfinished(Unwritable),
     #[error("cannot listen on {0}: {1}; set http.listen to a free address")]
     Listen(SocketAddr, std::io::Error),
     #[error("cannot start: {0}")]
@@ -55,7 +58,9 @@ pub async fn serve(settings: &Settings, RunOptions { migrate, drain }: RunOption
     // Also on a panic, so that the other threads end and the process can be restarted.
     let _stop_all = stop.drop_guard_ref();
     let metrics = Arc::new(Metrics::new(settings));
-    match listen(settings, metrics.clone()).await {
+    let pools: Vec<_> =
+        settings.outboxes.iter().map(|outbox| Pool::new(&outbox.database)).collect();
+    match listen(settings, metrics.clone(), &pools).await {
         // A drain is often run by hand, beside a relay that has the port.
         Err(error) if drain => tracing::warn!(%error, "draining without metrics"),
         result => result?,
@@ -68,7 +73,9 @@ pub async fn serve(settings: &Settings, RunOptions { migrate, drain }: RunOption
     // The last outbox to end drops this.
     let draining = drain.then(|| Arc::new(outboxes_drained.clone().drop_guard()));
     let mut threads = JoinSet::new();
-    for (outbox, metrics) in settings.outboxes.iter().cloned().zip(metrics.outboxes.clone()) {
+    for (outbox, metrics, pool) in
+        itertools::izip!(settings.outboxes.clone(), metrics.outboxes.clone(), pools)
+    {
         let span = if outbox.name == DEFAULT_OUTBOX {
             Span::none()
         } else {
@@ -82,6 +89,7 @@ pub async fn serve(settings: &Settings, RunOptions { migrate, drain }: RunOption
             let outbox = Outbox {
                 settings: &outbox,
                 metrics,
+                pool,
                 broker,
                 share: &share,
                 is_strict,
@@ -104,11 +112,11 @@ pub async fn serve(settings: &Settings, RunOptions { migrate, drain }: RunOption
 
     let mut outcome = Ok(());
     while let Some(ended) = threads.join_next().await {
-        outcome = outcome
-            .and(ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())));
-        if outcome.is_err() {
+        let ended = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        if !matches!(ended, Ok(()) | Err(ServiceError::Unfinished(_))) {
             stop.cancel();
         }
+        outcome = outcome.and(ended);
     }
     outcome.inspect(|()| {
         tracing::info!("{}", if signalled.is_cancelled() { "stopped" } else { "drained" })
@@ -135,7 +143,7 @@ async fn relay_connected(
     let relay_ended = CancellationToken::new();
     let relaying = async {
         let _ended = relay_ended.drop_guard_ref();
-        relay(outbox, stop).await.map_err(ServiceError::from)
+        relay(outbox, stop).await?.map_or(Ok(()), |rows| Err(ServiceError::Unfinished(rows)))
     };
     let connecting = async {
         let (broker, ended) = (&outbox.settings.broker, relay_ended.clone());
@@ -145,13 +153,13 @@ async fn relay_connected(
     tokio::try_join!(relaying, connecting).map(drop)
 }
 
-async fn listen(settings: &Settings, metrics: Arc<Metrics>) -> Outcome {
+async fn listen(settings: &Settings, metrics: Arc<Metrics>, pools: &[Arc<Pool>]) -> Outcome {
     let fail = |error| ServiceError::Listen(settings.http.listen, error);
     let listener = TcpListener::bind(settings.http.listen).await.map_err(fail)?;
     let address = listener.local_addr().map_err(fail)?;
     tracing::info!(
         "serving metrics at http://{address}/metrics, and the dashboard at http://{address}/"
     );
-    tokio::spawn(crate::http::serve(listener, crate::http::router(settings, metrics)));
+    tokio::spawn(crate::http::serve(listener, crate::http::router(settings, metrics, pools)));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! An operator's changes to rows. They need no lease, and are safe beside a running relay.
 
 use itertools::Itertools;
+use uuid::Uuid;
 
 use super::browse::{Match, ROUTING_KEY};
 use super::sql::{Sql, mark};
@@ -8,6 +9,7 @@ use super::{Fault, Result, Store};
 use crate::domain::filter::State;
 use crate::domain::message::{DISCONNECTED_PREFIX, REFUSED_PREFIX};
 use crate::domain::row::Key;
+use crate::domain::triage::derived_id;
 use crate::domain::window::Wakes;
 
 const MAX_LOCK_WAITS: u32 = 10;
@@ -34,9 +36,11 @@ impl Amendment {
 impl Store {
     /// Changes a batch of rows, sorted by id, in one statement. Gives how many it changed.
     pub async fn amend(&mut self, rows: &[Match], amendment: &Amendment) -> Result<u64> {
+        let outbox_id =
+            if amendment.redirects() { Some(self.lease().await?.outbox_id) } else { None };
         let mut lock_waits = 0;
         let changed = loop {
-            match self.query(|sql| statement(sql, rows, amendment)).await {
+            match self.query(|sql| statement(sql, rows, amendment, outbox_id)).await {
                 Err(error) if error.fault == Fault::Locked && lock_waits < MAX_LOCK_WAITS => {
                     lock_waits += 1
                 }
@@ -58,7 +62,11 @@ impl Store {
                 sql.table
             )
         };
-        let keys = self.query_as(statement, |row| Ok(Key::from(row.raw(0)))).await?;
+        let keys = match self.query_as(statement, |row| Ok(Key::from(row.raw(0)))).await {
+            // A key cannot be read. The sweep needs none, and frees them all.
+            Err(error) if error.fault == Fault::Rejected => Vec::new(),
+            keys => keys?,
+        };
         for keys in keys.into_iter().unique().collect_vec().chunks(KEYS_PER_WAKE) {
             self.wake(&Wakes { keys: keys.to_vec(), rows_per_key: 1, tickets: Vec::new() }).await?;
         }
@@ -66,7 +74,8 @@ impl Store {
     }
 }
 
-fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
+/// `outbox_id` is given for a redirect.
+fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment, outbox_id: Option<Uuid>) -> String {
     let pending = sql.hidden_from_planner(&sql.pending());
     let (assignments, condition) = match amendment {
         Amendment::Discard => (
@@ -91,7 +100,7 @@ fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
                 .filter_map(|(column, value)| Some(format!("{column} = {}, ", value?)))
                 .join("");
             // A row that was refused keeps its error, by which it travels alone.
-            let assignments = format!(
+            let mut assignments = format!(
                 "{destination}ack = CASE WHEN {pending} THEN ack ELSE {} END, attempts = 0, next_attempt_at = NULL, \
                  dead_at = NULL, discarded_at = NULL, wake_at = 0, parked_key = NULL, \
                  deliver_at = CASE WHEN {} <= {} THEN deliver_at END, \
@@ -114,7 +123,8 @@ fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
                 found_as(State::Discarded),
                 found_as(State::Delivered)
             );
-            if amendment.redirects() {
+            if let Some(outbox_id) = outbox_id {
+                assignments += &format!(", {}", new_identity(sql, rows, outbox_id));
                 condition += &format!(" AND NOT ({})", may_be_in_flight(sql));
             }
             (assignments, condition)
@@ -126,10 +136,33 @@ fn statement(sql: &Sql, rows: &[Match], amendment: &Amendment) -> String {
         &format!("{} AND {condition}", sql.is_one_of(&identities)),
     );
     // Without strict mode, MySQL would cut a name to fit a narrow column.
-    format!("{}{}", sql.pick("", "SET sql_mode = 'STRICT_ALL_TABLES'; ", ""), sql.counting(&update))
+    let update = sql.counting(&update);
+    sql.pick(
+        update.clone(),
+        format!("SET sql_mode = 'STRICT_ALL_TABLES'; {update}; SET sql_mode = ''"),
+        update,
+    )
 }
 
-/// The answer for such a row is on its way, and would be written as if it were the new destination's.
+/// A late answer for the old destination must not be written as the new one's. Results are written
+/// by id and stamp, so a new stamp turns it away. The message id, which was derived from the old
+/// stamp, is kept in its column.
+fn new_identity(sql: &Sql, rows: &[Match], outbox_id: Uuid) -> String {
+    let ids = rows
+        .iter()
+        .map(|found| (found.row.id, derived_id(outbox_id, found.row).to_string()))
+        .collect_vec();
+    let ids = ids.iter().map(|(id, derived)| (*id, derived.as_str())).collect_vec();
+    let is_stamped = format!("{} > 0", sql.micros("inserted_at"));
+    format!(
+        "message_id = CASE WHEN {is_stamped} AND COALESCE(octet_length(message_id), 0) = 0 THEN {} ELSE message_id END, \
+         inserted_at = CASE WHEN {is_stamped} THEN {} ELSE inserted_at END",
+        sql.text_by_id(&ids),
+        sql.a_moment_after("inserted_at"),
+    )
+}
+
+/// Such a row may be on its way to the old destination, which is likely not what the operator wants.
 fn may_be_in_flight(sql: &Sql) -> String {
     format!(
         "wake_at + 0 = 0 AND dead_at IS NULL AND {} AND (SELECT COUNT(*) FROM {} l \

@@ -15,6 +15,9 @@ impl Store {
         if !finds_held && rows.iter().any(|row| row.flag(5)) {
             rows = self.query(|sql| statement(sql, true)).await?;
         }
+        if rows.is_empty() {
+            self.check_visible().await?;
+        }
         for row in rows {
             let (state, rows) = (row.text(0), row.int(1));
             match state.as_str() {
@@ -23,6 +26,11 @@ impl Store {
                 "held" => backlog.held = rows,
                 "returned" => backlog.returned = rows,
                 _ => backlog.unsent = rows,
+            }
+            if state == "unsent" || state == "returned" {
+                backlog.due += row.int(6);
+                let waited = row.optional_int(7).map_or(0, |since| row.int(4) - since);
+                backlog.oldest_due_seconds = backlog.oldest_due_seconds.max(waited as f64 / 1e6);
             }
             if state != "dead" {
                 backlog.resend += row.int(2);
@@ -58,12 +66,18 @@ fn statement(sql: &Sql, finds_held: bool) -> String {
         sql.micros("inserted_at"),
         sql.micros("deliver_at")
     );
+    let due_since = format!(
+        "CASE WHEN next_attempt_at IS NULL THEN {since} ELSE {} END",
+        sql.micros("next_attempt_at")
+    );
     let columns = format!(
-        "{}, COUNT(*), SUM({}), MIN({since}), {}, MAX({})",
+        "{}, COUNT(*), SUM({}), MIN({since}), {}, MAX({}), SUM({}), MIN(CASE WHEN {} THEN {due_since} END)",
         states.name(),
         indicator(&states.has_failed()),
         sql.now_micros(),
         indicator(&states.is_blocker()),
+        indicator(&states.is_due()),
+        states.is_due(),
     );
-    states.select_undelivered(&columns, "discarded_at IS NULL GROUP BY 1")
+    states.select_live(&columns, "1 = 1 GROUP BY 1")
 }

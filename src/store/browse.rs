@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::sql::{Index, Sql};
 use super::states::States;
-use super::{Result, Store};
+use super::{Fault, Result, Store};
 use crate::domain::filter::{Filter, State};
 use crate::domain::row::{Micros, RowRef};
 
@@ -72,10 +72,11 @@ impl Store {
             }
             // Given the plain id, the planner would walk the primary key.
             let states = States { sql, finds_held: true };
-            states.select_undelivered(
-                &match_columns(&states),
-                &format!("{conditions} AND id + 0 > {after} ORDER BY id + 0 LIMIT {limit}"),
-            )
+            let rest = format!("{conditions} AND id + 0 > {after} ORDER BY id + 0 LIMIT {limit}");
+            match filter.state {
+                Some(State::Discarded) => states.select_undelivered(&match_columns(&states), &rest),
+                _ => states.select_live(&match_columns(&states), &rest),
+            }
         })
         .await
     }
@@ -109,16 +110,35 @@ impl Store {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
+        match self.summaries_as(&ids, as_text).await {
+            Err(error) if error.fault == Fault::Rejected => {}
+            summaries => return summaries,
+        }
+        let mut summaries = Vec::new();
+        for id in ids.chunks(1) {
+            summaries.extend(match self.summaries_as(id, as_text).await {
+                Err(error) if error.fault == Fault::Rejected => {
+                    self.summaries_as(id, spelled_out).await?
+                }
+                summary => summary?,
+            });
+        }
+        Ok(summaries)
+    }
+
+    async fn summaries_as(&mut self, ids: &[i64], spell: Spelling) -> Result<Vec<Summary>> {
         let statement = |sql: &Sql| {
             let states = States { sql, finds_held: false };
             let texts = ["exchange", ROUTING_KEY, "ordering_key", "message_id", "last_error"];
-            let texts = texts.map(|text| format!("substr({text}, 1, {MAX_TEXT_CHARS})")).join(", ");
+            let texts = texts
+                .map(|text| format!("substr({}, 1, {MAX_TEXT_CHARS})", spell(sql, text)))
+                .join(", ");
             let times = ["inserted_at", "deliver_at", "next_attempt_at"]
                 .map(|time| sql.micros(time))
                 .join(", ");
             let columns =
                 format!("id, {}, attempts, {texts}, {times}, {}", states.name(), sql.now_micros());
-            states.select(&columns, Index::Primary, &sql.id_in(ids))
+            states.select(&columns, Index::Primary, &sql.id_in(ids.iter().copied()))
         };
         self.query_as(statement, |row| {
             Ok(Summary {
@@ -139,16 +159,34 @@ impl Store {
     }
 
     pub async fn content(&mut self, id: i64, max_bytes: usize) -> Result<Option<Content>> {
+        match self.content_as(id, max_bytes, "UTF8", as_text).await {
+            Err(error) if error.fault == Fault::Rejected => {
+                self.content_as(id, max_bytes, "SQL_ASCII", spelled_out).await
+            }
+            content => content,
+        }
+    }
+
+    /// `encoding` is PostgreSQL's, where `SQL_ASCII` gives the bytes as they are stored.
+    async fn content_as(
+        &mut self,
+        id: i64,
+        max_bytes: usize,
+        encoding: &str,
+        spell: Spelling,
+    ) -> Result<Option<Content>> {
         let statement = |sql: &Sql| {
+            let encoded =
+                format!("COALESCE(content_bytes, convert_to(content::text, '{encoding}'))");
             let body = sql.pick(
-                "COALESCE(content_bytes, convert_to(content::text, 'UTF8'))",
+                encoded.as_str(),
                 "COALESCE(content_bytes, CAST(CONVERT(content USING utf8mb4) AS BINARY))",
                 "CAST(COALESCE(content_bytes, content) AS blob)",
             );
-            let text = sql.pick("::text", "", "");
+            let [headers, properties] = ["headers", "properties"].map(|column| spell(sql, column));
             format!(
-                "SELECT substr({body}, 1, {max_bytes}), octet_length({body}), substr(headers{text}, 1, {max_bytes}), \
-                 substr(properties{text}, 1, {max_bytes}) FROM {} WHERE id = {id}",
+                "SELECT substr({body}, 1, {max_bytes}), octet_length({body}), substr({headers}, 1, {max_bytes}), \
+                 substr({properties}, 1, {max_bytes}) FROM {} WHERE id = {id}",
                 sql.table
             )
         };
@@ -190,10 +228,8 @@ impl Store {
                 }
                 Grouping::Exchange => (first, "dead_at IS NULL".to_owned(), exact("exchange")),
             };
-            let rest = format!(
-                "discarded_at IS NULL AND {condition} GROUP BY {keys} ORDER BY 2 DESC, 1 LIMIT {limit}"
-            );
-            states.select_undelivered(&format!("{example}, COUNT(*)"), &rest)
+            let rest = format!("{condition} GROUP BY {keys} ORDER BY 2 DESC, 1 LIMIT {limit}");
+            states.select_live(&format!("{example}, COUNT(*)"), &rest)
         };
         let sizes = self.query_as(statement, |row| Ok((row.int(0), row.int(1)))).await?;
         let examples = self.summaries(sizes.iter().map(|(id, _)| *id).collect_vec()).await?;
@@ -204,6 +240,18 @@ impl Store {
 
 /// The routing key that the relay would use.
 pub(super) const ROUTING_KEY: &str = "CASE WHEN COALESCE(octet_length(exchange), 0) + COALESCE(octet_length(routing_key), 0) = 0 THEN queue ELSE routing_key END";
+
+type Spelling = fn(&Sql, &str) -> String;
+
+fn as_text(sql: &Sql, column: &str) -> String {
+    format!("({column}){}", sql.pick("::text", "", ""))
+}
+
+/// For bytes that PostgreSQL stores but cannot send as UTF-8. They become octal escapes.
+fn spelled_out(sql: &Sql, column: &str) -> String {
+    let text = as_text(sql, column);
+    sql.pick(format!("encode(convert_to({text}, 'SQL_ASCII'), 'escape')"), text.clone(), text)
+}
 
 fn state(name: &str) -> State {
     name.parse().unwrap_or(State::Unsent)

@@ -1,24 +1,21 @@
 //! A connection to any of the databases, with a deadline on every wait.
-//!
-//! Statements travel as plain text, several per round trip. That leaves no state on a PostgreSQL
-//! session, so a pooler in transaction mode works. Users' text enters them as hex literals, but
-//! for the escaped columns of an inbox batch.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use secrecy::ExposeSecret;
-use sqlx::mysql::{MySqlConnectOptions, MySqlRow};
-use sqlx::postgres::{PgConnectOptions, PgRow};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteRow};
+use sqlx::mysql::MySqlConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection as _, MySqlConnection, PgConnection, Row as _,
-    SqliteConnection, ValueRef, raw_sql,
+    AssertSqlSafe, ConnectOptions, Connection as _, MySqlConnection, PgConnection,
+    SqliteConnection, raw_sql,
 };
 use tokio::time::timeout;
 
+use super::row::Row;
 use super::{Fault, Result, StoreError};
-use crate::config::{DatabaseSettings, DatabaseUrl, Dialect, read_password};
+use crate::config::{DatabaseSettings, DatabaseUrl, read_password};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_millis(200);
@@ -30,99 +27,79 @@ const MYSQL_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMIT
     SET autocommit = 1, sql_mode = '', innodb_lock_wait_timeout = 1, lock_wait_timeout = 1 \
     /*M!100318 , in_predicate_conversion_threshold = 0, optimizer_switch = 'subquery_cache=off' */";
 
-/// Under SERIALIZABLE our reads could abort the application's transactions. An outbox's statistics
-/// are always stale, so the planner is left no choice but the indexes.
-const POSTGRES_TRANSACTION: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET LOCAL lock_timeout = 1000; SET LOCAL jit = off; SET LOCAL enable_seqscan = off; \
-    SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; \
-    SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL bytea_output = hex;";
-
-pub struct Session {
-    pub settings: DatabaseSettings,
-    /// Whether a missing SQLite file may be made.
-    pub may_create: bool,
-    /// For one statement. Connecting always has the settings' own timeout.
-    pub deadline: Duration,
-    connection: Option<Connection>,
-    /// MySQL only: the deadline that the connection was last given.
+pub struct Connection {
+    /// Boxed, like the work of opening it, since it would swell every future that runs a statement.
+    driver: Box<Driver>,
+    /// MySQL only: the deadline that it was last given.
     server_deadline: Option<Duration>,
 }
 
-enum Connection {
+enum Driver {
     Postgres(PgConnection),
     Mysql(MySqlConnection),
     Sqlite(SqliteConnection),
 }
 
-impl Session {
-    pub fn new(settings: DatabaseSettings) -> Self {
-        Self {
-            deadline: settings.timeout,
-            settings,
-            may_create: false,
-            connection: None,
-            server_deadline: None,
-        }
-    }
-
-    pub fn is_connected(&self) -> bool {
-        self.connection.is_some()
-    }
-
-    /// Runs statements with the relay's isolation level and deadline, and gives all their rows.
-    pub async fn query(&mut self, statements: &str) -> Result<Vec<Row>> {
-        self.query_as(statements, Ok).await
+impl Connection {
+    /// `may_create` is whether a missing SQLite file may be made, and `deadline` that of a statement.
+    pub async fn open(
+        settings: &DatabaseSettings,
+        may_create: bool,
+        deadline: Duration,
+    ) -> Result<Self> {
+        let opening = Box::pin(Driver::open(settings, may_create, deadline));
+        let driver = within(CONNECT_TIMEOUT.min(settings.timeout), Fault::Outage, opening).await?;
+        Ok(Self { driver: Box::new(driver), server_deadline: None })
     }
 
     /// Decodes each row as it comes, so that the driver's copies do not pile up.
-    pub async fn query_as<T>(
-        &mut self,
-        statements: &str,
-        decode: impl Fn(Row) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let deadline = self.deadline;
-        let text = match self.settings.url.dialect() {
-            Dialect::Postgres => format!(
-                "{POSTGRES_TRANSACTION} SET LOCAL statement_timeout = {}; {statements}",
-                milliseconds(deadline)
-            ),
-            Dialect::Mysql | Dialect::Sqlite => statements.to_owned(),
-        };
-        self.run_as(text, deadline, decode).await
-    }
-
-    /// Runs text exactly as given.
-    pub async fn run(&mut self, text: String, deadline: Duration) -> Result<Vec<Row>> {
-        self.run_as(text, deadline, Ok).await
-    }
-
-    async fn run_as<T>(
+    pub async fn run<T>(
         &mut self,
         mut text: String,
         deadline: Duration,
         decode: impl Fn(Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        // Taken out, so that an error or a cancellation drops it with whatever it left open.
-        let mut connection = match self.connection.take() {
-            Some(connection) => connection,
-            None => {
-                self.server_deadline = None;
-                within(CONNECT_TIMEOUT.min(self.settings.timeout), self.connect()).await?
-            }
-        };
-        if matches!(connection, Connection::Mysql(_)) && self.server_deadline != Some(deadline) {
+        if matches!(*self.driver, Driver::Mysql(_)) && self.server_deadline != Some(deadline) {
             text.insert_str(0, &mysql_deadline(deadline));
             self.server_deadline = Some(deadline);
         }
-        let rows = within(deadline, connection.run(text, decode)).await?;
-        self.connection = Some(connection);
-        Ok(rows)
+        within(deadline, Fault::TimedOut, self.driver.run(text, decode)).await
     }
 
-    async fn connect(&self) -> Result<Connection> {
-        let password = self.settings.password_file.as_deref().map(read_password).transpose();
+    /// Ends what a rejected statement left open, and says whether the connection can go on. Finding
+    /// the row at fault takes many statements, too many to connect anew for each.
+    pub async fn recover(&mut self, deadline: Duration) -> bool {
+        let reset = match *self.driver {
+            Driver::Mysql(_) => "ROLLBACK; SET sql_mode = ''",
+            // The server has rolled back by itself, unless the text began a transaction.
+            Driver::Postgres(_) => "SELECT 1",
+            Driver::Sqlite(_) => "SAVEPOINT open; ROLLBACK",
+        };
+        self.run(reset.to_owned(), deadline, Ok).await.is_ok()
+    }
+
+    /// Says goodbye, which spares the server's log a complaint. Nothing depends on its success.
+    pub async fn close(self) {
+        let closing = async {
+            match *self.driver {
+                Driver::Postgres(connection) => connection.close().await,
+                Driver::Mysql(connection) => connection.close().await,
+                Driver::Sqlite(connection) => connection.close().await,
+            }
+        };
+        let _ = timeout(CLOSE_TIMEOUT, Box::pin(closing)).await;
+    }
+}
+
+impl Driver {
+    async fn open(
+        settings: &DatabaseSettings,
+        may_create: bool,
+        deadline: Duration,
+    ) -> Result<Self> {
+        let password = settings.password_file.as_deref().map(read_password).transpose();
         let password = password.map_err(|cause| StoreError::new(Fault::Setup, cause))?;
-        Ok(match &self.settings.url {
+        Ok(match &settings.url {
             DatabaseUrl::Postgres(url) => {
                 let mut options = PgConnectOptions::from_url(url)?.extra_float_digits(None);
                 if options.get_application_name().is_none() {
@@ -131,7 +108,7 @@ impl Session {
                 if let Some(password) = &password {
                     options = options.password(password.expose_secret());
                 }
-                Connection::Postgres(options.disable_statement_logging().connect().await?)
+                Self::Postgres(options.disable_statement_logging().connect().await?)
             }
             DatabaseUrl::Mysql(url) => {
                 let mut options = MySqlConnectOptions::from_url(url)?;
@@ -139,7 +116,7 @@ impl Session {
                     options = options.password(password.expose_secret());
                 }
                 let mut connection =
-                    Connection::Mysql(options.disable_statement_logging().connect().await?);
+                    Self::Mysql(options.disable_statement_logging().connect().await?);
                 connection.run(MYSQL_SESSION.to_owned(), Ok).await?;
                 connection
             }
@@ -147,55 +124,16 @@ impl Session {
                 let mut options = SqliteConnectOptions::new()
                     .filename(path)
                     .row_buffer_size(1024)
-                    .busy_timeout(self.deadline / 2);
+                    .busy_timeout(deadline / 2);
                 // An application's own file keeps its journal mode.
-                if self.may_create && !path.exists() {
+                if may_create && !path.exists() {
                     options = options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
                 }
-                Connection::Sqlite(options.disable_statement_logging().connect().await?)
+                Self::Sqlite(options.disable_statement_logging().connect().await?)
             }
         })
     }
 
-    /// Says goodbye, which spares the server's log a complaint.
-    pub async fn close(self) {
-        let closing = async {
-            match self.connection {
-                Some(Connection::Postgres(connection)) => connection.close().await,
-                Some(Connection::Mysql(connection)) => connection.close().await,
-                Some(Connection::Sqlite(connection)) => connection.close().await,
-                None => Ok(()),
-            }
-        };
-        let _ = timeout(CLOSE_TIMEOUT, closing).await;
-    }
-}
-
-/// A server goes on with a statement whose client has left, so retries would pile up on it.
-/// MySQL and MariaDB each skip the other's comment.
-fn mysql_deadline(deadline: Duration) -> String {
-    let limit = milliseconds(deadline);
-    format!(
-        "SET /*!50708 max_execution_time = {limit} */ /*M! max_statement_time = {limit} / 1000 */; "
-    )
-}
-
-/// At most what every server takes.
-fn milliseconds(deadline: Duration) -> u128 {
-    deadline.as_millis().min(i32::MAX as u128)
-}
-
-async fn within<T>(deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(deadline, work).await.unwrap_or_else(|_| {
-        let waited = humantime::format_duration(deadline);
-        Err(StoreError::new(
-            Fault::Outage,
-            format!("database: no answer within {waited}; check the network and the server's load"),
-        ))
-    })
-}
-
-impl Connection {
     async fn run<T>(&mut self, text: String, decode: impl Fn(Row) -> Result<T>) -> Result<Vec<T>> {
         let statements = raw_sql(AssertSqlSafe(text));
         let mut rows = match self {
@@ -213,83 +151,30 @@ impl Connection {
     }
 }
 
-/// A result row. Values are read whatever their declared type, so no row can fail to decode.
-pub enum Row {
-    Postgres(PgRow),
-    Mysql(MySqlRow),
-    Sqlite(SqliteRow),
+/// A server goes on with a statement whose client has left, so retries would pile up on it.
+/// MySQL and MariaDB each skip the other's comment.
+fn mysql_deadline(deadline: Duration) -> String {
+    let limit = milliseconds(deadline);
+    format!(
+        "SET /*!50708 max_execution_time = {limit} */ /*M! max_statement_time = {limit} / 1000 */; "
+    )
 }
 
-impl Row {
-    /// A column's text, unchecked. NULL is empty.
-    pub fn raw(&self, column: usize) -> &[u8] {
-        match self {
-            Self::Postgres(row) => row
-                .try_get_raw(column)
-                .ok()
-                .filter(|value| !value.is_null())
-                .and_then(|value| value.as_bytes().ok()),
-            Self::Mysql(row) => row.try_get_unchecked(column).ok().flatten(),
-            Self::Sqlite(row) => row.try_get_unchecked(column).ok().flatten(),
-        }
-        .unwrap_or_default()
-    }
-
-    pub fn text(&self, column: usize) -> String {
-        String::from_utf8_lossy(self.raw(column)).into_owned()
-    }
-
-    /// A binary column. NULL is empty.
-    pub fn blob(&self, column: usize) -> Result<Vec<u8>> {
-        Ok(match self {
-            Self::Postgres(row) => {
-                row.try_get_unchecked::<Option<Vec<u8>>, _>(column)?.unwrap_or_default()
-            }
-            Self::Mysql(_) | Self::Sqlite(_) => self.raw(column).to_vec(),
-        })
-    }
-
-    pub fn optional_int(&self, column: usize) -> Option<i64> {
-        match self {
-            Self::Sqlite(row) => row.try_get_unchecked(column).ok().flatten(),
-            Self::Postgres(_) | Self::Mysql(_) => {
-                str::from_utf8(self.raw(column)).ok()?.parse().ok()
-            }
-        }
-    }
-
-    /// NULL is 0.
-    pub fn int(&self, column: usize) -> i64 {
-        self.optional_int(column).unwrap_or(0)
-    }
-
-    pub fn flag(&self, column: usize) -> bool {
-        self.int(column) != 0
-    }
+/// At most what every server takes.
+pub fn milliseconds(deadline: Duration) -> u128 {
+    deadline.as_millis().min(i32::MAX as u128)
 }
 
-#[cfg(test)]
-mod tests {
-    use testkit::{Flavor, Rig, await_value, on_servers};
-
-    use super::*;
-    use crate::store::Store;
-
-    on_servers!(the_server_ends_a_statement_that_is_given_up_on);
-
-    async fn the_server_ends_a_statement_that_is_given_up_on(flavor: Flavor) {
-        let rig = Rig::unmigrated(flavor).await;
-        let mut store = Store::migrated(&rig).await.impatient(Duration::from_millis(300));
-        rig.generate(2000, "ack", "1").await;
-        let endless = rig.fill("SELECT SUM(a.id + b.id + c.id) FROM {t} a, {t} b, {t} c");
-        let error = store.session.query(&endless).await.err().expect("it runs out of time");
-        assert_eq!(error.fault, Fault::Outage, "{error}");
-        let running = flavor.pick(
-            "SELECT pid FROM pg_stat_activity WHERE state = 'active' AND pid <> pg_backend_pid() AND query",
-            "SELECT id FROM information_schema.processlist WHERE id <> CONNECTION_ID() AND info",
-            "",
-        );
-        let running = format!("{running} LIKE '%SUM(a.id%{{t}}%'");
-        await_value("statements left running", 0, async || rig.sql(&running).await.len()).await;
-    }
+async fn within<T>(
+    deadline: Duration,
+    fault: Fault,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    timeout(deadline, work).await.unwrap_or_else(|_| {
+        let waited = humantime::format_duration(deadline);
+        Err(StoreError::new(
+            fault,
+            format!("database: no answer within {waited}; check the network and the server's load"),
+        ))
+    })
 }

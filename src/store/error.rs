@@ -3,6 +3,8 @@
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::sqlite::SqliteError;
 
+use super::pool::CONNECTIONS_NEEDED;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct StoreError {
@@ -20,12 +22,23 @@ pub enum Fault {
     AlreadyExists,
     /// The values are at fault: too long, or against a constraint or trigger.
     Rejected,
+    /// The statement outlasted its deadline.
+    TimedOut,
+    /// The server allows no more connections.
+    Crowded,
     Outage,
 }
 
 impl StoreError {
     pub(super) fn new(fault: Fault, message: impl Into<String>) -> Self {
         Self { fault, message: message.into() }
+    }
+
+    pub(super) fn crowded(cause: &str) -> Self {
+        let need = format!(
+            "allow {CONNECTIONS_NEEDED} connections for each outbox's leader, and 1 for each standby or command"
+        );
+        Self::new(Fault::Crowded, format!("database: {cause}; {need}"))
     }
 }
 
@@ -51,6 +64,9 @@ impl From<sqlx::Error> for StoreError {
             ),
             other => (other.to_string(), (Fault::Outage, "")),
         };
+        if fault == Fault::Crowded {
+            return Self::crowded(&cause);
+        }
         let separator = if remedy.is_empty() { "" } else { "; " };
         Self::new(fault, format!("database: {cause}{separator}{remedy}"))
     }
@@ -68,6 +84,8 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (Fault, &'static str) {
             1045 | 1698 | 3159 => login,
             1044 | 1049 => name,
             1142 | 1143 => grant,
+            1040 | 1203 | 1226 => (Fault::Crowded, ""),
+            1969 | 3024 => (Fault::TimedOut, ""),
             1205 | 1213 => (Fault::Locked, ""),
             1050 | 1060 | 1061 => (Fault::AlreadyExists, ""),
             1290 | 1792 | 1836 => read_only,
@@ -99,6 +117,8 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (Fault, &'static str) {
         "3D000" => name,
         "3F000" => (Fault::Setup, "create the schema, or correct database.table"),
         "42501" => grant,
+        "53300" => (Fault::Crowded, ""),
+        "57014" => (Fault::TimedOut, ""),
         "55P03" | "40P01" => (Fault::Locked, ""),
         "42P07" | "42701" | "23505" => (Fault::AlreadyExists, ""),
         "25006" => read_only,

@@ -1,48 +1,129 @@
 //! Fetches listed rows. Large bodies stay in the database until they are asked for by size.
 
-use super::connection::Row;
+use super::row::Row;
 use super::sql::{Index, Sql};
-use super::{Result, Store};
+use super::{Fault, NO_ID, Result, Store};
+use crate::domain::change::CONFIRMED_PREFIX;
 use crate::domain::message::{DISCONNECTED_PREFIX, REFUSED_PREFIX, Suspicion};
-use crate::domain::row::{Columns, RowRef};
+use crate::domain::row::{Columns, RowRef, Unreadable};
 
 const DISCARDED: i64 = 1;
 const DEAD: i64 = 2;
 const REFUSED: i64 = 3;
 const DISCONNECTED: i64 = 4;
+const CONFIRMED: i64 = 5;
 
 pub struct Fetched {
     pub row: RowRef,
     pub columns: Columns,
 }
 
+/// How much of a row to ask for.
+#[derive(Clone, Copy)]
+pub(super) enum Extent {
+    /// The message too, if it is no larger than this.
+    UpTo(u64),
+    KeyAndState,
+    State,
+}
+
 impl Store {
     /// Those of these rows that are still undelivered, by id. A row larger than `inline_bytes`
-    /// comes with its sizes only.
-    pub async fn fetch(&mut self, ids: Vec<i64>, inline_bytes: u64) -> Result<Vec<Fetched>> {
-        let statement = |sql: &Sql| {
-            format!(
-                "SELECT id, {}, {} FROM {} {} WHERE {} AND {}",
-                sql.micros("inserted_at"),
-                columns(sql, inline_bytes),
-                sql.table,
-                sql.using(Index::Primary),
-                sql.id_in(ids),
-                sql.hidden_from_planner(&sql.pending()),
-            )
-        };
-        let mut fetched = self
-            .query_as(statement, |row| {
-                decode(&row, RowRef { id: row.int(0), inserted_at: row.int(1) }, 2)
-            })
-            .await?;
+    /// comes with its sizes only. One that the database will not give is found by halving, and
+    /// comes with the cause.
+    pub async fn fetch(&mut self, ids: &[i64], inline_bytes: u64) -> Result<Vec<Fetched>> {
+        let whole = Extent::UpTo(inline_bytes);
+        let (mut fetched, mut batches) = (Vec::new(), vec![(ids, false)]);
+        while let Some((batch, has_failed_alone)) = batches.pop() {
+            let error = match self.fetch_as(batch, whole).await {
+                Ok(rows) => {
+                    fetched.extend(rows);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            let is_invalid = error.fault == Fault::Rejected;
+            let error = self.blame(error, |sql| statement(sql, &[NO_ID], whole)).await;
+            match (error.fault, batch) {
+                // One failure may be chance, such as a connection that was cut.
+                (Fault::Rejected | Fault::TimedOut, [_]) if !has_failed_alone && !is_invalid => {
+                    batches.push((batch, true))
+                }
+                (Fault::Rejected | Fault::TimedOut, [id]) => {
+                    let unreadable = Unreadable { cause: error.to_string(), is_invalid };
+                    fetched.extend(self.fetch_unreadable(*id, unreadable).await?);
+                }
+                (Fault::Rejected, [_, _, ..]) => {
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)).map(|half| (half, false)))
+                }
+                _ => return Err(error),
+            }
+        }
         fetched.sort_unstable_by_key(|fetched| fetched.row.id);
         Ok(fetched)
     }
+
+    async fn fetch_unreadable(
+        &mut self,
+        id: i64,
+        unreadable: Unreadable,
+    ) -> Result<Option<Fetched>> {
+        let mut rows = match self.fetch_as(&[id], Extent::KeyAndState).await {
+            // Then no row of that key can be read, and so none can pass this one.
+            Err(error) if error.fault == Fault::Rejected => {
+                self.fetch_as(&[id], Extent::State).await?
+            }
+            rows => rows?,
+        };
+        let explain = |Fetched { row, columns }| Fetched {
+            row,
+            columns: Columns { unreadable: Some(unreadable), ..columns },
+        };
+        Ok(rows.pop().map(explain))
+    }
+
+    async fn fetch_as(&mut self, ids: &[i64], extent: Extent) -> Result<Vec<Fetched>> {
+        let decode = |row: Row| decode(&row, RowRef { id: row.int(0), inserted_at: row.int(1) }, 2);
+        self.query_as(|sql| statement(sql, ids, extent), decode).await
+    }
+}
+
+fn statement(sql: &Sql, ids: &[i64], extent: Extent) -> String {
+    format!(
+        "SELECT id, {}, {} FROM {} r {} WHERE {} AND {}",
+        sql.micros("inserted_at"),
+        columns(sql, extent),
+        sql.table,
+        sql.using(Index::Primary),
+        sql.id_in(ids.iter().copied()),
+        sql.hidden_from_planner(&sql.pending()),
+    )
 }
 
 /// What is usual comes as NULL, which costs the least to send and to read.
-pub(super) fn columns(sql: &Sql, inline_bytes: u64) -> String {
+pub(super) fn columns(sql: &Sql, extent: Extent) -> String {
+    let no_message = |key| format!("NULL, NULL, NULL, NULL, {key}, NULL, NULL, NULL, NULL, 0, 0");
+    let [before_id, after_id] = CONFIRMED_PREFIX;
+    [
+        match extent {
+            Extent::UpTo(inline_bytes) => message_columns(sql, inline_bytes),
+            Extent::KeyAndState => no_message("ordering_key"),
+            Extent::State => no_message("NULL"),
+        },
+        format!("CASE WHEN deliver_at IS NOT NULL THEN COALESCE({}, -1) END", sql.checked_micros("deliver_at")),
+        format!("CASE WHEN next_attempt_at IS NOT NULL THEN {} END", sql.micros("next_attempt_at")),
+        "attempts".to_owned(),
+        format!(
+            "CASE WHEN discarded_at IS NOT NULL THEN {DISCARDED} WHEN dead_at IS NOT NULL THEN {DEAD} WHEN last_error IS NULL THEN NULL \
+             WHEN last_error LIKE '{REFUSED_PREFIX}%' THEN {REFUSED} WHEN last_error LIKE '{DISCONNECTED_PREFIX}%' THEN {DISCONNECTED} \
+             WHEN last_error LIKE concat('{before_id}', r.id, '{after_id}%') THEN {CONFIRMED} END"
+        ),
+        sql.now_micros(),
+    ]
+    .join(", ")
+}
+
+fn message_columns(sql: &Sql, inline_bytes: u64) -> String {
     // An adopted table may keep these as JSON.
     let [content, headers, properties] = ["content", "headers", "properties"]
         .map(|column| format!("{column}{}", sql.pick("::text", "", "")));
@@ -58,14 +139,6 @@ pub(super) fn columns(sql: &Sql, inline_bytes: u64) -> String {
         format!("CASE WHEN properties IS NOT NULL AND {fits} THEN {properties} END"),
         body_size,
         attributes_size,
-        format!("CASE WHEN deliver_at IS NOT NULL THEN COALESCE({}, -1) END", sql.checked_micros("deliver_at")),
-        format!("CASE WHEN next_attempt_at IS NOT NULL THEN {} END", sql.micros("next_attempt_at")),
-        "attempts".to_owned(),
-        format!(
-            "CASE WHEN discarded_at IS NOT NULL THEN {DISCARDED} WHEN dead_at IS NOT NULL THEN {DEAD} \
-             WHEN last_error LIKE '{REFUSED_PREFIX}%' THEN {REFUSED} WHEN last_error LIKE '{DISCONNECTED_PREFIX}%' THEN {DISCONNECTED} END"
-        ),
-        sql.now_micros(),
     ]
     .join(", ")
 }
@@ -94,6 +167,8 @@ pub(super) fn decode(row: &Row, identity: RowRef, first: usize) -> Result<Fetche
             DISCONNECTED => Some(Suspicion::Connection),
             _ => None,
         },
+        is_confirmed: state == CONFIRMED,
+        unreadable: None,
         dead: state == DEAD,
         discarded: state == DISCARDED,
         read_at: int(15),
@@ -113,7 +188,7 @@ mod tests {
         let rig = Rig::unmigrated(flavor).await;
         let mut store = Store::migrated(&rig).await;
         rig.sql("INSERT INTO {t} (content, headers) VALUES ('1234', NULL), ('12345', NULL), ('123', '{}')").await;
-        let fetched = store.fetch(vec![1, 2, 3], 4).await.unwrap();
+        let fetched = store.fetch(&[1, 2, 3], 4).await.unwrap();
         let sizes: Vec<_> =
             fetched.iter().map(|row| (row.columns.body.len(), row.columns.body_size)).collect();
         assert_eq!(sizes, [(4, 4), (0, 5), (0, 3)]);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::sql::{Sql, indicator};
-use super::{Fault, Result, Store, StoreError};
+use super::{Fault, Result, Store, StoreError, trouble_note};
+use crate::domain::progress::{NO_EFFECT, Trouble};
 use crate::domain::row::Micros;
 
 /// How long a standby's offer to take over stands.
@@ -25,12 +26,16 @@ pub struct Lease {
     pub is_live: bool,
     pub report: Report,
     pub renewed_at: Micros,
+    /// The time since then.
+    pub unrenewed: Duration,
+    /// Changes whenever the leader should let go of the rows that it has read and not published.
+    pub recall: i64,
     pub offer: Option<Offer>,
     pub paused: bool,
 }
 
 /// What the holder says of itself at each renewal, for the other instances and for operators.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Report {
     pub has_broker: bool,
     pub is_blocked: bool,
@@ -38,6 +43,7 @@ pub struct Report {
     pub load: i64,
     /// Its count of this outbox's deliveries.
     pub delivered: i64,
+    pub trouble: Trouble,
 }
 
 /// A standby that has a broker connection wants to take over.
@@ -78,26 +84,53 @@ impl Store {
         previous: &Term,
         holder: &str,
         lasts: Duration,
-        report: Report,
+        report: &Report,
     ) -> Result<Lease> {
-        self.change_lease(|sql| {
-            let assignments = format!(
-                "epoch = epoch + 1, offered_at = 0, holder = {}, {}",
-                sql.text_literal(holder),
-                extension(sql, lasts, report)
-            );
-            let expired = if previous.holder == holder {
-                String::new()
-            } else {
-                format!(" AND expires_at <= {}", sql.now_micros())
-            };
-            Some((assignments, previous.matches(sql) + &expired))
-        })
-        .await
+        let lease = self
+            .change_lease(|sql| {
+                let assignments = format!(
+                    "epoch = epoch + 1, offered_at = 0, holder = {}, {}",
+                    sql.text_literal(holder),
+                    extension(sql, previous.epoch + 1, lasts, report)
+                );
+                let expired = if previous.holder == holder {
+                    String::new()
+                } else {
+                    format!(" AND expires_at <= {}", sql.now_micros())
+                };
+                Some((assignments, previous.matches(sql) + &expired))
+            })
+            .await?;
+        self.unless_unchanged(lease.term == *previous && !lease.is_live, lease)
     }
 
-    pub async fn renew(&mut self, term: &Term, lasts: Duration, report: Report) -> Result<Lease> {
-        self.change_lease(|sql| Some((extension(sql, lasts, report), term.matches(sql)))).await
+    pub async fn renew(&mut self, term: &Term, lasts: Duration, report: &Report) -> Result<Lease> {
+        let lease = self
+            .change_lease(|sql| {
+                Some((extension(sql, term.epoch, lasts, report), term.matches(sql)))
+            })
+            .await?;
+        self.unless_unchanged(lease.term == *term && !lease.is_live, lease)
+    }
+
+    fn unless_unchanged(&self, is_unchanged: bool, lease: Lease) -> Result<Lease> {
+        let table = self.session.settings.table.sibling("lease");
+        let error = || {
+            StoreError::new(
+                Fault::Setup,
+                format!("in table {table}, {NO_EFFECT}; let this user change it"),
+            )
+        };
+        if is_unchanged { Err(error()) } else { Ok(lease) }
+    }
+
+    /// Asks the leader to read its unpublished rows again. No offer is made at a negative time, so
+    /// older releases take no notice.
+    pub async fn recall(&mut self) -> Result<Lease> {
+        self.change_lease(|sql| {
+            Some((format!("offered_at = -{}", sql.now_micros()), "1 = 1".to_owned()))
+        })
+        .await
     }
 
     pub async fn release(&mut self, term: &Term) -> Result<Lease> {
@@ -106,14 +139,15 @@ impl Store {
 
     pub async fn offer_to_lead(
         &mut self,
-        current: &Term,
+        Lease { term, report, .. }: &Lease,
         Offer { by, load }: Offer,
     ) -> Result<Lease> {
         self.change_lease(|sql| {
-            let (now, by) = (sql.now_micros(), sql.text_literal(by));
+            let (now, by) =
+                (sql.now_micros(), trouble_note::literal(sql, &by, term.epoch, &report.trouble));
             Some((
                 format!("offered_at = {now}, offered_by = {by}, offered_load = {load}"),
-                current.matches(sql),
+                term.matches(sql),
             ))
         })
         .await
@@ -135,10 +169,10 @@ impl Store {
                 let update = change(sql).map(|(assignments, condition)| format!("UPDATE {lease} SET {assignments} WHERE id = 1 AND {condition}; "));
                 format!(
                     "{}SELECT outbox_id, epoch, holder, {}, holder_has_broker, {}, paused, \
-                     holder_is_blocked, holder_load, holder_delivered, renewed_at, offered_by, offered_load FROM {lease} WHERE id = 1",
+                     holder_is_blocked, holder_load, holder_delivered, renewed_at, offered_by, offered_load, offered_at, {now} FROM {lease} WHERE id = 1",
                     update.unwrap_or_default(),
                     indicator(&format!("expires_at > {now}")),
-                    indicator(&format!("offered_at > {now} - {}", OFFER_LIFETIME.as_micros())),
+                    indicator(&has_offer(sql)),
                 )
             })
             .await?;
@@ -149,6 +183,7 @@ impl Store {
             )
         };
         let row = rows.first().ok_or_else(|| broken("is empty; run `outbox-relay migrate`"))?;
+        let (offered_by, trouble) = trouble_note::parse(&row.text(11), row.int(1));
         Ok(Lease {
             outbox_id: row
                 .text(0)
@@ -161,36 +196,34 @@ impl Store {
                 is_blocked: row.flag(7),
                 load: row.int(8),
                 delivered: row.int(9),
+                trouble,
             },
             renewed_at: row.int(10),
-            offer: row.flag(5).then(|| Offer { by: row.text(11), load: row.int(12) }),
+            unrenewed: Duration::from_micros((row.int(14) - row.int(10)).try_into().unwrap_or(0)),
+            recall: row.int(13),
+            offer: row.flag(5).then(|| Offer { by: offered_by, load: row.int(12) }),
             paused: row.flag(6),
         })
     }
+}
 
-    /// Fails unless this user may do what a relay does. Changes nothing.
-    pub async fn check_access(&mut self, deletes: bool) -> Result<()> {
-        let statements = |sql: &Sql| {
-            let lease = format!("UPDATE {} SET epoch = epoch WHERE id IS NULL", sql.lease);
-            let delete =
-                deletes.then(|| format!("DELETE FROM {} WHERE id IS NULL AND 1 = 0", sql.table));
-            let update = sql.update("wake_at = wake_at, ack = ack", "id IS NULL");
-            itertools::join([update, lease].into_iter().chain(delete), "; ")
-        };
-        self.query(statements).await.map(drop)
-    }
+fn has_offer(sql: &Sql) -> String {
+    format!("offered_at > {} - {}", sql.now_micros(), OFFER_LIFETIME.as_micros())
 }
 
 fn extension(
     sql: &Sql,
+    epoch: i64,
     lasts: Duration,
-    Report { has_broker, is_blocked, load, delivered }: Report,
+    Report { has_broker, is_blocked, load, delivered, trouble }: &Report,
 ) -> String {
     let (now, lasts) = (sql.now_micros(), lasts.as_micros());
     format!(
         "renewed_at = {now}, expires_at = {now} + {lasts}, holder_has_broker = {}, holder_is_blocked = {}, \
-         holder_load = {load}, holder_delivered = {delivered}",
-        u8::from(has_broker),
-        u8::from(is_blocked),
+         holder_load = {load}, holder_delivered = {delivered}, offered_by = CASE WHEN {} THEN offered_by ELSE {} END",
+        u8::from(*has_broker),
+        u8::from(*is_blocked),
+        has_offer(sql),
+        trouble_note::literal(sql, "", epoch, trouble),
     )
 }

@@ -1,14 +1,16 @@
 //! Lists the ready rows, in the one snapshot that all ordering decisions rest on.
 
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::connection::Row;
-use super::fetch::{self, Fetched};
+use super::fetch::{self, Extent, Fetched};
+use super::row::Row;
 use super::sql::{Index, Sql};
 use super::{Result, Store};
 use crate::config::Dialect;
+use crate::domain::progress::Unwritable;
 use crate::domain::row::{Listed, RowRef};
 
 /// In place of an id, for a keyed row whose key has nothing parked.
@@ -30,6 +32,8 @@ pub struct Listing {
     pub fetched: Vec<Fetched>,
     /// How many ready rows the statement saw, up to the limit.
     pub seen: usize,
+    /// Rows that have no identity and cannot be given one. They and their followers are left out.
+    pub unstamped: Option<Unwritable>,
 }
 
 struct Ready {
@@ -52,31 +56,48 @@ impl Store {
         let mut rows = self.ready_rows(request).await?;
         let unstamped =
             rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
+        let mut listing = Listing::default();
         if !unstamped.is_empty() {
-            let stamp = |sql: &Sql| {
-                format!(
-                    "inserted_at = CASE WHEN {} = 0 THEN {} ELSE inserted_at END",
-                    sql.micros("inserted_at"),
-                    sql.now()
-                )
-            };
-            self.update_unlocked(unstamped, stamp).await?;
+            let stamp = |sql: &Sql| format!("inserted_at = {}", sql.now());
+            let has_no_stamp = |sql: &Sql| format!("{} = 0", sql.micros("inserted_at"));
+            listing.unstamped = self.update_each(unstamped, stamp, has_no_stamp).await?.report();
             rows = self.ready_rows(request).await?;
         }
-        let mut listing = Listing { seen: rows.len(), ..Listing::default() };
+        listing.seen = rows.len();
         if request.inline_bytes.is_some() && rows.len() == request.limit {
             return Ok(listing);
         }
-        let mut has_skipped_a_key = false;
+        let keys = self.keys_if_any_is_held(&rows).await?;
+        let mut held_keys = HashSet::new();
         for row in rows.into_iter().take_while(|row| !row.is_young) {
-            if row.is_unstamped() || (has_skipped_a_key && row.is_keyed) {
-                has_skipped_a_key |= row.is_keyed;
-            } else {
+            let key = keys.get(&row.listed.row.id);
+            if row.is_unstamped() {
+                held_keys.extend(key);
+            } else if key.is_none_or(|key| !held_keys.contains(key)) {
                 listing.rows.push(row.listed);
                 listing.fetched.extend(row.fetched.map(|fetched| *fetched));
             }
         }
         Ok(listing)
+    }
+
+    /// The hashes of the rows' keys, by id, if an unstamped row has one.
+    async fn keys_if_any_is_held(&mut self, rows: &[Ready]) -> Result<HashMap<i64, String>> {
+        let keyed = rows.iter().filter(|row| row.is_keyed);
+        if !keyed.clone().any(Ready::is_unstamped) {
+            return Ok(HashMap::new());
+        }
+        let ids = keyed.map(|row| row.listed.row.id).collect_vec();
+        let statement = |sql: &Sql| {
+            let (hash, table, primary) =
+                (sql.key_hash("ordering_key"), &sql.table, sql.using(Index::Primary));
+            format!("SELECT id, {hash} FROM {table} {primary} WHERE {}", sql.id_in(ids))
+        };
+        Ok(self
+            .query_as(statement, |row| Ok((row.int(0), row.text(1))))
+            .await?
+            .into_iter()
+            .collect())
     }
 
     async fn ready_rows(&mut self, request: ListRequest) -> Result<Vec<Ready>> {
@@ -131,7 +152,7 @@ fn statement(sql: &Sql, ListRequest { limit, min_age, inline_bytes }: ListReques
         "r.id, {inserted_at}, CASE WHEN octet_length(ordering_key) > 0 THEN COALESCE(({first_parked}), {NONE_PARKED}) END, {is_young}"
     );
     if let Some(inline_bytes) = inline_bytes {
-        columns = format!("{columns}, {}", fetch::columns(sql, inline_bytes));
+        columns = format!("{columns}, {}", fetch::columns(sql, Extent::UpTo(inline_bytes)));
     }
     let (table, due, pending) = (&sql.table, sql.using(Index::Due), sql.pending_in_index());
     let select = format!("SELECT {columns} FROM {table} r {due}");

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::connection::Session;
 use super::migration_plan::{plan, script};
+use super::session::Session;
 use super::sql::{Sql, indicator};
 use super::{Fault, Result, Store, StoreError, schema};
 use crate::config::Dialect;

@@ -5,22 +5,11 @@
 
 use std::collections::BTreeMap;
 
+use super::column_types::{ORIGINAL_COLUMNS, misfits};
 use super::schema::Schema;
 use super::sql::{Index, Sql, quote};
 use super::{Fault, Result, StoreError};
 use crate::config::{Dialect, TableName};
-
-const ORIGINAL_COLUMNS: [&str; 9] = [
-    "id",
-    "content",
-    "exchange",
-    "queue",
-    "routing_key",
-    "ack",
-    "return_message",
-    "update_time",
-    "create_time",
-];
 
 /// A migration file in the table's dialect, with the names filled in.
 macro_rules! template {
@@ -172,7 +161,8 @@ fn column_name(definition: &str) -> &str {
     definition.split(' ').next().unwrap_or(definition)
 }
 
-fn check_adoptable(Schema { sql, columns, .. }: &Schema) -> Result<()> {
+fn check_adoptable(schema: &Schema) -> Result<()> {
+    let Schema { sql, columns, .. } = schema;
     let refuse = |problem: String| {
         Err(StoreError::new(Fault::Setup, format!("cannot adopt table {}: {problem}", sql.name)))
     };
@@ -184,21 +174,17 @@ fn check_adoptable(Schema { sql, columns, .. }: &Schema) -> Result<()> {
             missing.join(", ")
         ));
     }
-    let instants = ["deliver_at", "inserted_at", "next_attempt_at", "dead_at", "discarded_at"];
+    // What an earlier release adopted keeps working, unless it does harm.
+    if let Some(misfit) = misfits(schema).find(|misfit| misfit.is_harmful || !schema.is_current()) {
+        return refuse(misfit.to_string());
+    }
     let instant = sql.pick("timestamp with time zone", "timestamp", "");
-    for (name, kind) in columns {
-        let needed = match name.as_str() {
-            "id" if !kind.contains("int") => "an auto-increment integer",
-            "content" if kind == "bytea" => "text",
-            name if instants.contains(&name)
-                && sql.dialect != Dialect::Sqlite
-                && kind != instant =>
-            {
-                instant
-            }
-            _ => continue,
-        };
-        return refuse(format!("column {name} is {kind}; make it {needed}"));
+    for name in ["deliver_at", "inserted_at", "next_attempt_at", "dead_at", "discarded_at"] {
+        if let Some(kind) =
+            columns.get(name).filter(|kind| sql.dialect != Dialect::Sqlite && *kind != instant)
+        {
+            return refuse(format!("column {name} is {kind}; make it {instant}"));
+        }
     }
     Ok(())
 }

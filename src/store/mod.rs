@@ -1,8 +1,10 @@
 //! The outbox and the inbox in their databases. Each method is a whole operation; no transaction outlives a call.
 
+mod access;
 mod amend;
 mod backlog;
 mod browse;
+mod column_types;
 mod connection;
 mod diagnosis;
 mod error;
@@ -15,12 +17,16 @@ mod migrate;
 mod migration_plan;
 #[cfg(test)]
 mod plan_tests;
+mod pool;
 mod purge;
+mod row;
 mod schema;
+mod session;
 mod settle;
 mod sql;
 mod states;
 mod sweep;
+mod trouble_note;
 mod wake;
 
 use std::collections::VecDeque;
@@ -37,20 +43,40 @@ pub use lease::{Lease, Offer, Report, Term};
 pub use list::{ListRequest, Listing};
 pub use migrate::Migrated;
 pub use migration_plan::{script_for_new_inbox, script_for_new_outbox};
+pub use pool::{CONNECTIONS_NEEDED, Pool, Priority};
 pub use purge::Purge;
+pub use sweep::Glance;
 pub use wake::Woken;
 
 use crate::config::DatabaseSettings;
-use connection::{Row, Session};
+use crate::domain::progress::{NO_EFFECT, Unwritable};
+use row::Row;
+use session::Session;
 use sql::Sql;
 
 /// Keeps each write short, and its id list within what MySQL plans as lookups.
 const IDS_PER_WRITE: usize = 2000;
-const MAX_LOCK_WAITS: u32 = 16;
+/// Of the halves that a search for rows at fault tries, this many may keep it waiting.
+const MAX_WAITS: u32 = 16;
+/// Stands in for rows, to see whether a statement fails even with none.
+const NO_ID: i64 = -i64::MAX;
 
 type Result<T> = std::result::Result<T, StoreError>;
 
-/// One connection to one outbox. It connects when first used, and again after any error.
+#[derive(Default)]
+struct LeftOut {
+    ids: Vec<i64>,
+    error: Option<StoreError>,
+}
+
+impl LeftOut {
+    fn report(&self) -> Option<Unwritable> {
+        let cause = self.error.as_ref().map_or(NO_EFFECT.to_owned(), StoreError::to_string);
+        Unwritable::of(self.ids.iter().copied(), &cause)
+    }
+}
+
+/// A way to one outbox. It connects when first used, and again after any error.
 pub struct Store {
     session: Session,
     sql: Option<Arc<Sql>>,
@@ -60,6 +86,10 @@ pub struct Store {
 impl Store {
     pub fn new(settings: &DatabaseSettings) -> Self {
         Self { session: Session::new(settings.clone()), sql: None, last_list: None }
+    }
+
+    pub fn pooled(pool: &Arc<Pool>, priority: Priority) -> Self {
+        Self { session: Session::pooled(pool, priority), sql: None, last_list: None }
     }
 
     /// Gives each statement at most this long.
@@ -93,34 +123,69 @@ impl Store {
         self.session.query_as(&statement(&sql), decode).await
     }
 
-    /// Changes only the relay's bookkeeping in these rows. Those that someone else has locked are
-    /// found by halving, and left out.
-    async fn update_unlocked(
+    /// Finds out whether a statement failed for its rows, which no error code tells for certain. If
+    /// it works with no row, the error is `Rejected`, `TimedOut` or `Locked`; and otherwise none of these.
+    async fn blame(
+        &mut self,
+        mut error: StoreError,
+        with_no_row: impl FnOnce(&Sql) -> String,
+    ) -> StoreError {
+        if matches!(error.fault, Fault::Rejected | Fault::Locked | Fault::Crowded) {
+            return error;
+        }
+        error.fault = match (self.query(with_no_row).await, error.fault) {
+            (Ok(_), Fault::TimedOut) => Fault::TimedOut,
+            (Ok(_), _) => Fault::Rejected,
+            (Err(_), Fault::TimedOut) => Fault::Outage,
+            (Err(_), fault) => fault,
+        };
+        error
+    }
+
+    /// Changes only the relay's bookkeeping in these rows, so that they no longer meet `before`.
+    /// Those that are locked, or refuse it, are found by halving, left out, and given back.
+    async fn update_each(
         &mut self,
         mut ids: Vec<i64>,
         assignments: impl Fn(&Sql) -> String,
-    ) -> Result<()> {
+        before: impl Fn(&Sql) -> String,
+    ) -> Result<LeftOut> {
         ids.sort_unstable();
+        let update = |sql: &Sql, ids: &[i64]| {
+            let rows = format!(
+                "{} AND {}",
+                sql.id_in(ids.iter().copied()),
+                sql.hidden_from_planner(&before(sql))
+            );
+            let assignments = format!("{}, update_time = update_time", assignments(sql));
+            sql.transaction(&[sql.update(&assignments, &rows), sql.select_ids(&rows)])
+        };
         let mut batches: VecDeque<&[i64]> = ids.chunks(IDS_PER_WRITE).collect();
-        let mut lock_waits = 0;
-        while let Some(ids) = batches.pop_front().filter(|_| lock_waits < MAX_LOCK_WAITS) {
-            let update = |sql: &Sql| {
-                sql.update(
-                    &format!("{}, update_time = update_time", assignments(sql)),
-                    &sql.id_in(ids.iter().copied()),
-                )
-            };
-            match self.query(update).await {
-                Err(error) if error.fault == Fault::Locked => {
-                    lock_waits += 1;
-                    batches.extend(
-                        ids.chunks(ids.len().div_ceil(2)).filter(|half| half.len() < ids.len()),
-                    );
+        let (mut waits, mut left_out) = (0, LeftOut::default());
+        while let Some(ids) = batches.pop_front() {
+            if waits >= MAX_WAITS {
+                left_out.ids.extend(ids);
+                continue;
+            }
+            let error = match self.query_as(|sql| update(sql, ids), |row| Ok(row.int(0))).await {
+                Ok(unchanged) => {
+                    left_out.ids.extend(unchanged);
+                    continue;
                 }
-                result => drop(result?),
+                Err(error) => self.blame(error, |sql| update(sql, &[NO_ID])).await,
+            };
+            match error.fault {
+                Fault::Locked | Fault::TimedOut => waits += 1,
+                Fault::Rejected => {}
+                _ => return Err(error),
+            }
+            left_out.error = Some(error);
+            match ids {
+                [id] => left_out.ids.push(*id),
+                _ => batches.extend(ids.chunks(ids.len().div_ceil(2))),
             }
         }
-        Ok(())
+        Ok(left_out)
     }
 
     pub async fn close(self) {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use testkit::{Flavor, Rig, on_servers};
 
 use super::sweep::ROWS_PER_SLICE;
-use super::{Grouping, ListRequest, Store, Term};
+use super::{Glance, Grouping, ListRequest, Store, Term};
 
 use crate::domain::change::{Change, Ticket};
 use crate::domain::filter::{Filter, State};
 use crate::domain::window::Wakes;
 
-on_servers!(no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_ones);
+on_servers!(no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_ones);
 
 const DELIVERED: usize = 100_000;
 const PARKED: usize = 7000;
@@ -19,9 +19,7 @@ const LONE_DEAD: usize = 500;
 const READY: usize = 2000;
 const PAGE: usize = 100;
 
-async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_ones(
-    flavor: Flavor,
-) {
+async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_ones(flavor: Flavor) {
     for statistics in ["missing", "of a backlog", "of delivered rows", "current"] {
         let rig = Rig::unmigrated(flavor).await;
         let mut store = Store::migrated(&rig).await;
@@ -50,10 +48,11 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
         .await;
         expect!(PAGE, store.list(ListRequest { inline_bytes: Some(1000), ..request }));
         let listed = expect!(PAGE, store.list(request)).rows;
-        expect!(PAGE, store.fetch(listed.iter().map(|listed| listed.row.id).collect(), 1000));
+        let ids: Vec<_> = listed.iter().map(|listed| listed.row.id).collect();
+        expect!(PAGE, store.fetch(&ids, 1000));
         for (rows, change) in listed.chunks(PAGE / 2).zip([Change::Delivered, Change::Held]) {
             let changes: Vec<_> = rows.iter().map(|listed| (listed.row, change.clone())).collect();
-            expect!(PAGE, store.settle(&changes, &term));
+            expect!(PAGE, store.settle(&changes, true, &term));
         }
         expect!(2, store.wake_timers());
         let wakes = Wakes {
@@ -66,6 +65,9 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
         for _ in 0..3 {
             expect!(ROWS_PER_SLICE / 2, store.sweep(&mut cursor, &[]));
         }
+        expect!(LONE_DEAD, store.glance(Glance::Dead));
+        expect!(2, store.glance(Glance::Timers));
+        expect!(PARKED, store.glance(Glance::Keys));
         expect!(PARKED + READY, store.backlog());
         for state in [None, Some(State::Held), Some(State::Dead)] {
             let filter = Filter { state, ..Filter::default() };
@@ -77,7 +79,7 @@ async fn no_statement_reads_delivered_rows_and_only_the_counts_read_all_parked_o
     }
 }
 
-/// Delivered rows, parked ones behind a dead row for each of two keys, dead ones with a key each,
+/// Delivered and discarded rows, parked ones behind a dead row for each of two keys, dead ones with a key each,
 /// and one timer.
 async fn fill(rig: &Rig, store: &mut Store, statistics: &str) {
     let flavor = rig.flavor;
@@ -105,6 +107,8 @@ async fn fill(rig: &Rig, store: &mut Store, statistics: &str) {
     let lone = format!("n + 1 + 2 * {DELIVERED}, {key}, {}, {now}, -2", sql.key_hash(key));
     rig.generate(LONE_DEAD, "id, ordering_key, parked_key, dead_at, wake_at", &lone).await;
     rig.sql(&format!("INSERT INTO {{t}} (id, wake_at) VALUES ({}, 1)", 2 * DELIVERED)).await;
+    let discarded = format!("n + 1 + 3 * {DELIVERED}, {}, {now}, -3", sql.key_hash("''"));
+    rig.generate(DELIVERED, "id, parked_key, discarded_at, wake_at", &discarded).await;
     if statistics == "current" {
         analyze().await;
     }

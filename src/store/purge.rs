@@ -3,11 +3,12 @@
 //! No index has the age, since it would tax every insert. Ids rise with time, so a purge walks the
 //! primary key and ends at the first slice that has no old row.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::connection::Session;
+use super::session::Session;
 use super::sql::{Index, Sql, indicator};
-use super::{Fault, Result, schema};
+use super::{Fault, Pool, Priority, Result, schema};
 use crate::config::DatabaseSettings;
 
 const ROWS_PER_SLICE: usize = 1000;
@@ -21,7 +22,7 @@ enum Rule {
     Processed,
 }
 
-/// One pass over one table, on a connection of its own.
+/// One pass over one table.
 pub struct Purge {
     session: Session,
     sql: Sql,
@@ -43,6 +44,11 @@ impl Purge {
     /// Of the rows that were processed longer ago than `age`.
     pub fn of_inbox(settings: &DatabaseSettings, age: Duration) -> Self {
         Self::new(settings, Rule::Processed, age)
+    }
+
+    /// Makes it a side job of a running relay.
+    pub fn within(self, pool: &Arc<Pool>) -> Self {
+        Self { session: Session::pooled(pool, Priority::Side), ..self }
     }
 
     fn new(settings: &DatabaseSettings, rule: Rule, age: Duration) -> Self {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::connection::Session;
+use super::session::Session;
 use super::sql::{Sql, indicator};
 use super::{Fault, Result, StoreError};
 use crate::config::{Dialect, TableName};
@@ -42,7 +42,9 @@ async fn columns(
 ) -> Result<BTreeMap<String, String>> {
     let query = match sql.dialect {
         Dialect::Postgres => format!(
-            "SELECT attname, format_type(atttypid, NULL) FROM pg_attribute WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped",
+            // A domain goes by the type beneath it, and an extension's type without its schema.
+            "SELECT attname, regexp_replace(format_type(CASE WHEN typtype = 'd' THEN typbasetype ELSE atttypid END, NULL), '.*[.]', '') \
+             FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped",
             postgres_oid(table),
         ),
         Dialect::Mysql => format!(

@@ -3,42 +3,67 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::sql::{Sql, mark, ticket_mark};
-use super::{Result, Store, Term};
+use super::{NO_ID, Result, Store, Term};
 use crate::domain::change::{Change, Fate, Until};
 use crate::domain::retry::jittered;
 use crate::domain::row::RowRef;
 
 impl Store {
-    /// Writes all of the changes or none.
-    pub async fn settle(&mut self, changes: &[(RowRef, Change)], term: &Term) -> Result<()> {
-        let mut groups: HashMap<&Change, Vec<RowRef>> = HashMap::new();
-        for (row, change) in changes {
-            groups.entry(change).or_default().push(*row);
+    /// Writes the changes in one transaction, and gives the rows on which that had no effect. Of
+    /// the delivered ones it reads back just one, unless `is_checked`. Errors are as from `blame`.
+    pub async fn settle(
+        &mut self,
+        changes: &[(RowRef, Change)],
+        is_checked: bool,
+        term: &Term,
+    ) -> Result<Vec<i64>> {
+        let no_row = [(RowRef { id: NO_ID, inserted_at: 0 }, Change::Delivered)];
+        match self
+            .query_as(|sql| statements(sql, changes, is_checked, term), |row| Ok(row.int(0)))
+            .await
+        {
+            Err(error) => Err(self.blame(error, |sql| statements(sql, &no_row, false, term)).await),
+            unchanged => unchanged,
         }
-        self.query(|sql| {
-            let statement = |(change, mut rows): (&Change, Vec<RowRef>)| {
-                rows.sort_unstable();
-                let mut condition = sql.is_one_of(&rows);
-                // A confirm stays true whoever leads. Any other verdict may be out of date.
-                if *change != Change::Delivered {
-                    condition = format!(
-                        "{condition} AND {} AND {}",
-                        sql.hidden_from_planner(&sql.pending()),
-                        term.is_current(sql)
-                    );
-                }
-                // If the answer to a commit is lost, its repeat must not count the attempt again.
-                if matches!(change, Change::Failed { .. }) {
-                    condition += " AND wake_at + 0 = 0";
-                }
-                sql.update(&assignments(sql, change), &condition)
-            };
-            sql.transaction(&groups.into_iter().map(statement).collect::<Vec<_>>())
-        })
-        .await
-        .map(drop)
     }
+}
+
+fn statements(sql: &Sql, changes: &[(RowRef, Change)], is_checked: bool, term: &Term) -> String {
+    // A cause names the routing key, which may differ in every row.
+    let mut groups: HashMap<Change, Vec<(RowRef, &str)>> = HashMap::new();
+    for (row, change) in changes {
+        groups
+            .entry(change.without_cause())
+            .or_default()
+            .push((*row, change.cause().map_or("", |cause| cause)));
+    }
+    let pending = sql.hidden_from_planner(&sql.pending());
+    let mut statements = Vec::new();
+    for (change, mut group) in groups {
+        group.sort_unstable();
+        let rows = group.iter().map(|(row, _)| *row).collect_vec();
+        let mut assignments = assignments(sql, &change);
+        if change.cause().is_some() {
+            let causes = group.iter().map(|(row, cause)| (row.id, *cause)).collect_vec();
+            assignments += &format!(", last_error = {}", sql.text_by_id(&causes));
+        }
+        // A confirm stays true whoever leads. Any other verdict may be out of date.
+        let (condition, unchanged) = if change == Change::Delivered {
+            let read_back = if is_checked { &rows } else { &rows[..1] };
+            (sql.is_one_of(&rows), format!("{} AND {pending}", sql.is_one_of(read_back)))
+        } else {
+            let current =
+                format!("{} AND {pending} AND {}", sql.is_one_of(&rows), term.is_current(sql));
+            let ready = format!("{current} AND wake_at + 0 = 0");
+            // If the answer to a commit is lost, its repeat must not count the attempt again.
+            (if matches!(change, Change::Failed { .. }) { ready.clone() } else { current }, ready)
+        };
+        statements.extend([sql.update(&assignments, &condition), sql.select_ids(&unchanged)]);
+    }
+    sql.transaction(&statements)
 }
 
 fn assignments(sql: &Sql, change: &Change) -> String {
@@ -84,9 +109,5 @@ fn assignments(sql: &Sql, change: &Change) -> String {
             )
         }
     };
-    let cause = change
-        .cause()
-        .map(|cause| format!(", last_error = {}", sql.text_literal(cause.as_bytes())))
-        .unwrap_or_default();
-    format!("{state}{cause}, update_time = {}", sql.update_time())
+    format!("{state}, update_time = {}", sql.update_time())
 }

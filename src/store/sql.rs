@@ -147,6 +147,15 @@ impl Sql {
         }
     }
 
+    /// A millisecond later, which every database can tell apart.
+    pub fn a_moment_after(&self, time: &str) -> String {
+        self.pick(
+            format!("{time} + interval '1 millisecond'"),
+            format!("{time} + INTERVAL 1000 MICROSECOND"),
+            format!("strftime('%Y-%m-%d %H:%M:%fZ', {time}, 'auto', '+0.001 seconds')"),
+        )
+    }
+
     pub fn greatest(&self) -> &'static str {
         self.pick("GREATEST", "GREATEST", "max")
     }
@@ -262,6 +271,27 @@ impl Sql {
             self.table,
             self.using(Index::Primary)
         )
+    }
+
+    pub fn select_ids(&self, condition: &str) -> String {
+        format!("SELECT id FROM {} {} WHERE {condition}", self.table, self.using(Index::Primary))
+    }
+
+    /// A text for each of some rows, sorted by id. The database finds it by a binary search.
+    pub fn text_by_id(&self, texts: &[(i64, &str)]) -> String {
+        let (low, high) = texts.split_at(texts.len() / 2);
+        match texts {
+            [(_, first), rest @ ..] if rest.iter().all(|(_, text)| text == first) => {
+                self.text_literal(first)
+            }
+            [] => "NULL".to_owned(),
+            _ => format!(
+                "CASE WHEN id < {} THEN {} ELSE {} END",
+                high[0].0,
+                self.text_by_id(low),
+                self.text_by_id(high)
+            ),
+        }
     }
 
     /// Matches exactly these rows, sorted by id, and not others that have since been given their ids.

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::sql::{Index, Sql, mark, ticket_mark};
 use super::{Result, Store};
 use crate::domain::change::Ticket;
+use crate::domain::progress::Unwritable;
 use crate::domain::window::Wakes;
 
 const TIMERS_PER_ROUND: usize = 2000;
@@ -12,7 +13,7 @@ const TIMERS_PER_ROUND: usize = 2000;
 #[derive(Default)]
 pub struct Woken {
     pub rows: usize,
-
+    pub left_out: Option<Unwritable>,
     /// Destinations that may have more rows parked.
     pub unfinished: Vec<Ticket>,
 }
@@ -59,9 +60,7 @@ impl Store {
             );
             ids.extend(rows.iter().map(|row| row.int(0)));
         }
-        let rows = ids.len();
-        self.make_ready(ids).await?;
-        Ok(Woken { rows, unfinished })
+        Ok(Woken { unfinished, ..self.make_ready(ids).await? })
     }
 
     pub(super) async fn due_timers(&mut self, limit: usize) -> Result<Vec<i64>> {
@@ -69,15 +68,21 @@ impl Store {
         Ok(rows.iter().map(|row| row.int(0)).collect())
     }
 
-    /// Wakes some of the rows whose time has come, and gives how many.
-    pub async fn wake_timers(&mut self) -> Result<usize> {
+    /// Wakes some of the rows whose time has come.
+    pub async fn wake_timers(&mut self) -> Result<Woken> {
         let ids = self.due_timers(TIMERS_PER_ROUND).await?;
-        let found = ids.len();
-        self.make_ready(ids).await.map(|()| found)
+        self.make_ready(ids).await
     }
 
-    pub(super) async fn make_ready(&mut self, ids: Vec<i64>) -> Result<()> {
-        self.update_unlocked(ids, |_| "wake_at = 0, parked_key = NULL".to_owned()).await
+    pub(super) async fn make_ready(&mut self, ids: Vec<i64>) -> Result<Woken> {
+        let (found, ready) = (ids.len(), |_: &Sql| "wake_at = 0, parked_key = NULL".to_owned());
+        let is_parked = |_: &Sql| "(wake_at <> 0 OR parked_key IS NOT NULL)".to_owned();
+        let left_out = self.update_each(ids, ready, is_parked).await?;
+        Ok(Woken {
+            rows: found - left_out.ids.len(),
+            left_out: left_out.report(),
+            unfinished: Vec::new(),
+        })
     }
 }
 

@@ -92,6 +92,8 @@ impl Metrics {
         let subscribed: Gauges =
             register(registry, "subscribed", "1 if this instance is a consumer of the queue");
         let database_up: Gauges = register(registry, "database_up", "1 if the table is usable");
+        let task_failing: Gauges =
+            register(registry, "task_failing", "1 if the last try of a task beside storing failed");
         for inbox in &self.inboxes {
             let own: Labels = vec![("queue", inbox.queue.clone())];
             let outcomes = [
@@ -103,6 +105,9 @@ impl Metrics {
                 messages.get_or_create(&with(&own, "outcome", outcome)).inc_by(count.get());
             }
             without_id.get_or_create(&own).inc_by(inbox.without_id.get());
+            task_failing
+                .get_or_create(&with(&own, "task", "retention"))
+                .set(inbox.retention_failing.get().into());
             held.get_or_create(&own).set(inbox.held.get() as f64);
             subscribed.get_or_create(&own).set(inbox.subscribed.get().into());
             database_up.get_or_create(&own).set(inbox.database_up.get().into());
@@ -125,6 +130,14 @@ impl Metrics {
         let broker_up = gauges("broker_up", "1 if the broker is connected");
         let broker_blocked =
             gauges("broker_blocked", "1 if the broker blocks publishers because of an alarm");
+        let stalled = gauges(
+            "stalled",
+            "1 if due work has not moved for relay.stall_timeout, and no pause or row explains it",
+        );
+        let unwritable =
+            gauges("unwritable_rows", "Rows that the database does not let the relay change");
+        let task_failing =
+            gauges("task_failing", "1 if the last try of a task beside delivery failed");
         let publishes: Counters = register(registry, "publishes", "Publishes, by outcome");
         let dead: Counters = register(registry, "dead", "Rows given up on, by reason");
         registry.register(
@@ -143,7 +156,15 @@ impl Metrics {
                 oldest.get_or_create(&own).set(backlog.oldest_pending_seconds);
             }
             in_flight.get_or_create(&own).set(outbox.in_flight.get() as f64);
+            let trouble = outbox.trouble();
+            unwritable.get_or_create(&own).set(trouble.unwritable.map_or(0, |it| it.rows) as f64);
+            for (task, is_failing) in
+                [("sweep", &outbox.sweep_failing), ("retention", &outbox.retention_failing)]
+            {
+                task_failing.get_or_create(&with(&own, "task", task)).set(is_failing.get().into());
+            }
             for (family, value) in [
+                (&stalled, trouble.stall.is_some()),
                 (&leader, outbox.leader.get()),
                 (&paused, outbox.paused.get()),
                 (&database_up, outbox.is_database_up()),

@@ -8,4 +8,4 @@ mod readings;
 pub use condition::{Condition, LastError};
 pub use logs::{LogQueue, start_logging};
 pub use metrics::Metrics;
-pub use readings::{InboxMetrics, OutboxMetrics};
+pub use readings::{Flag, InboxMetrics, OutboxMetrics};

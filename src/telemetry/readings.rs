@@ -12,6 +12,7 @@ use super::LastError;
 use crate::domain::backlog::Backlog;
 use crate::domain::change::DeathReason;
 use crate::domain::message::Outcome;
+use crate::domain::progress::Trouble;
 
 pub(super) const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
 /// A loop turns at least every few seconds, even in an outage.
@@ -30,7 +31,11 @@ pub struct OutboxMetrics {
     pub lease_readable: Flag,
     /// The lease works, but the outbox table does not.
     pub table_failing: Flag,
+    pub sweep_failing: Flag,
+    pub retention_failing: Flag,
     pub broker_error: LastError,
+    pub lease_error: LastError,
+    trouble: Mutex<Trouble>,
     backlog: Mutex<Option<Backlog>>,
     pub pulse: Pulse,
 }
@@ -81,7 +86,11 @@ impl OutboxMetrics {
             broker_blocked: Flag::default(),
             lease_readable: Flag::default(),
             table_failing: Flag::default(),
+            sweep_failing: Flag::default(),
+            retention_failing: Flag::default(),
             broker_error: LastError::default(),
+            lease_error: LastError::default(),
+            trouble: Mutex::default(),
             backlog: Mutex::new(None),
             pulse: Pulse::default(),
         }
@@ -113,6 +122,14 @@ impl OutboxMetrics {
         locked(&self.backlog).filter(|_| self.leader.get() && self.is_database_up())
     }
 
+    pub fn set_trouble(&self, trouble: Trouble) {
+        *locked(&self.trouble) = trouble;
+    }
+
+    pub fn trouble(&self) -> Trouble {
+        locked(&self.trouble).clone()
+    }
+
     pub fn delivered(&self) -> u64 {
         self.publishes[0].get()
     }
@@ -133,6 +150,7 @@ pub struct InboxMetrics {
     pub held: Gauge,
     pub subscribed: Flag,
     pub database_up: Flag,
+    pub retention_failing: Flag,
     pub pulse: Pulse,
 }
 

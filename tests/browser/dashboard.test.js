@@ -46,6 +46,20 @@ describe('the dashboard', { concurrency: 3 }, () => {
     assert.deepEqual(faults, []);
   });
 
+  it('shows a stall with its stage and cause, until it ends', async (t) => {
+    const [relay, queue] = [await startRelay(t, { stallTimeout: '1s' }), uniqueName()];
+    await declareQueue(t, queue);
+    await relay.sql("CREATE TRIGGER frozen BEFORE UPDATE ON rabbitmq_send_record BEGIN SELECT RAISE(ABORT, '<b>frozen</b>'); END");
+    await relay.insert('unsent', 'stuck', { queue });
+    const { page, faults } = await openPage(t, browser, relay.url);
+
+    await headline(page, 'Delivery is stalled');
+    assert.match(await page.locator('#explanations').textContent(), /at the write stage.*<b>frozen<\/b>.*cannot change 1 row/);
+    await relay.sql('DROP TRIGGER frozen');
+    await headline(page, 'All clear');
+    assert.deepEqual(faults, []);
+  });
+
   it('shows markup in a row as text', async (t) => {
     const markup = '<script>alert(1)</script><img src=x onerror=alert(2)>';
     const relay = await startRelay(t);

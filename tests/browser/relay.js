@@ -17,6 +17,8 @@ const { TEST_RELAY_BINARY: binary, TEST_AMQP_URL: brokerUrl } = process.env;
 // A developer's own OUTBOX_ variables would beat the settings file.
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith('OUTBOX_')));
 
+const SQLITE = 'import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=20).executescript(sys.argv[2])';
+
 export const uniqueName = () => `browser-${randomUUID().slice(0, 8)}`;
 
 /** Gives the probe's first truthy result. */
@@ -31,12 +33,13 @@ export async function until(what, probe) {
 }
 
 /** A row that fails once is dead, so a backlog stays as the test made it. */
-export async function startRelay(t, { token, outboxes = ['default'] } = {}) {
+export async function startRelay(t, { token, outboxes = ['default'], stallTimeout } = {}) {
   const folder = await mkdtemp(join(tmpdir(), 'outbox-relay-browser-'));
   const config = join(folder, 'settings.json');
   const settings = {
     outboxes: outboxes.map((name) => ({ name, url: `sqlite://${join(folder, name)}.db` })),
     broker: { url: brokerUrl },
+    relay: { stall_timeout: stallTimeout },
     retry: { max_attempts: 1 },
     http: { listen: '127.0.0.1:0', token },
   };
@@ -65,6 +68,7 @@ export async function startRelay(t, { token, outboxes = ['default'] } = {}) {
   return {
     url,
     kill,
+    sql: (text) => promisify(execFile)('python3', ['-c', SQLITE, `${join(folder, outboxes[0])}.db`, text]),
     row: (id) => read(`${outboxes[0]}/rows/${id}`),
     /** Inserts a row, with flags as `send` names them, and gives its id once it is in that state. */
     async insert(state, content, { outbox = outboxes[0], ...flags }) {

@@ -37,6 +37,55 @@ tests:
               summary: "Outbox stuck: a row has waited for 10m 0s."
               command: outbox-relay doctor --outbox stuck
 
+  - name: a stall fires if it stays, also as the lease changes hands
+    interval: 1m
+    input_series:
+      - { series: 'outbox_stalled{job="outbox-relay", outbox="stuck", instance="a"}', values: 0 0 1 0 0 }
+      - { series: 'outbox_stalled{job="outbox-relay", outbox="stuck", instance="b"}', values: 0 0 0 1 1 }
+      - { series: 'outbox_stalled{job="outbox-relay", outbox="recovered"}', values: 0 0 1 0 0 }
+    alert_rule_test:
+      - { alertname: OutboxStalled, eval_time: 2m }
+      - alertname: OutboxStalled
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: stuck }
+            exp_annotations:
+              summary: "Outbox stuck: rows are due, and nothing moves."
+              command: outbox-relay doctor --outbox stuck
+
+  - name: a leader without backlog gauges fires, but not a standby or a slow first count
+    interval: 1m
+    input_series:
+      - { series: 'outbox_leader{job="outbox-relay", outbox="blind"}', values: 1x10 }
+      - { series: 'outbox_backlog_rows{job="outbox-relay", outbox="blind", state="unsent"}', values: 5 5 stale }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="slow"}', values: 0 0 0 1x7 }
+      - { series: 'outbox_backlog_rows{job="outbox-relay", outbox="slow", state="unsent"}', values: _x5 9x5 }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="unled"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: OutboxBacklogUnknown, eval_time: 4m }
+      - alertname: OutboxBacklogUnknown
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: blind }
+            exp_annotations:
+              summary: "Outbox blind: the leader cannot count the backlog."
+              command: outbox-relay doctor --outbox blind
+
+  - name: unwritable rows fire if they stay
+    interval: 1m
+    input_series:
+      - { series: 'outbox_unwritable_rows{job="outbox-relay", outbox="frozen"}', values: 2x10 }
+      - { series: 'outbox_unwritable_rows{job="outbox-relay", outbox="locked"}', values: 1 1 0x8 }
+    alert_rule_test:
+      - { alertname: OutboxUnwritableRows, eval_time: 4m }
+      - alertname: OutboxUnwritableRows
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, outbox: frozen }
+            exp_annotations:
+              summary: "Outbox frozen: the database does not let the relay change 2 row(s)."
+              command: outbox-relay doctor --outbox frozen
+
   - name: dead rows fire until they are replayed, also in the gap of a failover
     interval: 1m
     input_series:

@@ -190,7 +190,7 @@ async fn a_batch_that_is_too_slow_for_the_database_is_stored_bit_by_bit() {
 
 /// The broker adds a header to a redelivery, also to a frame that is full.
 #[tokio::test]
-async fn a_message_that_outgrows_its_frame_is_named_and_those_ahead_are_stored() {
+async fn a_message_that_outgrows_its_frame_is_stored() {
     let (rig, queue) = inbox(Flavor::Sqlite, "", "").await;
     let mut headers = FieldTable::default();
     headers.insert("h".into(), AMQPValue::LongString("x".repeat(131_030).into()));
@@ -207,8 +207,22 @@ async fn a_message_that_outgrows_its_frame_is_named_and_those_ahead_are_stored()
     assert_eq!(consumer.by_ref().take(21).count().await, 21);
     channel.close(200, "unacked".into()).await.unwrap();
     rig.broker.await_depth(&queue, 21).await;
+    let _relay = rig.start().await;
+    rig.await_count("1 = 1", 21).await;
+}
+
+#[tokio::test]
+async fn an_unreadable_message_is_named_and_those_ahead_are_stored() {
+    let (rig, queue) = inbox(Flavor::Sqlite, "", "").await;
+    let nest = |inner: FieldTable, _| {
+        let mut outer = FieldTable::default();
+        outer.insert("h".into(), AMQPValue::FieldTable(inner));
+        outer
+    };
+    let deep = BasicProperties::default().with_headers((0..80).fold(FieldTable::default(), nest));
+    rig.broker.publish(&queue, (0..20).map(message).chain([(Vec::new(), deep)])).await;
     let relay = rig.start().await;
-    relay.await_log("outgrow a frame").await;
+    relay.await_log("nest too deep").await;
     expect_numbers(&rig, 20).await;
     rig.broker.await_depth(&queue, 1).await;
 }

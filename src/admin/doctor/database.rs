@@ -5,8 +5,10 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{Findings, Severity};
+use crate::admin::status::stall;
 use crate::config::{Dialect, OutboxSettings};
-use crate::store::{Lease, ServerFacts, Store};
+use crate::domain::progress::Stage;
+use crate::store::{CONNECTIONS_NEEDED, Lease, ServerFacts, Store};
 
 /// `None` if the table cannot be read.
 pub async fn examine(
@@ -24,6 +26,8 @@ pub async fn examine(
         findings.require("grants", store.check_access(outbox.retention.is_some()).await);
     }
     judge_lease(&lease, findings);
+    judge_progress(outbox, store, &lease, findings).await;
+    judge_access(store, findings).await;
     match store.oldest_transaction().await {
         Ok(Some((connection, age))) if age >= long => {
             let end = if is_postgres {
@@ -123,6 +127,67 @@ fn judge_lease(lease: &Lease, findings: &mut Findings) {
             "leader",
             cause,
             "read that instance's log, or start one that can reach it",
+        );
+    }
+}
+
+async fn judge_progress(
+    outbox: &OutboxSettings,
+    store: &mut Store,
+    lease: &Lease,
+    findings: &mut Findings,
+) {
+    // Whatever keeps it from counting is found by the checks that follow.
+    let backlog = if lease.is_live { None } else { store.backlog().await.ok() };
+    if let Some(stall) = stall(outbox, lease, backlog.as_ref()) {
+        let remedy = match stall.stage {
+            Stage::Lease => "start `outbox-relay run`, or read its log if it is running",
+            Stage::Read | Stage::Wake | Stage::Write => {
+                "mend that in the database; delivery then goes on by itself"
+            }
+            Stage::Publish | Stage::Confirm => {
+                "mend that at the broker or on the way to it; delivery then goes on by itself"
+            }
+        };
+        findings.problem("stalled", format!("the outbox is {stall}"), remedy);
+    }
+    if let Some(rows) = lease.report.trouble.unwritable.as_ref().filter(|_| lease.is_live) {
+        let remedy = "end the lock, or mend the constraint, trigger or policy; until then each new leader sends them again";
+        findings.problem("unwritable_rows", rows, remedy);
+    }
+}
+
+async fn judge_access(store: &mut Store, findings: &mut Findings) {
+    for misfit in
+        findings.require("column_types", store.check_column_types().await).unwrap_or_default()
+    {
+        findings.add(
+            Severity::Advice,
+            "column_types",
+            format!("a type is not known to work: {misfit}"),
+            "change the column's type",
+        );
+    }
+    let security =
+        findings.require("row_security", store.check_visible().await).unwrap_or_default();
+    let remedy = "add a row-level security policy that lets this user select and update all rows";
+    if security.forbids_updates {
+        findings.problem("row_security", "row security lets this user change no row", remedy);
+    } else if security.may_hide_some {
+        let cause =
+            "row security applies to this user, and a row that its policies hide is never sent";
+        findings.add(Severity::Advice, "row_security", cause, remedy);
+    }
+    if let Some(Some(limit @ ..CONNECTIONS_NEEDED)) =
+        findings.require("database", store.connection_limit().await)
+    {
+        let cause = format!(
+            "delivery needs {CONNECTIONS_NEEDED} connections, and this user may have {limit}"
+        );
+        findings.problem(
+            "connections",
+            cause,
+            "raise the limit, with 1 more for each standby and command",
         );
     }
 }

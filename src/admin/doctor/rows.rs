@@ -14,10 +14,10 @@ pub async fn examine(
     store: &mut Store,
     findings: &mut Findings,
 ) -> Result<Vec<String>, StoreError> {
-    for Failure { state, exchange, routing_key, error, rows } in failures(store).await? {
+    for Failure { state, exchange, routing_key, error, rows, example } in failures(store).await? {
         let (check, remedy) = remedy(&error);
         let destination = Destination { exchange, routing_key };
-        let cause = format!("{rows} {state} row(s) for {destination}: {error}");
+        let cause = format!("{rows} {state} row(s) for {destination}, from row {example}: {error}");
         match state {
             State::Dead => findings.problem(
                 "dead_rows",
@@ -63,6 +63,14 @@ fn remedy(error: &str) -> (&'static str, &'static str) {
         }
         "nacked" => ("full_queue", "consume from the full queue, or raise its limit"),
         "unconfirmed" => ("no_majority", "bring back the queue's nodes"),
+        "unrecorded" => (
+            "unwritable_rows",
+            "mend the constraint, trigger or policy; the relay then records the result by itself",
+        ),
+        "unreadable" => (
+            "failing_rows",
+            "raise database.timeout if the rows are large, or else look at the server's log",
+        ),
         "invalid" => ("failing_rows", "correct the rows"),
         _ => ("failing_rows", "look at them with `outbox-relay list`"),
     }

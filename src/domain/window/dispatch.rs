@@ -24,6 +24,11 @@ impl Window {
             let id = *self.ready.front()?;
             let entry = self.entries.get_mut(&id)?;
             let Stage::Waiting(message) = &entry.stage else { return None };
+            if entry.terms.is_confirmed {
+                self.ready.pop_front();
+                self.settle(id, Change::Delivered);
+                continue;
+            }
             let free_slots = self.limits.max_in_flight.saturating_sub(self.in_flight);
             // Stranded bytes must not stop the others, but they may still take up memory.
             let excused_bytes = self.stranded_bytes.min(3 * self.limits.max_bytes);

@@ -2,7 +2,7 @@
 //!
 //! Invariants:
 //! - At most `max_in_flight` rows are published and not yet written, which bounds the repeats of
-//!   any crash.
+//!   any crash. Rows whose results the database refuses, while it takes others, are counted apart.
 //! - A keyed row is published only when every earlier row of its key in the same list was
 //!   confirmed, and neither that list nor the window knows of an earlier parked one.
 //! - A written row is remembered until the next list begins, since the current one predates it.
@@ -10,21 +10,27 @@
 //!   it, and the current list is void, so that none of them can pass it.
 
 mod dispatch;
+mod echoes;
+mod results;
 #[cfg(test)]
 mod simulation;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
 pub use dispatch::Publish;
+pub use results::{Batch, Blame, Changes, WriteEnd};
 
+use self::echoes::Echoes;
+use self::results::Results;
 use super::change::{Change, Ticket, Until};
-use super::destinations::Destinations;
+use super::destinations::{Destinations, SILENCE};
 use super::keys::{Admission, Keys};
-use super::message::{Destination, Message};
+use super::message::{Destination, Message, transit_time};
+use super::progress;
 use super::retry::RetryPolicy;
 use super::row::{Key, Listed, RowRef};
 use super::triage::{Candidate, Plan, Terms};
@@ -41,15 +47,21 @@ pub struct Limits {
     pub max_per_key: usize,
     /// Applies to waiting and to unconfirmed messages, each. One message always fits.
     pub max_bytes: usize,
+    /// Rows with a refused result that take up no room in the window.
+    pub max_unwritable: usize,
+    /// For one statement.
+    pub write_timeout: Duration,
 }
 
 impl Limits {
-    pub fn new(max_in_flight: usize) -> Self {
+    pub fn new(max_in_flight: usize, write_timeout: Duration) -> Self {
         Self {
             max_in_flight,
             max_waiting: max_in_flight.max(2000) * 2,
             max_per_key: 128,
             max_bytes: 16 << 20,
+            max_unwritable: 10_000,
+            write_timeout,
         }
     }
 }
@@ -73,7 +85,8 @@ pub struct Window {
     retry: RetryPolicy,
     entries: FxHashMap<i64, Entry>,
     ready: VecDeque<i64>,
-    unwritten: Vec<(RowRef, Change)>,
+    results: Results,
+    echoes: Echoes,
     /// Apart from the entries, which are far larger and fewer.
     written: FxHashMap<i64, Written>,
     keys: Keys,
@@ -92,11 +105,14 @@ struct Entry {
     terms: Terms,
     admitted: Instant,
     stage: Stage,
+    /// Its key goes on only once its change is written.
+    keeps_turn: bool,
 }
 
 struct Written {
     row: RowRef,
     key: Option<Key>,
+    is_delivered: bool,
 }
 
 enum Stage {
@@ -112,7 +128,8 @@ impl Window {
             retry,
             entries: FxHashMap::default(),
             ready: VecDeque::new(),
-            unwritten: Vec::new(),
+            results: Results::new(limits.write_timeout),
+            echoes: Echoes::default(),
             written: FxHashMap::default(),
             keys: Keys::new(limits.max_per_key),
             destinations: Destinations::new(retry),
@@ -143,7 +160,9 @@ impl Window {
         if self.waiting_bytes >= self.limits.max_bytes {
             return 0;
         }
-        self.limits.max_waiting.saturating_sub(self.unsettled() - self.in_flight)
+        self.limits
+            .max_waiting
+            .saturating_sub(self.unsettled() - self.in_flight - self.results.excused())
     }
 
     /// A read is void if this changed since its list began.
@@ -154,6 +173,9 @@ impl Window {
     /// Call before each list, with no other read under way.
     pub fn begin_list(&mut self) {
         for (id, written) in self.written.drain() {
+            if written.is_delivered {
+                self.echoes.listen_for(written.row);
+            }
             if let Some(key) = written.key {
                 self.keys.forget_park(&key, id);
             }
@@ -161,7 +183,9 @@ impl Window {
     }
 
     /// The listed rows that are worth fetching.
-    pub fn unseen(&self, list: Vec<Listed>) -> VecDeque<Listed> {
+    pub fn unseen(&mut self, mut list: Vec<Listed>, now: Instant) -> VecDeque<Listed> {
+        let is_in_hand = |id| self.entries.contains_key(&id) || self.written.contains_key(&id);
+        self.echoes.sift(&mut list, is_in_hand, now);
         let owner = |id: i64| match self.entries.get(&id) {
             Some(entry) => Some(entry.row),
             None => self.written.get(&id).map(|written| written.row),
@@ -194,7 +218,10 @@ impl Window {
                 )
             }
         };
-        self.entries.insert(id, Entry { row: listed.row, key, terms, admitted: now, stage });
+        self.entries.insert(
+            id,
+            Entry { row: listed.row, key, terms, admitted: now, stage, keeps_turn: false },
+        );
         if let Some(change) = parking {
             self.settle(id, change);
         }
@@ -219,28 +246,23 @@ impl Window {
             self.waiting_bytes -= message.size();
         }
         let mut followers = VecDeque::new();
-        match &entry.key {
+        // Until a discard is written, a crash could still send the row. And a result that was refused
+        // before is likely to be refused again.
+        let is_doubtful = entry.terms.is_confirmed && change == Change::Delivered;
+        entry.keeps_turn = change.discards() || is_doubtful;
+        match entry.key.as_ref().filter(|_| !entry.keeps_turn) {
             Some(key) if change == Change::Delivered => self.ready.extend(self.keys.advance(key)),
-            // Until a discard is written, a crash could still send the row. Its key waits.
-            Some(key) if !change.discards() => followers = self.keys.park(key, id),
-            _ => {}
+            Some(key) => followers = self.keys.park(key, id),
+            None => {}
         }
-        self.unwritten.push((entry.row, change));
+        self.results.push(entry.row, change, is_doubtful);
         for follower in followers {
             self.settle(follower, Change::Held);
         }
     }
 
-    pub fn unwritten(&self) -> usize {
-        self.unwritten.len()
-    }
-
-    pub fn take_changes(&mut self, limit: usize) -> Vec<(RowRef, Change)> {
-        self.unwritten.drain(..limit.min(self.unwritten.len())).collect()
-    }
-
     /// These changes are committed.
-    pub fn written(&mut self, changes: &[(RowRef, Change)]) {
+    fn written(&mut self, changes: &[(RowRef, Change)]) {
         let mut last_ticket = None;
         for (row, change) in changes {
             let Some(entry) = self.entries.remove(&row.id) else { continue };
@@ -249,7 +271,7 @@ impl Window {
             }
             match (&entry.key, change) {
                 (Some(key), Change::Held) => self.keys.held(key),
-                (Some(key), _) if change.discards() => self.ready.extend(self.keys.advance(key)),
+                (Some(key), _) if entry.keeps_turn => self.ready.extend(self.keys.advance(key)),
                 (_, Change::Waiting { until: Until::Woken(ticket), .. })
                     if last_ticket.replace(*ticket) != Some(*ticket) =>
                 {
@@ -257,7 +279,33 @@ impl Window {
                 }
                 _ => {}
             }
-            self.written.insert(row.id, Written { row: entry.row, key: entry.key });
+            let is_delivered = *change == Change::Delivered;
+            self.written.insert(row.id, Written { row: entry.row, key: entry.key, is_delivered });
+        }
+    }
+
+    /// The furthest stage at which a row waits without having said why, and the time that it may need.
+    pub fn holdup(&self) -> Option<(progress::Stage, Duration)> {
+        if self.echoes.are_resting() {
+            return Some((progress::Stage::Write, Duration::ZERO));
+        }
+        let (mut is_waiting, mut largest_unconfirmed) = (false, None);
+        for (id, entry) in &self.entries {
+            match &entry.stage {
+                Stage::Settling { .. } if self.results.is_excused(*id) => {}
+                Stage::Settling { .. } => return Some((progress::Stage::Write, Duration::ZERO)),
+                // The probe of a shut destination.
+                Stage::Published { destination, is_stranded: false, .. }
+                    if self.destinations.is_shut(destination) => {}
+                Stage::Published { size, .. } => {
+                    largest_unconfirmed = largest_unconfirmed.max(Some(*size))
+                }
+                Stage::Waiting(_) => is_waiting = true,
+            }
+        }
+        match largest_unconfirmed {
+            Some(size) => Some((progress::Stage::Confirm, SILENCE + transit_time(size))),
+            None => is_waiting.then_some((progress::Stage::Publish, Duration::ZERO)),
         }
     }
 

@@ -4,8 +4,8 @@ mod columns;
 mod insert;
 mod row;
 
-use super::connection::Session;
 use super::migration_plan::script_for_new_inbox;
+use super::session::Session;
 use super::sql::Sql;
 use super::{Fault, Migrated, Result, StoreError, migrate, schema};
 use crate::config::{DatabaseSettings, Dialect};

@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod database;
 pub mod faults;
+pub mod flaws;
 pub mod process;
 pub mod proxy;
 pub mod relay;
@@ -38,6 +39,18 @@ pub async fn await_value<T: PartialEq + Debug>(
         );
         tokio::time::sleep(Duration::from_millis(20).max(asked.elapsed() * 2)).await;
     }
+}
+
+/// Waits for as long as `await_that` would, and says whether it came to hold.
+pub async fn comes_to_hold(mut holds: impl AsyncFnMut() -> bool) -> bool {
+    let started = Instant::now();
+    while !holds().await {
+        if started.elapsed() > DEADLINE {
+            return false;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    true
 }
 
 pub async fn await_that(what: &str, holds: impl AsyncFnMut() -> bool) {

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::broker::{Broker, body};
 use crate::database::{Connection, Flavor, Rows};
+use crate::flaws::Flaw;
 use crate::relay::{Relay, program};
 use crate::{DEADLINE, await_value, shared_url};
 
@@ -22,6 +23,7 @@ pub struct Row {
     pub exchange: String,
     pub routing_key: String,
     pub key: Option<String>,
+    pub flaw: Option<Flaw>,
 }
 
 impl Row {
@@ -31,6 +33,7 @@ impl Row {
             exchange: "{t}".into(),
             routing_key: "ok".into(),
             key: None,
+            flaw: None,
         }
     }
 
@@ -46,13 +49,18 @@ impl Row {
         Self { key: Some(key.to_string()), ..self }
     }
 
+    pub fn flawed(self, flaw: Flaw) -> Self {
+        Self { flaw: Some(flaw), ..self }
+    }
+
     pub fn insert_statement(rows: impl IntoIterator<Item = Self>) -> String {
         let values = |row: Self| {
             let key = row.key.map_or("NULL".to_owned(), |key| format!("'{key}'"));
-            format!("('{}','{}','{}',{key})", row.content, row.exchange, row.routing_key)
+            let flaw = row.flaw.map_or("NULL".to_owned(), |flaw| format!("'{flaw:?}'"));
+            format!("('{}','{}','{}',{key},{flaw})", row.content, row.exchange, row.routing_key)
         };
         format!(
-            "INSERT INTO {{t}} (content, exchange, routing_key, ordering_key) VALUES {}",
+            "INSERT INTO {{t}} (content, exchange, routing_key, ordering_key, queue) VALUES {}",
             rows.into_iter().map(values).join(",")
         )
     }
@@ -68,6 +76,7 @@ pub struct Rig {
     settings: BTreeMap<String, String>,
     file: Option<PathBuf>,
     is_shared: bool,
+    has_own_user: bool,
 }
 
 impl Rig {
@@ -112,7 +121,17 @@ impl Rig {
         ];
         let settings =
             settings.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-        Self { flavor, name, database_url, broker, folder, settings, file: None, is_shared }
+        Self {
+            flavor,
+            name,
+            database_url,
+            broker,
+            folder,
+            settings,
+            file: None,
+            is_shared,
+            has_own_user: false,
+        }
     }
 
     /// For the commands started from now on. An empty value restores the default.
@@ -125,6 +144,21 @@ impl Rig {
     pub fn configure(&mut self, toml: &str) -> &mut Self {
         self.file = Some(self.write("settings.toml", self.fill(toml)));
         self
+    }
+
+    /// Makes the commands started from now on use a new user, with the rig's name and the listed grants.
+    pub async fn use_own_user(&mut self) -> &mut Self {
+        self.sql(self.flavor.pick(
+            "CREATE USER {t} PASSWORD 'relay'",
+            "CREATE USER {t} IDENTIFIED BY 'relay'",
+            "",
+        ))
+        .await;
+        self.sql("GRANT SELECT, UPDATE ON {t} TO {t}; GRANT SELECT, UPDATE ON {t}_lease TO {t}; GRANT SELECT ON {t}_migrations TO {t}").await;
+        let mut url = url::Url::parse(&self.database_url).unwrap();
+        url.set_username(&self.name).and(url.set_password(Some("relay"))).unwrap();
+        self.has_own_user = true;
+        self.set("database.url", url)
     }
 
     /// Runs no outbox, and makes the rig's table the inbox of the queue `{t}.in`.
@@ -184,6 +218,17 @@ impl Rig {
 
     pub async fn status(&self) -> serde_json::Value {
         self.json(&["status"]).await["outboxes"][0].take()
+    }
+
+    /// What `doctor` says under one check, a cause on each line.
+    pub async fn finding(&self, check: &str) -> String {
+        let printed = output(self.command(&["doctor", "--json"])).await.stdout;
+        let report: serde_json::Value = serde_json::from_slice(&printed).unwrap();
+        let findings = report["findings"].as_array().unwrap().iter();
+        findings
+            .filter(|it| it["check"] == check)
+            .map(|it| it["cause"].as_str().unwrap())
+            .join("\n")
     }
 
     pub async fn start(&self) -> Relay {
@@ -294,6 +339,12 @@ impl Rig {
         if let Ok(mut connection) = Connection::try_open(&self.database_url).await {
             for suffix in ["", "_lease", "_migrations"] {
                 connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
+            }
+            if self.has_own_user {
+                connection.try_run(&self.fill("DROP USER {t}")).await?;
+            }
+            if self.flavor == Flavor::Postgres {
+                connection.try_run(&self.fill("DROP FUNCTION IF EXISTS {t}_flaws")).await?;
             }
         }
         let channel = self.broker.try_channel().await?;

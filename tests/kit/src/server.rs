@@ -162,11 +162,16 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start(size: usize) -> Self {
+        Self::start_with(size, "").await
+    }
+
+    pub async fn start_with(size: usize, settings: &str) -> Self {
         let mut epmd = Server::new("epmd");
         epmd.start().await;
         let mut nodes: Vec<Server> = (0..size).map(|_| Server::new("rabbitmq")).collect();
         let cookie = format!("{:x}", fastrand::u128(..));
-        let mut settings = "cluster_formation.peer_discovery_backend = classic_config\n".to_owned();
+        let mut settings =
+            format!("{settings}\ncluster_formation.peer_discovery_backend = classic_config\n");
         for (n, node) in nodes.iter_mut().enumerate() {
             settings += &format!(
                 "cluster_formation.classic_config.nodes.{} = rabbit{}@localhost\n",

@@ -7,6 +7,9 @@ use itertools::Itertools;
 /// Every body is a number of its own.
 pub type Body = u64;
 
+/// Of one message. A row that takes no write is sent up to twice by each leader.
+pub const MAX_COPIES: usize = 10;
+
 #[derive(Clone, Debug, Default)]
 pub struct Record {
     pub written: Written,
@@ -14,6 +17,19 @@ pub struct Record {
     /// In the queue's order.
     pub arrivals: Vec<Arrival>,
     pub episodes: Vec<Episode>,
+    pub observations: Vec<Observation>,
+    /// Never to be sent: `discard` returned before they were published.
+    pub discarded: Vec<Body>,
+}
+
+/// How things stood while some trouble lasted.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub trouble: String,
+    /// It concerns some rows only, and not the whole table.
+    pub is_contained: bool,
+    pub healthy_rows_arrived: bool,
+    pub was_stalled: bool,
 }
 
 /// A transaction whose commit was not answered is in neither list.
@@ -32,6 +48,8 @@ pub struct TableRow {
     pub is_delivered: bool,
     pub is_dead: bool,
     pub attempts: u32,
+    /// Lasting trouble was put on it, which may cost attempts and copies.
+    pub is_troubled: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +80,11 @@ pub enum Violation {
     Died(Body),
     ChargedForOutage { fault: String, body: Body },
     WriterWaited(String),
+    SentAfterDiscard(Body),
+    HealthyRowsHeldUp(String),
+    TooManyCopies { body: Body, copies: usize },
+    StuckInSilence(String),
+    StalledWhileMoving(String),
 }
 
 #[derive(Debug)]
@@ -90,6 +113,20 @@ pub fn check(record: &Record) -> Result<Summary, Vec<Violation>> {
         }
     }
 
+    for Observation { trouble, is_contained, healthy_rows_arrived, was_stalled } in
+        &record.observations
+    {
+        violations.extend(
+            (*is_contained && !healthy_rows_arrived)
+                .then(|| Violation::HealthyRowsHeldUp(trouble.clone())),
+        );
+        match (healthy_rows_arrived, was_stalled) {
+            (false, false) => violations.push(Violation::StuckInSilence(trouble.clone())),
+            (true, true) => violations.push(Violation::StalledWhileMoving(trouble.clone())),
+            _ => {}
+        }
+    }
+
     let mut latest_of_key = HashMap::new();
     for (body, key) in &record.written.committed {
         match (first_arrivals.get(body), key) {
@@ -105,14 +142,23 @@ pub fn check(record: &Record) -> Result<Summary, Vec<Violation>> {
     let mut repeats = vec![0; record.episodes.len()];
     for row in &record.table {
         let episode = record.episodes.partition_point(|episode| episode.last_id < row.id);
-        repeats[episode] += copies.get(&row.body).map_or(0, |copies| copies - 1);
-        if row.is_dead {
+        let own_copies = copies.get(&row.body).copied().unwrap_or(0);
+        if own_copies > MAX_COPIES {
+            violations.push(Violation::TooManyCopies { body: row.body, copies: own_copies });
+        }
+        repeats[episode] += if row.is_troubled { 0 } else { own_copies.saturating_sub(1) };
+        if record.discarded.contains(&row.body) {
+            violations.extend((own_copies > 0).then_some(Violation::SentAfterDiscard(row.body)));
+        } else if row.is_dead {
             violations.push(Violation::Died(row.body));
         } else if !row.is_delivered {
             violations.push(Violation::Undelivered(row.body));
         } else if !copies.contains_key(&row.body) {
             violations.push(Violation::DeliveredButNotQueued(row.body));
-        } else if row.attempts > 0 && !record.episodes[episode].may_cost_attempts {
+        } else if row.attempts > 0
+            && !row.is_troubled
+            && !record.episodes[episode].may_cost_attempts
+        {
             violations.push(Violation::ChargedForOutage {
                 fault: record.episodes[episode].name.clone(),
                 body: row.body,
@@ -159,6 +205,7 @@ mod tests {
                     is_delivered: true,
                     is_dead: false,
                     attempts: 0,
+                    is_troubled: false,
                 })
                 .collect(),
             arrivals: arrivals
@@ -171,6 +218,7 @@ mod tests {
                 allowed_repeats: 1,
                 may_cost_attempts: false,
             }],
+            ..Record::default()
         };
         edit(&mut record);
         check(&record).err().unwrap_or_default()
@@ -192,7 +240,37 @@ mod tests {
     }
 
     #[test]
+    fn lasting_trouble_must_hold_up_only_itself_or_else_show() {
+        let observe = |is_contained, healthy_rows_arrived, was_stalled| {
+            let observation = Observation {
+                trouble: "t".into(),
+                is_contained,
+                healthy_rows_arrived,
+                was_stalled,
+            };
+            judge(&[1, 2, 3], |record| record.observations.push(observation))
+        };
+        assert_eq!(observe(true, true, false), []);
+        assert_eq!(observe(false, false, true), []);
+        assert_eq!(observe(true, false, true), [HealthyRowsHeldUp("t".into())]);
+        assert_eq!(observe(false, false, false), [StuckInSilence("t".into())]);
+        assert_eq!(observe(true, true, true), [StalledWhileMoving("t".into())]);
+    }
+
+    #[test]
+    fn a_troubled_row_may_repeat_but_not_without_end() {
+        let with_copies = |copies| {
+            judge(&[vec![1, 2], vec![3; copies]].concat(), |record| {
+                record.table[2].is_troubled = true
+            })
+        };
+        assert_eq!(with_copies(MAX_COPIES), []);
+        assert_eq!(with_copies(11), [TooManyCopies { body: 3, copies: 11 }]);
+    }
+
+    #[test]
     fn every_other_broken_promise_is_caught() {
+        assert_eq!(judge(&[1, 2, 3], |record| record.discarded.push(3)), [SentAfterDiscard(3)]);
         assert_eq!(judge(&[1, 2, 3, 4], |_| {}), [SentWithoutCommit(4)]);
         assert_eq!(
             judge(&[1, 2, 3, 1, 2], |_| {}),

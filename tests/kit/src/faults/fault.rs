@@ -7,7 +7,7 @@ use crate::process::Signal;
 use crate::proxy::Mode;
 use crate::rig::{BINDING, succeed};
 use crate::server::tool;
-use crate::{Flavor, await_that};
+use crate::{Flavor, Row, await_that};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -31,6 +31,9 @@ pub enum Fault {
     SlowNetwork,
     InboxKilled,
     InboxFrozen,
+    OperatorPauses,
+    OperatorReplays,
+    OperatorDiscards,
 }
 
 impl Fault {
@@ -62,6 +65,9 @@ impl Fault {
             DatabaseReadOnly,
             DumpAndRestore,
             SerializableDefault,
+            OperatorPauses,
+            OperatorReplays,
+            OperatorDiscards,
         ]);
         faults.extend(if setup.broker_nodes == 1 {
             [BrokerKilled, MemoryAlarm]
@@ -78,6 +84,8 @@ impl Fault {
             | Self::BindingRemoved
             | Self::SlowNetwork
             | Self::DatabaseConnectionsKilled
+            | Self::OperatorPauses
+            | Self::OperatorReplays
             | Self::InboxKilled
             | Self::InboxFrozen
             | Self::SerializableDefault => 0,
@@ -208,6 +216,17 @@ impl Stage {
             }
             Fault::InboxKilled => self.receiver.as_mut().unwrap().kill_before_an_ack().await,
             Fault::InboxFrozen => self.receiver.as_mut().unwrap().freeze_until_replaced().await,
+            Fault::OperatorPauses => {
+                self.rig.succeed(&["pause"]).await;
+                self.writers.await_rows(300).await;
+                self.rig.succeed(&["resume"]).await;
+            }
+            Fault::OperatorReplays => {
+                for state in ["unsent", "held"] {
+                    self.rig.succeed(&["replay", "--state", state, "--yes"]).await;
+                }
+            }
+            Fault::OperatorDiscards => self.discard_behind_a_row_in_flight().await,
             Fault::SlowNetwork => {
                 let slow = Mode::Delay(Duration::from_millis(40));
                 self.set_brokers(slow);
@@ -219,7 +238,35 @@ impl Stage {
         }
     }
 
-    fn set_brokers(&self, mode: Mode) {
+    async fn discard_behind_a_row_in_flight(&mut self) {
+        let bodies = self.writers.take_bodies(20);
+        let key = format!("discards {}", bodies.start);
+        let _paused = self.writers.pause().await;
+        self.rig.await_count("routing_key = 'ok' AND ack = 0 AND discarded_at IS NULL", 0).await;
+        let depth = self.rig.broker.depth(&self.rig.name).await;
+        self.set_brokers(Mode::HoldAnswers);
+        self.rig.insert(bodies.clone().map(|body| Row::new(body).key(&key))).await;
+        let first_has_left = async || {
+            self.rig.broker.depth(&self.rig.name).await > depth
+                || self
+                    .rig
+                    .count(
+                        "ack = 0 AND routing_key = 'ok' AND wake_at <> 0 AND discarded_at IS NULL",
+                    )
+                    .await
+                    > 0
+        };
+        await_that("the key's first row to be on its way", first_has_left).await;
+        let ids = self
+            .rig
+            .column(&format!("SELECT id FROM {{t}} WHERE ordering_key = '{key}' ORDER BY id"))
+            .await;
+        self.rig.succeed(&["discard", &ids[10..].join(",")]).await;
+        self.discarded.extend(bodies.skip(10));
+        self.set_brokers(Mode::Pass);
+    }
+
+    pub(super) fn set_brokers(&self, mode: Mode) {
         self.broker_proxies.iter().for_each(|proxy| proxy.set(mode));
     }
 

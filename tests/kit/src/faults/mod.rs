@@ -3,10 +3,12 @@
 
 mod checker;
 mod fault;
+mod lasting;
 mod receiver;
 mod stage;
 mod writers;
 
 pub use checker::Summary;
 pub use fault::Fault;
+pub use lasting::Lasting;
 pub use stage::{Setup, Stage};

@@ -4,18 +4,20 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::checker::{Arrival, Episode, Record, Summary, TableRow, check};
+use super::checker::{Arrival, Body, Episode, Observation, Record, Summary, TableRow, check};
 use super::fault::Fault;
+use super::lasting::TROUBLED_ROUTING_KEY;
 use super::receiver::Receiver;
 use super::writers::Writers;
 use crate::broker::{QUORUM, body, message_id};
 use crate::proxy::Proxy;
 use crate::server::{Cluster, Server};
-use crate::{Flavor, Relay, Rig, await_that};
+use crate::{Flavor, Relay, Rig, await_that, comes_to_hold};
 
 /// Small, so that the bound on repeats is a tight one.
 pub const MAX_IN_FLIGHT: usize = 200;
 pub const LEASE: Duration = Duration::from_secs(4);
+pub const CHANNEL_MAX: u64 = 16;
 const INSTANCES: usize = 3;
 
 #[derive(Clone, Copy)]
@@ -26,6 +28,8 @@ pub struct Setup {
     pub pooled: bool,
     /// The messages go on into an inbox in a database of this kind, and are judged there.
     pub inbox: Option<Flavor>,
+    /// Prepares for lasting trouble, and has stalls noticed sooner.
+    pub lasting: bool,
     pub rows_per_second: u32,
     pub seed: u64,
 }
@@ -41,14 +45,22 @@ pub struct Stage {
     pub(super) database: Server,
     pub(super) cluster: Cluster,
     episodes: Vec<Episode>,
+    pub(super) observations: Vec<Observation>,
+    /// Rows that the stage itself wrote, as the writers list theirs.
+    pub(super) committed: Vec<(Body, Option<u32>)>,
+    pub(super) discarded: Vec<Body>,
     /// How long each standby took to lead, and after which signal.
     pub takeovers: Vec<(&'static str, Duration)>,
 }
 
 impl Stage {
     pub async fn start(setup: Setup) -> Self {
-        let (database, cluster) =
-            tokio::join!(Server::database(setup.flavor, &[]), Cluster::start(setup.broker_nodes));
+        let limit =
+            if setup.lasting { format!("channel_max = {CHANNEL_MAX}") } else { String::new() };
+        let (database, cluster) = tokio::join!(
+            Server::database(setup.flavor, &[]),
+            Cluster::start_with(setup.broker_nodes, &limit)
+        );
         let mut rig =
             Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
         let receiver = match setup.inbox {
@@ -94,6 +106,13 @@ impl Stage {
             .set("relay.confirm_timeout", "10s")
             .set("relay.sweep_interval", "")
             .set("retry.max_attempts", "");
+        if setup.lasting {
+            rig.set("relay.stall_timeout", "8s").set("retry.max_attempts", 0).install_flaws().await;
+            if setup.flavor == Flavor::Postgres {
+                // As if it had been created so, which lets it store bytes that it cannot send.
+                rig.sql("UPDATE pg_database SET encoding = pg_char_to_encoding('SQL_ASCII') WHERE datname = 'outbox'").await;
+            }
+        }
         let mut relays = Vec::new();
         for _ in 0..INSTANCES {
             relays.push(rig.start().await);
@@ -110,16 +129,16 @@ impl Stage {
             database,
             cluster,
             episodes: Vec::new(),
+            observations: Vec::new(),
+            committed: Vec::new(),
+            discarded: Vec::new(),
             takeovers: Vec::new(),
         }
     }
 
     /// Injects a fault into flowing traffic, heals it, and waits until all that was written is out.
     pub async fn suffer(&mut self, fault: Fault) {
-        for relay in &self.relays {
-            relay.await_status("/readyz", 200).await;
-        }
-        self.writers.await_rows(300).await;
+        self.await_readiness().await;
         self.inject(fault).await;
         self.writers.await_rows(300).await;
         self.end_episode(
@@ -130,22 +149,36 @@ impl Stage {
         .await;
     }
 
-    async fn end_episode(
+    pub(super) async fn await_readiness(&self) {
+        for relay in &self.relays {
+            relay.await_status("/readyz", 200).await;
+        }
+        self.writers.await_rows(300).await;
+    }
+
+    pub(super) fn last_settled_id(&self) -> i64 {
+        self.episodes.last().map_or(0, |episode| episode.last_id)
+    }
+
+    pub(super) async fn end_episode(
         &mut self,
         name: String,
         windows_repeated: usize,
         may_cost_attempts: bool,
     ) {
-        let previous = self.episodes.last().map_or(0, |episode| episode.last_id);
+        let previous = self.last_settled_id();
         let paused = self.writers.pause().await;
         let last_id = self.rig.column("SELECT MAX(id) FROM {t}").await[0].parse().unwrap();
         // The writers stay paused, so that the next fault starts from a clean slate.
-        self.rig
-            .await_count(
-                &format!("id > {previous} AND (ack = 0 OR return_message = 0) AND dead_at IS NULL"),
-                0,
-            )
-            .await;
+        let waiting = format!(
+            "id > {previous} AND (ack = 0 OR return_message = 0) AND dead_at IS NULL AND discarded_at IS NULL"
+        );
+        let is_settled = comes_to_hold(async || self.rig.count(&waiting).await == 0).await;
+        assert!(
+            is_settled,
+            "rows still wait after {name}; seen meanwhile: {:?}",
+            self.observations.last()
+        );
         drop(paused);
         self.episodes.push(Episode {
             name,
@@ -189,7 +222,8 @@ impl Stage {
 
     /// Ends the run, and panics if any promise was broken.
     pub async fn judge(mut self) -> Summary {
-        let written = self.writers.stop().await;
+        let mut written = self.writers.stop().await;
+        written.committed.append(&mut self.committed);
         self.end_episode("no fault".into(), 0, false).await;
         let mut logs = Vec::new();
         for relay in self.relays.drain(..) {
@@ -197,10 +231,16 @@ impl Stage {
         }
         let keyed = written.committed.iter().filter(|(_, key)| key.is_some()).count();
         println!("{keyed} of the committed rows have a key");
-        let mut record = Record { written, episodes: self.episodes.clone(), ..Record::default() };
-        let rows = self.rig.sql("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts FROM {t}").await;
+        let mut record = Record {
+            written,
+            episodes: self.episodes.clone(),
+            observations: self.observations.clone(),
+            discarded: self.discarded.clone(),
+            ..Record::default()
+        };
+        let rows = self.rig.sql(&format!("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts, CASE WHEN routing_key = '{TROUBLED_ROUTING_KEY}' THEN 1 ELSE 0 END FROM {{t}}")).await;
         for row in rows {
-            let [id, body, delivered, dead, attempts] =
+            let [id, body, delivered, dead, attempts, troubled] =
                 std::array::from_fn(|column| row[column].as_ref().unwrap().parse::<u64>().unwrap());
             record.table.push(TableRow {
                 id: id as i64,
@@ -208,6 +248,7 @@ impl Stage {
                 is_delivered: delivered == 1,
                 is_dead: dead == 1,
                 attempts: attempts as u32,
+                is_troubled: troubled == 1,
             });
         }
         record.arrivals = match self.receiver.take() {

@@ -65,6 +65,12 @@ impl Writers {
             .await;
     }
 
+    /// Bodies for rows that someone else inserts.
+    pub fn take_bodies(&self, count: u64) -> std::ops::Range<u64> {
+        let first = self.serial.fetch_add(count, Ordering::Relaxed);
+        first..first + count
+    }
+
     pub async fn stop(&mut self) -> Written {
         *self.pause().await = false;
         let mut all = Written::default();

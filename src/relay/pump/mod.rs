@@ -1,5 +1,7 @@
 //! The leader's loop. It owns the window, and keeps reader, publisher, writer and waker busy at once.
 
+mod vitals;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -7,14 +9,18 @@ use tokio::sync::watch;
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
+use self::vitals::Vitals;
 use super::Outbox;
+use super::gauges::Count;
 use super::reader::Reader;
 use super::waker::Waker;
-use super::writer::{Batch, Writer};
+use super::writer::Writer;
 use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, Ticket};
+use crate::domain::message::Outcome;
+use crate::domain::progress::{Stall, Unwritable};
 use crate::domain::triage::Triage;
-use crate::domain::window::{Limits, Window};
+use crate::domain::window::{Changes, Limits, Window};
 use crate::store::Lease;
 
 /// How often silence, probes and timers are looked at when nothing else happens.
@@ -26,6 +32,9 @@ const QUIET_TIME: Duration = Duration::from_secs(60);
 pub struct Signals {
     /// Publishing is allowed until this instant. `None` while paused. Sent at each renewal.
     pub permit: watch::Receiver<Option<Instant>>,
+    /// Changes when rows may have been discarded since they were read.
+    pub recall: watch::Receiver<()>,
+    pub count: watch::Receiver<Option<Count>>,
     pub tickets: watch::Sender<Vec<Ticket>>,
     pub has_backlog: watch::Sender<bool>,
     pub swept: watch::Receiver<Option<Instant>>,
@@ -41,6 +50,7 @@ pub struct Pump<'a> {
     publisher: Publisher,
     writer: Writer,
     waker: Waker,
+    vitals: Vitals,
     is_publishing: bool,
     was_lease_renewed: bool,
     next_review: Instant,
@@ -50,25 +60,35 @@ pub struct Pump<'a> {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(outbox: &'a Outbox<'a>, lease: &Lease, signals: Signals) -> Self {
+    pub fn new(
+        outbox: &'a Outbox<'a>,
+        lease: &Lease,
+        inherited: Option<Stall>,
+        signals: Signals,
+    ) -> Self {
         let settings = outbox.settings;
         let triage = Triage {
             outbox_id: lease.outbox_id,
             routes: settings.routes.clone(),
             max_message_bytes: settings.relay.max_message_bytes.0,
+            retry: settings.retry,
         };
         Self {
             outbox,
             signals,
             broker: outbox.broker.clone(),
-            window: Window::new(Limits::new(settings.relay.max_in_flight), settings.retry),
-            reader: Reader::new(settings, triage),
+            window: Window::new(
+                Limits::new(settings.relay.max_in_flight, settings.database.timeout),
+                settings.retry,
+            ),
+            reader: Reader::new(outbox, triage),
             publisher: Publisher::new(
                 settings.relay.confirm_timeout,
                 outbox.metrics.broker_error.clone(),
             ),
-            writer: Writer::new(settings, lease.term.clone()),
-            waker: Waker::new(settings),
+            writer: Writer::new(outbox, lease.term.clone()),
+            waker: Waker::new(outbox),
+            vitals: Vitals::new(&settings.relay, inherited),
             is_publishing: false,
             was_lease_renewed: false,
             next_review: Instant::now(),
@@ -77,8 +97,9 @@ impl<'a> Pump<'a> {
         }
     }
 
-    /// Runs until drained, or until told to wind down and all results are in and written.
-    pub async fn run(mut self) {
+    /// Runs until drained, or until told to wind down and all results are in and written. Gives the
+    /// rows that the database would not let it finish.
+    pub async fn run(mut self) -> Option<Unwritable> {
         let mut give_up_at = None;
         loop {
             let now = Instant::now();
@@ -105,11 +126,14 @@ impl<'a> Pump<'a> {
                 "stopping with results unknown or unwritten; these rows will be sent again"
             );
         }
-        tokio::join!(self.reader.worker.close(), self.writer.close(), self.waker.close());
+        self.unwritable()
     }
 
     /// Starts whatever can start. Gives the time of the next list, if one is waiting for it.
     fn advance(&mut self, takes_work: bool, now: Instant) -> Option<Instant> {
+        if self.signals.recall.borrow_and_update().has_changed() {
+            self.window.rewind();
+        }
         let is_permitted =
             takes_work && self.signals.permit.borrow().is_some_and(|until| now < until);
         let mut link = match &*self.broker.borrow_and_update() {
@@ -126,6 +150,10 @@ impl<'a> Pump<'a> {
             {
                 stalled.retire(SILENT);
             }
+            if takes_work {
+                self.review_progress(now);
+            }
+            link.take_if(|link| link.is_retired());
             self.signals.tickets.send_replace(self.window.destinations().tickets());
             self.signals.has_backlog.send_replace(self.is_publishing && self.reader.is_behind());
         }
@@ -166,11 +194,17 @@ impl<'a> Pump<'a> {
             outcomes = self.publisher.outcomes() => {
                 let metrics = &self.outbox.metrics;
                 outcomes.iter().for_each(|(_, outcome)| metrics.count_publish(outcome));
+                if outcomes.iter().any(|(_, outcome)| matches!(outcome, Outcome::TimedOut | Outcome::Interrupted(_))) {
+                    self.vitals.publishes_were_lost();
+                }
                 self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
                 self.last_stir = Instant::now();
             }
             read = self.reader.worker.finished() => self.reader.finish(read, &mut self.window, Instant::now()),
-            batch = self.writer.finished() => self.written(&batch.unwrap_or_default()),
+            (batch, end) = self.writer.finished() => {
+                let committed = self.window.write_ended(batch, end, Instant::now());
+                self.written(&committed);
+            }
             woken = self.waker.finished() => {
                 woken.unfinished.into_iter().for_each(|ticket| self.window.destinations().has_parked_rows(ticket));
                 if woken.rows > 0 {
@@ -185,10 +219,11 @@ impl<'a> Pump<'a> {
         }
     }
 
-    fn written(&mut self, batch: &Batch) {
-        self.window.written(batch);
-        self.last_stir = Instant::now();
-        for (row, change) in batch {
+    fn written(&mut self, changes: &Changes) {
+        if !changes.is_empty() {
+            self.last_stir = Instant::now();
+        }
+        for (row, change) in changes {
             if let Some(reason) = change.death() {
                 self.outbox.metrics.count_death(reason);
             }
@@ -218,12 +253,17 @@ impl<'a> Pump<'a> {
         } else {
             0
         };
-        self.window.unsettled() == hopeless
+        self.window.unsettled() == hopeless + self.window.hopeless()
     }
 
     fn is_drained(&self) -> bool {
-        if !self.outbox.drain || self.window.unsettled() > 0 {
+        if !self.outbox.drain {
             return false;
+        }
+        let hopeless = self.window.hopeless();
+        if self.window.unsettled() > hopeless {
+            // They may have filled the window.
+            return hopeless > 0 && self.outbox.metrics.trouble().stall.is_some();
         }
         let is_paused = self.signals.permit.borrow().is_none();
         let is_empty = |swept: Instant| {

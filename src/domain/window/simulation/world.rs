@@ -1,4 +1,4 @@
-//! Drives the window through arbitrary interleavings, against a model of the table and the broker.
+//! A model of the table and the broker around a window.
 //!
 //! Reads, writes and wakes each take effect at one step and are heard of at a later one.
 
@@ -6,25 +6,49 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
-
-use super::{Limits, Wakes, Window};
-use crate::domain::change::{Change, Fate, Ticket, Until};
-use crate::domain::message::{Destination, Message, Outcome, Refusal, Scope, Suspicion};
+use crate::domain::change::{CONFIRMED_PREFIX, Change, Fate, Ticket, Until};
+use crate::domain::message::{Destination, Message, Outcome, Suspicion};
 use crate::domain::retry::RetryPolicy;
 use crate::domain::row::{Key, Listed, RowRef};
 use crate::domain::triage::{Candidate, Plan, Terms};
+use crate::domain::window::{Batch, Blame, Limits, Stage, Wakes, Window, WriteEnd};
 
-const LIMITS: Limits = Limits { max_in_flight: 4, max_waiting: 8, max_per_key: 3, max_bytes: 1000 };
+pub const LIMITS: Limits = Limits {
+    max_in_flight: 4,
+    max_waiting: 8,
+    max_per_key: 3,
+    max_bytes: 1000,
+    max_unwritable: 20,
+    write_timeout: Duration::from_secs(1),
+};
+/// How often a row whose result has no effect may be sent in one term, of a few minutes.
+const COPIES_OF_AN_ECHO: usize = 4;
 const RETRY: RetryPolicy =
     RetryPolicy { initial: Duration::from_secs(1), max: Duration::from_secs(4), max_attempts: 0 };
 
+/// Trouble of one row, which lasts until it is mended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    Unreadable,
+    RejectsResult,
+    RejectsAnyWrite,
+    IgnoresWrites,
+    /// Its delivery is undone once it is committed.
+    IsReset,
+    /// Its publishes get no answer.
+    Unconfirmed,
+}
+
 #[derive(Clone, Debug)]
-enum Step {
+pub enum Step {
+    /// Takes away the right to write, or gives it back.
+    Grant(bool),
+    /// An operator discards a row, and the leader hears of it.
+    Discard(usize),
     Insert {
         key: Option<u8>,
         destination: u8,
+        flaw: Option<Flaw>,
     },
     Read,
     Publish,
@@ -49,22 +73,25 @@ enum Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Place {
+pub enum Place {
     Ready,
     Held,
     Timer,
     Waiting(Ticket),
     Delivered,
+    Discarded,
 }
 
 #[derive(Debug)]
-struct Row {
-    key: Option<Key>,
-    destination: u8,
-    place: Place,
-    attempts: u32,
-    rejections: u32,
-    copies: usize,
+pub struct Row {
+    pub key: Option<Key>,
+    pub destination: u8,
+    pub place: Place,
+    pub flaw: Option<Flaw>,
+    is_confirmed: bool,
+    pub attempts: u32,
+    pub rejections: u32,
+    pub copies: usize,
 }
 
 enum Read {
@@ -72,24 +99,26 @@ enum Read {
     Fetched(Vec<Listed>),
 }
 
-struct World {
-    rows: Vec<Row>,
+pub struct World {
+    pub rows: Vec<Row>,
+    pub may_write: bool,
     now: Instant,
-    window: Window,
+    pub window: Window,
     list: VecDeque<Listed>,
     rewinds: u64,
     read: Option<Read>,
     unconfirmed: Vec<i64>,
-    /// Batches under way, and whether each has committed.
-    writes: Vec<(Vec<(RowRef, Change)>, bool)>,
+    /// Batches under way, and how each has ended.
+    writes: Vec<(Batch, Option<WriteEnd>)>,
     wakes: Option<Wakes>,
-    allowed_repeats: usize,
+    pub allowed_repeats: usize,
 }
 
 impl World {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             rows: Vec::new(),
+            may_write: true,
             now: Instant::now(),
             window: Window::new(LIMITS, RETRY),
             list: VecDeque::new(),
@@ -102,14 +131,19 @@ impl World {
         }
     }
 
-    fn step(&mut self, step: Step) {
+    pub fn step(&mut self, step: Step) {
         match step {
-            Step::Insert { key, destination } => {
+            Step::Grant(may_write) => self.may_write = may_write,
+            Step::Discard(which) => self.discard(which),
+            Step::Insert { key, destination, flaw } => {
+                self.allowed_repeats += if flaw.is_some() { COPIES_OF_AN_ECHO } else { 0 };
                 let key = key.map(|key| Key::from([key]));
                 self.rows.push(Row {
                     key,
                     destination,
                     place: Place::Ready,
+                    flaw,
+                    is_confirmed: false,
                     attempts: 0,
                     rejections: 0,
                     copies: 0,
@@ -122,6 +156,10 @@ impl World {
             Step::Answer { .. } if self.unconfirmed.is_empty() => {}
             Step::Answer { which, outcome, queued } => {
                 let id = self.unconfirmed.remove(which % self.unconfirmed.len());
+                if self.rows[id as usize].flaw == Some(Flaw::Unconfirmed) {
+                    self.unconfirmed.push(id);
+                    return;
+                }
                 match outcome {
                     Outcome::Returned(_) | Outcome::Refused(_) => {
                         self.rows[id as usize].rejections += 1
@@ -155,9 +193,11 @@ impl World {
             }
             Step::Crash { queued } => {
                 self.interrupt(queued);
+                let flawed = self.rows.iter().filter(|row| row.flaw.is_some()).count();
                 *self = Self {
                     rows: std::mem::take(&mut self.rows),
-                    allowed_repeats: self.allowed_repeats,
+                    allowed_repeats: self.allowed_repeats + flawed * COPIES_OF_AN_ECHO,
+                    may_write: self.may_write,
                     ..Self::new()
                 };
                 self.sweep();
@@ -165,13 +205,32 @@ impl World {
         }
         let unrecorded = self.window.entries.values();
         let published = unrecorded.filter(|entry| {
-            matches!(
-                entry.stage,
-                super::Stage::Published { .. } | super::Stage::Settling { was_published: true }
-            )
+            matches!(entry.stage, Stage::Published { .. } | Stage::Settling { was_published: true })
         });
         assert_eq!(published.count(), self.window.in_flight());
         assert!(self.window.in_flight() <= LIMITS.max_in_flight);
+    }
+
+    fn discard(&mut self, which: usize) {
+        let id = which % self.rows.len().max(1);
+        let is_in_flight = self
+            .window
+            .entries
+            .get(&(id as i64))
+            .is_some_and(|entry| !matches!(entry.stage, Stage::Waiting(_)));
+        if self
+            .rows
+            .get(id)
+            .is_none_or(|row| row.place == Place::Delivered || row.flaw.is_some() || is_in_flight)
+        {
+            return;
+        }
+        self.rows[id].place = Place::Discarded;
+        let next = self.parked(&self.rows[id].key).next();
+        if let Some(next) = next.filter(|next| self.rows[*next].place == Place::Held) {
+            self.rows[next].place = Place::Ready;
+        }
+        self.window.rewind();
     }
 
     fn interrupt(&mut self, queued: usize) -> Vec<i64> {
@@ -184,10 +243,14 @@ impl World {
 
     fn arrive(&mut self, id: i64) {
         let (earlier, rest) = self.rows.split_at_mut(id as usize);
-        let passed = earlier
-            .iter()
-            .position(|row| row.key.is_some() && row.key == rest[0].key && row.copies == 0);
+        let passed = earlier.iter().position(|row| {
+            row.key.is_some()
+                && row.key == rest[0].key
+                && row.copies == 0
+                && row.place != Place::Discarded
+        });
         assert_eq!(passed, None, "row {id} passed an earlier row of its key");
+        assert_ne!(rest[0].place, Place::Discarded, "row {id} was sent after its discard");
         rest[0].copies += 1;
     }
 
@@ -195,7 +258,7 @@ impl World {
         let is_parked = move |row: &Row| {
             key.is_some()
                 && row.key == *key
-                && !matches!(row.place, Place::Ready | Place::Delivered)
+                && !matches!(row.place, Place::Ready | Place::Delivered | Place::Discarded)
         };
         (0..self.rows.len()).filter(move |id| is_parked(&self.rows[*id]))
     }
@@ -204,7 +267,7 @@ impl World {
         let is_void = self.rewinds != self.window.rewinds();
         match self.read.take() {
             _ if is_void => (self.rewinds, self.list) = (self.window.rewinds(), VecDeque::new()),
-            Some(Read::Listed(list)) => self.list = self.window.unseen(list),
+            Some(Read::Listed(list)) => self.list = self.window.unseen(list, self.now),
             Some(Read::Fetched(page)) => page.into_iter().for_each(|listed| self.admit(listed)),
             None if self.window.room() == 0 => {}
             None if self.list.is_empty() => {
@@ -243,40 +306,76 @@ impl World {
             body: vec![0; 100],
             ..Message::default()
         };
-        let plan =
-            Plan::Send(Box::new(message), Terms { attempts: row.attempts, ..Terms::default() });
+        let terms =
+            Terms { attempts: row.attempts, is_confirmed: row.is_confirmed, ..Terms::default() };
+        let plan = match row.flaw {
+            Some(Flaw::Unreadable) => Plan::Park(Change::Waiting {
+                until: Until::Elapsed(RETRY.max),
+                cause: "unreadable".into(),
+            }),
+            _ => Plan::Send(Box::new(message), terms),
+        };
         self.window.admit(Candidate { listed, key: row.key.clone(), plan }, self.now);
     }
 
-    /// Starts, commits or reports one of two concurrent batches.
+    /// Starts, ends or reports one of two concurrent batches.
     fn write(&mut self, which: usize) {
-        match self.writes.get_mut(which % 2) {
-            None => self.writes.push((self.window.take_changes(1 + which / 2), false)),
-            Some((_, true)) => self.window.written(&self.writes.remove(which % 2).0),
-            Some((batch, is_committed)) => {
-                *is_committed = true;
-                for (row, change) in batch {
-                    let row = &mut self.rows[row.id as usize];
-                    row.place = match change {
-                        Change::Delivered => {
-                            assert!(row.copies > 0, "a row reads as delivered, but never arrived");
-                            Place::Delivered
-                        }
-                        Change::Held => Place::Held,
-                        Change::Waiting { until: Until::Woken(ticket), .. } => {
-                            Place::Waiting(*ticket)
-                        }
-                        Change::Waiting { until: Until::Elapsed(_), .. } => Place::Timer,
-                        Change::Failed { fate: Fate::Retry(delay), .. } => {
-                            row.attempts += 1;
-                            assert!((RETRY.initial..=RETRY.max).contains(delay));
-                            Place::Timer
-                        }
-                        other => panic!("nothing here calls for {other:?}"),
-                    };
-                }
+        if self.writes.len() <= which % 2 {
+            let is_retry = which % 4 < 2 || self.window.unwritten() == 0;
+            let retry = is_retry.then(|| self.window.take_retry(self.now)).flatten();
+            let batch = retry.unwrap_or_else(|| self.window.take_batch(1 + which / 2));
+            self.writes.extend((!batch.changes.is_empty()).then_some((batch, None)));
+            return;
+        }
+        match self.writes.remove(which % 2) {
+            (batch, Some(end)) => drop(self.window.write_ended(batch, end, self.now)),
+            (batch, None) => {
+                let end = self.commit(&batch);
+                self.writes.insert(which % 2, (batch, Some(end)));
             }
         }
+    }
+
+    fn commit(&mut self, batch: &Batch) -> WriteEnd {
+        let is_rejected = |(row, change): &(RowRef, Change)| match self.rows[row.id as usize].flaw {
+            Some(Flaw::RejectsResult) => {
+                matches!(change, Change::Delivered | Change::Failed { .. })
+            }
+            flaw => flaw == Some(Flaw::RejectsAnyWrite),
+        };
+        if !self.may_write || batch.changes.iter().any(is_rejected) {
+            let blame = if self.may_write { Blame::Rows } else { Blame::Database };
+            return WriteEnd::Failed { blame, cause: "no".into() };
+        }
+        let mut unchanged = Vec::new();
+        for (place, (RowRef { id, .. }, change)) in batch.changes.iter().enumerate() {
+            let row = &mut self.rows[*id as usize];
+            if row.flaw == Some(Flaw::IgnoresWrites) {
+                let is_read_back = batch.is_checked || place == 0 || *change != Change::Delivered;
+                unchanged.extend(is_read_back.then_some(*id));
+                continue;
+            }
+            row.is_confirmed |=
+                change.cause().is_some_and(|cause| cause.contains(CONFIRMED_PREFIX[1]));
+            row.place = match change {
+                _ if row.place == Place::Discarded => Place::Discarded,
+                Change::Delivered if row.flaw == Some(Flaw::IsReset) => Place::Ready,
+                Change::Delivered => {
+                    assert!(row.copies > 0, "a row reads as delivered, but never arrived");
+                    Place::Delivered
+                }
+                Change::Held => Place::Held,
+                Change::Waiting { until: Until::Woken(ticket), .. } => Place::Waiting(*ticket),
+                Change::Waiting { until: Until::Elapsed(_), .. } => Place::Timer,
+                Change::Failed { fate: Fate::Retry(delay), .. } => {
+                    row.attempts += 1;
+                    assert!((RETRY.initial..=RETRY.max).contains(delay));
+                    Place::Timer
+                }
+                other => panic!("nothing here calls for {other:?}"),
+            };
+        }
+        WriteEnd::Committed { unchanged, took: Duration::ZERO }
     }
 
     fn wake(&mut self) {
@@ -308,8 +407,10 @@ impl World {
     /// Runs only after a crash, so that any wake that the window itself loses shows as a stall.
     fn sweep(&mut self) {
         let mut blocked_keys = HashSet::new();
-        for row in
-            self.rows.iter_mut().filter(|row| !matches!(row.place, Place::Ready | Place::Delivered))
+        for row in self
+            .rows
+            .iter_mut()
+            .filter(|row| !matches!(row.place, Place::Ready | Place::Delivered | Place::Discarded))
         {
             let is_first = blocked_keys.insert(row.key.clone());
             if matches!(row.place, Place::Waiting(_)) || (row.place == Place::Held && is_first) {
@@ -318,66 +419,28 @@ impl World {
         }
     }
 
-    fn recover(&mut self) {
-        for round in 0..20_000 {
-            if self.rows.iter().all(|row| row.place == Place::Delivered) {
+    /// One step of each kind, with a broker that confirms what it can.
+    pub fn work(&mut self, round: usize) {
+        let confirm = Step::Answer { which: 0, outcome: Outcome::Delivered, queued: true };
+        let write = Step::Write { which: [4, 6][round / 3 % 2] };
+        for step in [Step::Read, Step::Publish, confirm, write, Step::Wake] {
+            self.step(step);
+        }
+        if round.is_multiple_of(10) {
+            self.step(Step::Tick);
+        }
+    }
+
+    pub fn recover(&mut self) {
+        self.may_write = true;
+        self.rows.iter_mut().for_each(|row| row.flaw = None);
+        for round in 0..50_000 {
+            if self.rows.iter().all(|row| matches!(row.place, Place::Delivered | Place::Discarded))
+            {
                 return;
             }
-            let confirm = Step::Answer { which: 0, outcome: Outcome::Delivered, queued: true };
-            for step in [Step::Read, Step::Publish, confirm, Step::Write { which: 6 }, Step::Wake] {
-                self.step(step);
-            }
-            if round % 10 == 0 {
-                self.step(Step::Tick);
-            }
+            self.work(round);
         }
         panic!("stalled with a healthy broker: {:#?}", self.rows);
-    }
-}
-
-fn steps(rejection: Outcome) -> impl Strategy<Value = Vec<Step>> {
-    let outcome = prop_oneof![6 => Just(Outcome::Delivered), 2 => Just(rejection), 1 => Just(Outcome::Nacked), 1 => Just(Outcome::TimedOut)];
-    let suspicion =
-        prop::sample::select(vec![None, Some(Suspicion::Channel), Some(Suspicion::Connection)]);
-    let step = prop_oneof![
-        12 => (prop::option::weighted(0.8, 0..3u8), 0..3u8).prop_map(|(key, destination)| Step::Insert { key, destination }),
-        60 => Just(Step::Read),
-        40 => Just(Step::Publish),
-        30 => (0..4usize, outcome, any::<bool>()).prop_map(|(which, outcome, queued)| Step::Answer { which, outcome, queued }),
-        2 => (suspicion, 0..5usize).prop_map(|(suspicion, queued)| Step::Close { suspicion, queued }),
-        60 => (0..8usize).prop_map(|which| Step::Write { which }),
-        20 => Just(Step::Wake),
-        8 => Just(Step::Tick),
-        1 => (0..5usize).prop_map(|queued| Step::Crash { queued }),
-    ];
-    prop::collection::vec(step, 0..800)
-}
-
-fn run(steps: Vec<Step>) -> World {
-    let mut world = World::new();
-    steps.into_iter().for_each(|step| world.step(step));
-    world.recover();
-    let repeats: usize = world.rows.iter().map(|row| row.copies - 1).sum();
-    assert!(
-        repeats <= world.allowed_repeats,
-        "{repeats} repeats, {} allowed",
-        world.allowed_repeats
-    );
-    world
-}
-
-proptest! {
-    #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
-
-    #[test]
-    fn every_row_arrives_in_order_and_only_its_own_returns_cost_attempts(steps in steps(Outcome::Returned("NO_ROUTE".into()))) {
-        prop_assert!(run(steps).rows.iter().all(|row| row.attempts <= row.rejections));
-    }
-
-    #[test]
-    fn refusals_lose_and_reorder_nothing(steps in prop::sample::select(vec![Scope::Exchange, Scope::RoutingKey, Scope::Message, Scope::Connection])
-        .prop_flat_map(|scope| steps(Outcome::Refused(Refusal { scope, cause: "no".into() }))))
-    {
-        prop_assert!(run(steps).rows.iter().all(|row| row.copies > 0));
     }
 }

@@ -1,0 +1,217 @@
+//! Health is progress: an outbox is stalled when due work stays where it is, whatever the cause.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+use serde::Serialize;
+
+const MAX_NAMED_ROWS: usize = 5;
+pub const NO_EFFECT: &str =
+    "an UPDATE succeeds and changes nothing, as under row security, a trigger or a rule";
+
+/// Where the work stands still.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Stage {
+    Lease,
+    Read,
+    Wake,
+    Publish,
+    Confirm,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Stall {
+    pub stage: Stage,
+    /// The stage's last error, or else what was seen of it.
+    pub cause: String,
+    /// Since the work last moved.
+    pub seconds: u64,
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stalled for {}s at stage {}: {}", self.seconds, self.stage, self.cause)
+    }
+}
+
+/// Rows that the database does not let the relay change, so that they cannot say why they wait.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Unwritable {
+    pub rows: usize,
+    /// The first few.
+    pub ids: Vec<i64>,
+    pub cause: String,
+}
+
+impl Unwritable {
+    pub fn of(ids: impl ExactSizeIterator<Item = i64>, cause: &str) -> Option<Self> {
+        let (rows, ids) = (ids.len(), ids.k_smallest(MAX_NAMED_ROWS).collect());
+        (rows > 0).then(|| Self { rows, ids, cause: cause.to_owned() })
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        let ids = self.ids.into_iter().chain(other.ids).take(MAX_NAMED_ROWS).collect();
+        Self { rows: self.rows + other.rows, ids, ..self }
+    }
+}
+
+impl fmt::Display for Unwritable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rest = if self.rows > self.ids.len() { ", ..." } else { "" };
+        let ids = self.ids.iter().join(", ");
+        write!(f, "{} row(s) cannot be changed (id {ids}{rest}): {}", self.rows, self.cause)
+    }
+}
+
+/// What is wrong with an outbox that its rows do not show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trouble {
+    pub stall: Option<Stall>,
+    /// New connections did not help, so another instance should try.
+    pub wants_relief: bool,
+    pub unwritable: Option<Unwritable>,
+}
+
+/// Due work that has not moved.
+#[derive(Clone, Copy, Debug)]
+pub struct Holdup {
+    pub stage: Stage,
+    pub since: Instant,
+    /// Time that this work may need beyond the usual.
+    pub grace: Duration,
+    /// It is not known to be the broker's own outage or alarm, which no new connection would end.
+    pub may_be_ours: bool,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub stall: Option<Stall>,
+    pub rebuilds: bool,
+    pub wants_relief: bool,
+}
+
+pub struct Watchdog {
+    patience: Duration,
+    /// The previous leader's stall, and when this one began. It stands until something moves.
+    inherited: Option<(Stall, Instant)>,
+    rebuilds: u32,
+}
+
+impl Watchdog {
+    pub fn new(patience: Duration, inherited: Option<Stall>, now: Instant) -> Self {
+        Self { patience, inherited: inherited.map(|stall| (stall, now)), rebuilds: 0 }
+    }
+
+    pub fn review(&mut self, holdup: Holdup, cause: String, now: Instant) -> Verdict {
+        self.inherited.take_if(|(_, began)| holdup.since > *began);
+        let waited = now.saturating_duration_since(holdup.since);
+        let earlier = self.inherited.as_ref().map(|(stall, _)| stall);
+        let seconds = waited.as_secs() + earlier.map_or(0, |stall| stall.seconds);
+        let overdue = waited.saturating_sub(holdup.grace);
+        if overdue < self.patience {
+            self.rebuilds = 0;
+            let stall = earlier.map(|stall| Stall { seconds, ..stall.clone() });
+            return Verdict { stall, ..Verdict::default() };
+        }
+        // Ever more rarely, since a rebuild can repeat the messages in flight.
+        let next_rebuild =
+            (self.patience * 3 / 2).saturating_mul(4u32.saturating_pow(self.rebuilds));
+        let rebuilds = holdup.may_be_ours && overdue >= next_rebuild;
+        let wants_relief = holdup.may_be_ours && self.rebuilds > 0 && overdue >= self.patience * 2;
+        self.rebuilds += u32::from(rebuilds);
+        Verdict {
+            stall: Some(Stall { stage: holdup.stage, cause, seconds }),
+            rebuilds,
+            wants_relief,
+        }
+    }
+}
+
+/// When a standby may relieve a stalled leader. Each handover can repeat the messages in flight, so
+/// an instance that was stalled itself waits, and longer each time.
+pub struct Relief {
+    patience: Duration,
+    failed: Option<(u32, Instant)>,
+}
+
+impl Relief {
+    pub fn new(patience: Duration) -> Self {
+        Self { patience, failed: None }
+    }
+
+    pub fn led_in_vain(&mut self, now: Instant) {
+        self.failed = Some((self.failed.map_or(0, |(times, _)| times + 1), now));
+    }
+
+    pub fn stall_ended(&mut self) {
+        self.failed = None;
+    }
+
+    pub fn is_ready(&self, now: Instant) -> bool {
+        let wait = |times| (self.patience * 20).saturating_mul(4u32.saturating_pow(times));
+        self.failed.is_none_or(|(times, at)| now - at >= wait(times))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    fn holdup(since: Instant) -> Holdup {
+        Holdup { stage: Stage::Write, since, grace: Duration::ZERO, may_be_ours: true }
+    }
+
+    /// The first second of the stall, each second with a rebuild, and the first that wants relief.
+    fn an_hour_of(holdup: Holdup) -> (Option<usize>, Vec<usize>, Option<usize>) {
+        let mut watchdog = Watchdog::new(PATIENCE, None, holdup.since);
+        let at = |second| holdup.since + Duration::from_secs(second);
+        let verdicts = (0..3600)
+            .map(|second| watchdog.review(holdup, String::new(), at(second)))
+            .collect_vec();
+        (
+            verdicts.iter().position(|verdict| verdict.stall.is_some()),
+            verdicts.iter().positions(|verdict| verdict.rebuilds).collect(),
+            verdicts.iter().position(|verdict| verdict.wants_relief),
+        )
+    }
+
+    #[test]
+    fn a_stall_is_reported_then_rebuilt_then_offered_to_others() {
+        let holdup = holdup(Instant::now());
+        assert_eq!(an_hour_of(holdup), (Some(30), vec![45, 180, 720, 2880], Some(60)));
+        assert_eq!(an_hour_of(Holdup { may_be_ours: false, ..holdup }), (Some(30), vec![], None));
+        assert_eq!(an_hour_of(Holdup { grace: PATIENCE, ..holdup }).0, Some(60));
+    }
+
+    #[test]
+    fn a_new_leader_is_stalled_until_it_moves_something() {
+        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let stall = Stall { stage: Stage::Read, cause: "denied".into(), seconds: 60 };
+        let mut watchdog = Watchdog::new(PATIENCE, Some(stall.clone()), start);
+        let verdict = watchdog.review(holdup(start), String::new(), start + second);
+        assert_eq!(
+            verdict,
+            Verdict { stall: Some(Stall { seconds: 61, ..stall }), ..Verdict::default() }
+        );
+        assert_eq!(
+            watchdog.review(holdup(start + second), String::new(), start + second),
+            Verdict::default()
+        );
+    }
+
+    #[test]
+    fn an_instance_that_was_stalled_itself_offers_relief_ever_more_rarely() {
+        let (mut relief, start) = (Relief::new(PATIENCE), Instant::now());
+        let takes_over = |minute: &u64| {
+            let now = start + Duration::from_secs(60 * minute);
+            relief.is_ready(now).then(|| relief.led_in_vain(now)).is_some()
+        };
+        assert_eq!((0..24 * 60).filter(takes_over).collect_vec(), [0, 10, 50, 210, 850]);
+    }
+}

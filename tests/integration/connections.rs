@@ -1,0 +1,65 @@
+//! Where the database allows few connections, delivery has first call on them.
+
+use testkit::{Flavor, Rig, Row, await_that, on_servers};
+
+on_servers!(
+    five_connections_serve_a_leader_a_standby_and_a_command,
+    delivery_makes_do_with_what_others_have_left,
+    too_few_connections_are_named_with_the_need,
+);
+
+async fn limited_to(flavor: Flavor, connections: usize) -> Rig {
+    let mut rig = Rig::new(flavor).await;
+    rig.use_own_user().await.set("relay.sweep_interval", "10ms").set("retention.delivered", "1h");
+    let limit = flavor.pick("CONNECTION LIMIT", "WITH MAX_USER_CONNECTIONS", "");
+    rig.sql(&format!("GRANT DELETE ON {{t}} TO {{t}}; ALTER USER {{t}} {limit} {connections}"))
+        .await;
+    rig
+}
+
+/// Enough of them share a key that they need waking too.
+async fn deliver_while_the_dashboard_is_open(rig: &Rig, relay: &testkit::Relay) {
+    rig.insert((0..3000).map(|n| if n % 10 == 0 { Row::new(n).key("busy") } else { Row::new(n) }))
+        .await;
+    await_that("the rows to be delivered", async || {
+        let requests = ["", "/failures", "/rows"]
+            .map(async |path| relay.get(&format!("/api/v1/outboxes/default{path}")).await);
+        futures_util::future::join_all(requests).await;
+        rig.count("ack = 1").await == 3000
+    })
+    .await;
+    assert_eq!(rig.bodies().await.len(), 3000);
+    relay.await_metric("backlog_rows:unsent", 0).await;
+}
+
+async fn five_connections_serve_a_leader_a_standby_and_a_command(flavor: Flavor) {
+    let rig = limited_to(flavor, 5).await;
+    let leader = rig.start().await;
+    leader.await_metric("leader", 1).await;
+    let standby = rig.start().await;
+    deliver_while_the_dashboard_is_open(&rig, &leader).await;
+    standby.await_status("/readyz", 200).await;
+    assert_eq!(rig.status().await["unsent"], 0);
+}
+
+async fn delivery_makes_do_with_what_others_have_left(flavor: Flavor) {
+    let rig = limited_to(flavor, 12).await;
+    let mut url = url::Url::parse(&rig.database_url).unwrap();
+    url.set_username(&rig.name).and(url.set_password(Some("relay"))).unwrap();
+    let mut others = Vec::new();
+    for _ in 0..10 {
+        others.push(testkit::database::Connection::open(url.as_str()).await);
+    }
+    let relay = rig.start().await;
+    deliver_while_the_dashboard_is_open(&rig, &relay).await;
+    relay.await_log("making do with 2 connections").await;
+}
+
+async fn too_few_connections_are_named_with_the_need(flavor: Flavor) {
+    let mut rig = limited_to(flavor, 1).await;
+    assert!(rig.finding("connections").await.contains("needs 3 connections"));
+    let relay = rig.set("relay.stall_timeout", "1s").start().await;
+    relay.await_log("needs 3 connections").await;
+    relay.await_metric("stalled", 1).await;
+    assert!(relay.get("/readyz").await.1.contains("allow 3 connections"));
+}

@@ -1,0 +1,179 @@
+//! Due work that does not move shows everywhere, whatever the cause, and the relay tries to get out.
+
+use serde_json::Value;
+use testkit::proxy::{Mode, Proxy};
+use testkit::{Flavor, Relay, Rig, Row, await_that, await_value, on_databases, on_servers};
+
+on_databases!(
+    a_row_that_the_reader_never_sees_is_a_stall,
+    a_pause_and_recorded_trouble_are_no_stall,
+    due_rows_with_no_broker_or_no_leader_are_a_stall,
+);
+on_servers!(
+    a_lost_grant_is_a_stall_at_its_stage,
+    a_leader_rebuilds_a_connection_that_hangs,
+    a_leader_that_stays_stalled_hands_over_and_the_lease_does_not_go_back_and_forth,
+);
+
+async fn impatient(flavor: Flavor) -> Rig {
+    let mut rig = Rig::new(flavor).await;
+    rig.set("relay.stall_timeout", "3s");
+    rig
+}
+
+async fn expect_stall(rig: &Rig, relay: &Relay, stage: &str, cause: &str) {
+    let is_it = |text: &str| text.contains(stage) && text.contains(cause);
+    let outboxes =
+        async || serde_json::from_str::<Value>(&relay.get("/api/v1/outboxes").await.1).unwrap();
+    await_that("the API to show the stall", async || {
+        is_it(&outboxes().await["outboxes"][0]["stalled"].to_string())
+    })
+    .await;
+    let (status, body) = relay.get("/readyz").await;
+    assert!(status == 503 && is_it(&body), "{body}");
+    assert_eq!((relay.metric("stalled").await, relay.get("/healthz").await.0), (Some(1.0), 200));
+    await_that("doctor to show the stall", async || is_it(&rig.finding("stalled").await)).await;
+}
+
+async fn expect_recovery(rig: &Rig, relay: &Relay, rows: usize) {
+    rig.await_delivered(rows).await;
+    relay.await_metric("stalled", 0).await;
+    relay.await_status("/readyz", 200).await;
+    await_value("the status", Value::Null, async || rig.status().await["stalled"].take()).await;
+}
+
+async fn a_lost_grant_is_a_stall_at_its_stage(flavor: Flavor) {
+    let mut rig = impatient(flavor).await;
+    let relay = rig.use_own_user().await.start().await;
+    relay.await_metric("leader", 1).await;
+    for (rows, grant, stage) in [(1, "UPDATE", "write"), (2, "SELECT", "read")] {
+        rig.sql(&format!("REVOKE {grant} ON {{t}} FROM {{t}}")).await;
+        rig.insert([Row::new(rows)]).await;
+        expect_stall(&rig, &relay, stage, "denied").await;
+        if grant == "UPDATE" {
+            assert_eq!(rig.status().await["stalled"]["stage"], stage);
+            assert!(rig.succeed(&["status"]).await.contains("at stage write"));
+        }
+        rig.sql(&format!("GRANT {grant} ON {{t}} TO {{t}}")).await;
+        expect_recovery(&rig, &relay, rows).await;
+    }
+    assert_eq!(rig.numbers().await, [1, 2]);
+}
+
+async fn a_row_that_the_reader_never_sees_is_a_stall(flavor: Flavor) {
+    let rig = impatient(flavor).await;
+    rig.sql("INSERT INTO {t} (exchange, routing_key, wake_at) VALUES ('{t}', 'ok', -1)").await;
+    let relay = rig.start().await;
+    expect_stall(&rig, &relay, "read", "wake_at").await;
+    rig.succeed(&["replay", "1"]).await;
+    expect_recovery(&rig, &relay, 1).await;
+}
+
+async fn a_pause_and_recorded_trouble_are_no_stall(flavor: Flavor) {
+    let mut rig = impatient(flavor).await;
+    let full = rig.fill("{t}.full");
+    rig.broker
+        .declare_queue(&full, &[("x-max-length", "0"), ("x-overflow", "reject-publish")])
+        .await;
+    rig.broker.bind(&full, &rig.name, "full").await;
+    let rows = [
+        Row::new(1).key("dead"),
+        Row::new(2).key("later"),
+        Row::new(3).to("unbound").key("returned"),
+        Row::new(4).to("full").key("full"),
+    ];
+    rig.insert(rows.clone().into_iter().chain(rows)).await;
+    rig.sql(&format!("UPDATE {{t}} SET headers = '[]' WHERE id = 1; UPDATE {{t}} SET deliver_at = {} WHERE id = 2", flavor.in_seconds(3600))).await;
+    let relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
+    let outlast = async |seconds| relay.await_metric_above("oldest_pending_seconds", seconds).await;
+    outlast(8.0).await;
+    rig.succeed(&["pause"]).await;
+    rig.insert([Row::new(5)]).await;
+    outlast(relay.metric("oldest_pending_seconds").await.unwrap() + 8.0).await;
+    assert_eq!(rig.status().await["stalled"], Value::Null);
+    rig.succeed(&["resume"]).await;
+    rig.await_delivered(1).await;
+    let log = relay.stop().await;
+    assert!(!log.contains("is stalled"), "{log}");
+}
+
+async fn due_rows_with_no_broker_or_no_leader_are_a_stall(flavor: Flavor) {
+    let mut rig = impatient(flavor).await;
+    let proxy = Proxy::to(&rig.broker.url).await;
+    proxy.set(Mode::Refuse);
+    rig.insert([Row::new(1)]).await;
+    await_value("the stage", "lease".into(), async || {
+        rig.status().await["stalled"]["stage"].take()
+    })
+    .await;
+    let relay = rig.set("broker.url", &proxy.url).start().await;
+    expect_stall(&rig, &relay, "publish", "check that RabbitMQ is up").await;
+    proxy.set(Mode::Pass);
+    expect_recovery(&rig, &relay, 1).await;
+}
+
+#[tokio::test]
+async fn a_lease_that_cannot_be_taken_is_a_stall() {
+    let rig = impatient(Flavor::Sqlite).await;
+    rig.sql("CREATE TRIGGER ignored BEFORE UPDATE ON {t}_lease BEGIN SELECT RAISE(IGNORE); END")
+        .await;
+    let relay = rig.start().await;
+    relay.await_metric("stalled", 1).await;
+    assert!(
+        relay.get("/readyz").await.1.contains("_lease, an UPDATE succeeds and changes nothing")
+    );
+    rig.sql("DROP TRIGGER ignored").await;
+    rig.insert([Row::new(1)]).await;
+    expect_recovery(&rig, &relay, 1).await;
+}
+
+/// No timeout would end these waits.
+async fn a_leader_rebuilds_a_connection_that_hangs(flavor: Flavor) {
+    let mut rig = impatient(flavor).await;
+    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    rig.set("database.url", &database.url)
+        .set("database.timeout", "1h")
+        .set("relay.confirm_timeout", "1h");
+    let relay = rig.set("broker.url", format!("{}?heartbeat=600", broker.url)).start().await;
+    rig.insert([Row::new(0), Row::new(1)]).await;
+    rig.await_delivered(2).await;
+    for (rows, proxy) in [(3, &broker), (4, &database)] {
+        proxy.set(Mode::BlackHole);
+        proxy.set(Mode::Pass);
+        rig.insert([Row::new(rows)]).await;
+        expect_recovery(&rig, &relay, rows).await;
+    }
+    let log = relay.stop().await;
+    assert!(
+        log.contains("at stage confirm") && log.contains("rebuilding the connections"),
+        "{log}"
+    );
+}
+
+async fn a_leader_that_stays_stalled_hands_over_and_the_lease_does_not_go_back_and_forth(
+    flavor: Flavor,
+) {
+    let mut rig = impatient(flavor).await;
+    let first = rig.use_own_user().await.set("relay.shutdown_timeout", "1s").start().await;
+    first.await_metric("leader", 1).await;
+    let url = rig.database_url.clone();
+    let second = rig.set("database.url", url).start().await;
+    rig.sql("REVOKE UPDATE ON {t} FROM {t}").await;
+    rig.insert([Row::new(1)]).await;
+    second.await_metric("leader", 1).await;
+    expect_recovery(&rig, &second, 1).await;
+    first.await_log("rebuilding the connections").await;
+    first.await_metric("stalled", 0).await;
+
+    // Now the trouble is both instances'. Each gets one try.
+    rig.sql("GRANT UPDATE ON {t} TO {t}").await;
+    rig.install_flaws().await;
+    rig.insert([Row::new(2).flawed(testkit::flaws::Flaw::RejectsAnyUpdate)]).await;
+    first.await_metric("leader", 1).await;
+    await_that("the stall to go on", async || {
+        rig.status().await["stalled"]["seconds"].as_u64() > Some(18)
+    })
+    .await;
+    assert_eq!(rig.column("SELECT epoch FROM {t}_lease").await, ["3"]);
+    assert_eq!(rig.numbers().await, [1, 1, 2, 2]);
+}
