@@ -6,6 +6,7 @@ mod inbox;
 mod latency;
 mod operator;
 mod report;
+mod trouble;
 mod writers;
 
 use clap::{Parser, ValueEnum};
@@ -51,6 +52,7 @@ enum Scenario {
     Inbox,
     Operator,
     Purge,
+    Trouble,
 }
 
 #[tokio::main]
@@ -180,6 +182,10 @@ async fn costs(
         report.add("p99 / publishing directly", relayed.p99 / direct.p99);
         if let Some(parked) = parked {
             report.add(
+                "Revival by hand behind 400,000 parked rows, s",
+                trouble::slowest_revival(&parked.rig).await,
+            );
+            report.add(
                 "p50 behind 400,000 parked rows / p50",
                 latency::through_relay(&parked.rig).await.p50 / relayed.p50,
             );
@@ -223,6 +229,16 @@ async fn beside_relaying(
         for (name, ratio) in operator::against_no_history(&history.rig).await {
             report.add(name, ratio);
         }
+    }
+    if wanted(Scenario::Trouble) {
+        report.add(
+            "Time of 20,000 returns, a routing key each / one key",
+            trouble::returns_with_own_keys(flavor).await,
+        );
+        report.add(
+            "Time of `status`, 100,000 discarded rows / none",
+            trouble::status_beside_discarded_rows(flavor).await,
+        );
     }
     if wanted(Scenario::Purge) {
         report.add(

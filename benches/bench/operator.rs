@@ -46,7 +46,7 @@ pub async fn against_no_history(history: &Rig) -> [(&'static str, f64); 3] {
 }
 
 /// The two take turns, so that a slow spell of the machine hits them alike.
-async fn time_ratio<T>(subjects: &[T; 2], ask: impl AsyncFn(&T)) -> f64 {
+pub async fn time_ratio<T>(subjects: &[T; 2], ask: impl AsyncFn(&T)) -> f64 {
     let mut seconds = [Vec::new(), Vec::new()];
     for _ in 0..REPEATS {
         for (subject, seconds) in subjects.iter().zip(&mut seconds) {

@@ -77,12 +77,17 @@ pub async fn apply(
     if let Amendment::Discard = selection.amendment {
         batches.reverse();
     }
+    let mut amended = Ok(());
     for batch in batches {
-        changed += store.amend(batch, &selection.amendment).await?;
+        amended = store.amend(batch, &selection.amendment).await.map(|rows| changed += rows);
+        if amended.is_err() {
+            break;
+        }
         progress(batch.len() as u64);
     }
-    if changed > 0 && matches!(selection.amendment, Amendment::Discard) {
-        super::pause::recall(store).await?;
+    // Also if it stopped halfway, or repeats one that did.
+    if selection.rows() > 0 && matches!(selection.amendment, Amendment::Discard) {
+        amended = amended.and(super::pause::recall(store).await);
     }
-    Ok(changed)
+    amended.map(|()| changed)
 }

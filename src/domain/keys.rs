@@ -28,8 +28,8 @@ struct Lane {
     has_followers: bool,
     /// The front row's confirm may take long, so no row queues behind it.
     is_delayed: bool,
-    /// Rows that should be parked, but that the database does not let the relay change.
-    unwritable: BTreeSet<i64>,
+    /// Those of `parking` that no list will show as parked.
+    blockers: BTreeSet<i64>,
 }
 
 impl Keys {
@@ -93,23 +93,26 @@ impl Keys {
         match self.lanes.get_mut(key) {
             Some(lane) if !lane.rows.is_empty() => lane.has_followers = true,
             // The table does not show what they wait for, so they would only be read and held again.
-            Some(lane) if !lane.unwritable.is_empty() => {}
+            Some(lane) if !lane.blockers.is_empty() => {}
             _ => drop(self.to_wake.insert(key.clone())),
         }
     }
 
-    /// A row's park cannot be written for now.
-    pub fn park_failed(&mut self, key: &Key, id: i64) {
-        if let Some(lane) = self.lanes.get_mut(key).filter(|lane| lane.parking.contains(&id)) {
-            lane.unwritable.insert(id);
+    /// A row holds its key, though it is ready in the table.
+    pub fn block(&mut self, key: &Key, id: i64) {
+        let lane = self.lanes.entry(key.clone()).or_default();
+        lane.parking.insert(id);
+        lane.blockers.insert(id);
+    }
+
+    pub fn unblock(&mut self, key: &Key, id: i64) {
+        if self.lanes.get_mut(key).is_some_and(|lane| lane.blockers.remove(&id)) {
+            self.to_wake.insert(key.clone());
         }
     }
 
-    /// A row's change is written, however many tries that took.
-    pub fn written_at_last(&mut self, key: &Key, id: i64) {
-        if self.lanes.get_mut(key).is_some_and(|lane| lane.unwritable.remove(&id)) {
-            self.to_wake.insert(key.clone());
-        }
+    pub fn is_parking(&self, key: &Key, id: i64) -> bool {
+        self.lanes.get(key).is_some_and(|lane| lane.parking.contains(&id))
     }
 
     /// Every later list shows this row's park.
@@ -148,6 +151,6 @@ impl Keys {
 
 impl Lane {
     fn is_idle(&self) -> bool {
-        self.rows.is_empty() && self.parking.is_empty()
+        self.rows.is_empty() && self.parking.is_empty() && self.blockers.is_empty()
     }
 }

@@ -83,7 +83,7 @@ pub struct Holdup {
     pub since: Instant,
     /// Time that this work may need beyond the usual.
     pub grace: Duration,
-    /// It is not known to be the broker's own outage or alarm, which no new connection would end.
+    /// It is not known to be a server's outage or the broker's alarm, which no new connection would end.
     pub may_be_ours: bool,
 }
 
@@ -99,11 +99,18 @@ pub struct Watchdog {
     /// The previous leader's stall, and when this one began. It stands until something moves.
     inherited: Option<(Stall, Instant)>,
     rebuilds: u32,
+    /// Until then a server was known to be at fault, and new connections could not have helped.
+    excused_until: Instant,
 }
 
 impl Watchdog {
     pub fn new(patience: Duration, inherited: Option<Stall>, now: Instant) -> Self {
-        Self { patience, inherited: inherited.map(|stall| (stall, now)), rebuilds: 0 }
+        Self {
+            patience,
+            inherited: inherited.map(|stall| (stall, now)),
+            rebuilds: 0,
+            excused_until: now,
+        }
     }
 
     pub fn review(&mut self, holdup: Holdup, cause: String, now: Instant) -> Verdict {
@@ -117,11 +124,15 @@ impl Watchdog {
             let stall = earlier.map(|stall| Stall { seconds, ..stall.clone() });
             return Verdict { stall, ..Verdict::default() };
         }
+        if !holdup.may_be_ours {
+            (self.rebuilds, self.excused_until) = (0, now);
+        }
+        let ours = overdue.min(now - self.excused_until);
         // Ever more rarely, since a rebuild can repeat the messages in flight.
         let next_rebuild =
             (self.patience * 3 / 2).saturating_mul(4u32.saturating_pow(self.rebuilds));
-        let rebuilds = holdup.may_be_ours && overdue >= next_rebuild;
-        let wants_relief = holdup.may_be_ours && self.rebuilds > 0 && overdue >= self.patience * 2;
+        let rebuilds = ours >= next_rebuild;
+        let wants_relief = self.rebuilds > 0 && ours >= self.patience * 2;
         self.rebuilds += u32::from(rebuilds);
         Verdict {
             stall: Some(Stall { stage: holdup.stage, cause, seconds }),
@@ -187,6 +198,19 @@ mod tests {
         assert_eq!(an_hour_of(holdup), (Some(30), vec![45, 180, 720, 2880], Some(60)));
         assert_eq!(an_hour_of(Holdup { may_be_ours: false, ..holdup }), (Some(30), vec![], None));
         assert_eq!(an_hour_of(Holdup { grace: PATIENCE, ..holdup }).0, Some(60));
+    }
+
+    #[test]
+    fn the_end_of_a_long_outage_rebuilds_nothing() {
+        let (holdup, hour) = (holdup(Instant::now()), Duration::from_secs(3600));
+        let mut watchdog = Watchdog::new(PATIENCE, None, holdup.since);
+        watchdog.review(
+            Holdup { may_be_ours: false, ..holdup },
+            String::new(),
+            holdup.since + hour,
+        );
+        let verdict = watchdog.review(holdup, String::new(), holdup.since + hour + PATIENCE);
+        assert!(verdict.stall.is_some() && !verdict.rebuilds && !verdict.wants_relief);
     }
 
     #[test]

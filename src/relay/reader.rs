@@ -231,13 +231,17 @@ impl Reader {
         let mut largest = 1;
         for listed in page {
             while fetched.next_if(|row| row.row.id < listed.row.id).is_some() {}
-            // A row that is missing, or has another identity, was settled or deleted since the list.
-            let Some(Fetched { columns, .. }) = fetched
-                .next_if(|row| row.row.id == listed.row.id)
-                .filter(|row| row.row == listed.row)
+            // A row that is missing was settled or deleted since the list.
+            let Some(Fetched { row, columns }) = fetched.next_if(|row| row.row.id == listed.row.id)
             else {
                 continue;
             };
+            // It was redirected, or its id reissued. Only a new list has its place in the order.
+            if row != listed.row {
+                self.queue.clear();
+                self.hurry(now);
+                return;
+            }
             let size = columns.body_size + columns.attributes_size;
             let is_oversized = columns.body_size > self.triage.max_message_bytes
                 || columns.attributes_size > MAX_ATTRIBUTES_BYTES;

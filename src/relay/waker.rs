@@ -12,14 +12,16 @@ use crate::telemetry::LastError;
 const TIMER_INTERVAL: Duration = Duration::from_millis(200);
 /// Before timers that could not be woken are tried again.
 const LEFT_OUT_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than the time between two probes. After that, such rows are the sweep's to wake and to report.
+const LEFT_OUT_MEMORY: Duration = Duration::from_secs(20);
 
 pub struct Waker {
     requests: Worker<Wakes, Woken>,
     /// Apart from the requests, so that a locked timer holds up no key.
     timers: Worker<Instant, Woken>,
     pub last_error: LastError,
-    /// Rows whose time has come, and that stay parked.
-    pub left_out: Option<Unwritable>,
+    timers_left_out: Option<Unwritable>,
+    requests_left_out: Option<(Unwritable, Instant)>,
     failed: Option<Wakes>,
     /// A list has begun since the last wake, so the rows woken then are being read.
     has_listed: bool,
@@ -35,7 +37,8 @@ impl Waker {
             requests: Worker::new(&outbox.pool, "wake waiting rows", &last_error),
             timers: Worker::new(&outbox.pool, "wake rows that are due", &last_error),
             last_error,
-            left_out: None,
+            timers_left_out: None,
+            requests_left_out: None,
             failed: None,
             has_listed: true,
             next_timers: Instant::now(),
@@ -57,10 +60,15 @@ impl Waker {
         if !self.requests.is_idle() {
             return;
         }
-        let wakes = self
+        self.requests_left_out.take_if(|(_, at)| now - *at > LEFT_OUT_MEMORY);
+        let mut wakes = self
             .failed
             .take()
             .unwrap_or_else(|| window.take_wakes(std::mem::take(&mut self.has_listed), now));
+        // A destination's first rows may be the ones that cannot be woken.
+        if let Some((left_out, _)) = &self.requests_left_out {
+            wakes.tickets.iter_mut().for_each(|(_, rows)| *rows = (*rows).max(left_out.rows + 1));
+        }
         if !wakes.is_empty() {
             self.requests.start(|mut store| async move {
                 let woken = store.wake(&wakes).await;
@@ -75,8 +83,8 @@ impl Waker {
             (started, result) = self.timers.finished() => {
                 self.no_timers_at = result.as_ref().is_ok_and(|woken| woken.rows == 0).then_some(started);
                 let mut woken = result.unwrap_or_default();
-                self.left_out = woken.left_out.take();
-                self.next_timers = Instant::now() + match (woken.rows, &self.left_out) {
+                self.timers_left_out = woken.left_out.take();
+                self.next_timers = Instant::now() + match (woken.rows, &self.timers_left_out) {
                     (0, Some(_)) => LEFT_OUT_INTERVAL,
                     (0, None) => TIMER_INTERVAL,
                     _ => Duration::ZERO,
@@ -85,8 +93,10 @@ impl Waker {
             }
             (wakes, result) = self.requests.finished() => {
                 self.failed = result.is_err().then_some(wakes);
-                // A row that was left out is the sweep's to wake, and to report.
-                let woken = result.unwrap_or_default();
+                let mut woken = result.unwrap_or_default();
+                if let Some(rows) = woken.left_out.take() {
+                    self.requests_left_out = Some((rows, Instant::now()));
+                }
                 self.has_listed &= woken.rows == 0;
                 woken
             }
@@ -96,6 +106,11 @@ impl Waker {
     /// Whether nothing was left to wake at some time after `instant`.
     pub fn found_nothing_since(&self, instant: Instant) -> bool {
         self.requests.is_idle() && self.failed.is_none() && self.no_timers_at >= Some(instant)
+    }
+
+    /// Rows that should have been woken, and stay parked.
+    pub fn left_out(&self) -> Option<Unwritable> {
+        self.timers_left_out.clone().or_else(|| Some(self.requests_left_out.clone()?.0))
     }
 
     /// Since when one of its jobs has been failing or hanging.

@@ -9,6 +9,8 @@ use super::pool::CONNECTIONS_NEEDED;
 #[error("{message}")]
 pub struct StoreError {
     pub fault: Fault,
+    /// It came from the server, so the connection may be sound.
+    pub(super) is_answer: bool,
     message: String,
 }
 
@@ -31,7 +33,7 @@ pub enum Fault {
 
 impl StoreError {
     pub(super) fn new(fault: Fault, message: impl Into<String>) -> Self {
-        Self { fault, message: message.into() }
+        Self { fault, is_answer: false, message: message.into() }
     }
 
     pub(super) fn crowded(cause: &str) -> Self {
@@ -68,7 +70,8 @@ impl From<sqlx::Error> for StoreError {
             return Self::crowded(&cause);
         }
         let separator = if remedy.is_empty() { "" } else { "; " };
-        Self::new(fault, format!("database: {cause}{separator}{remedy}"))
+        let is_answer = matches!(error, sqlx::Error::Database(_));
+        Self { is_answer, ..Self::new(fault, format!("database: {cause}{separator}{remedy}")) }
     }
 }
 

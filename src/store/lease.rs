@@ -218,12 +218,16 @@ fn extension(
     Report { has_broker, is_blocked, load, delivered, trouble }: &Report,
 ) -> String {
     let (now, lasts) = (sql.now_micros(), lasts.as_micros());
+    let offered_by = format!(
+        "CASE WHEN {} THEN {} ELSE '' END",
+        has_offer(sql),
+        trouble_note::name_in(sql, "offered_by")
+    );
     format!(
         "renewed_at = {now}, expires_at = {now} + {lasts}, holder_has_broker = {}, holder_is_blocked = {}, \
-         holder_load = {load}, holder_delivered = {delivered}, offered_by = CASE WHEN {} THEN offered_by ELSE {} END",
+         holder_load = {load}, holder_delivered = {delivered}, offered_by = concat({offered_by}, {})",
         u8::from(*has_broker),
         u8::from(*is_blocked),
-        has_offer(sql),
         trouble_note::literal(sql, "", epoch, trouble),
     )
 }

@@ -25,6 +25,8 @@ const SIDE_PATIENCE: Duration = Duration::from_millis(100);
 const MAX_IDLE: Duration = Duration::from_secs(10);
 /// How long a refusal keeps the pool from asking for more.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(30);
+/// Statements that merely happen to run at a rebuild may finish.
+const REBUILD_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
@@ -176,7 +178,7 @@ impl Pool {
         state.generation += 1;
     }
 
-    /// Drops every connection, and with it any statement of delivery that is still running.
+    /// Drops every connection, and with it any statement of delivery that hangs.
     pub fn rebuild(&self) {
         self.forget_idle();
         std::mem::take(&mut self.state().rebuilt).cancel();
@@ -191,13 +193,15 @@ impl Pool {
             return work.await;
         }
         let rebuilt = self.state().rebuilt.clone();
-        let cut_short = || {
-            Err(StoreError::new(
-                Fault::TimedOut,
-                "database: no answer while the outbox was stalled",
-            ))
+        let overdue = async {
+            rebuilt.cancelled().await;
+            tokio::time::sleep(REBUILD_GRACE).await;
         };
-        rebuilt.run_until_cancelled(work).await.unwrap_or_else(cut_short)
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = overdue => Err(StoreError::new(Fault::TimedOut, "database: no answer while the outbox was stalled")),
+        }
     }
 
     /// Closes the connections that have not been needed for a while.

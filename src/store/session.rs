@@ -31,8 +31,13 @@ pub struct Session {
 
 enum Source {
     Own(Option<Connection>),
-    /// With the pool's generation at this session's last success.
-    Pool(Arc<Pool>, Priority, Option<u64>),
+    Pool {
+        pool: Arc<Pool>,
+        priority: Priority,
+        /// The pool's, when this session last gave a connection back.
+        generation: Option<u64>,
+        has_failed: bool,
+    },
 }
 
 impl Session {
@@ -42,7 +47,12 @@ impl Session {
 
     pub fn pooled(pool: &Arc<Pool>, priority: Priority) -> Self {
         Self {
-            source: Source::Pool(pool.clone(), priority, None),
+            source: Source::Pool {
+                pool: pool.clone(),
+                priority,
+                generation: None,
+                has_failed: false,
+            },
             ..Self::new(pool.settings.clone())
         }
     }
@@ -51,7 +61,7 @@ impl Session {
     pub fn is_connected(&self) -> bool {
         match &self.source {
             Source::Own(connection) => connection.is_some(),
-            Source::Pool(pool, _, generation) => *generation == Some(pool.generation()),
+            Source::Pool { pool, generation, .. } => *generation == Some(pool.generation()),
         }
     }
 
@@ -100,20 +110,27 @@ impl Session {
                 *slot = Some(connection);
                 Ok(rows)
             }
-            Source::Pool(pool, priority, generation) => {
+            Source::Pool { pool, priority, generation, has_failed } => {
                 let work = async {
                     let (mut connection, loan) = pool.borrow(*priority).await?;
                     let result = connection.run(text, deadline, decode).await;
-                    match result.as_ref().map_err(|error| error.fault) {
-                        Ok(_) => *generation = Some(loan.give_back(connection)),
-                        Err(Fault::Rejected | Fault::Locked)
-                            if connection.recover(deadline).await =>
+                    let failed_before = std::mem::replace(has_failed, result.is_err());
+                    let is_sound = match &result {
+                        Ok(_) => true,
+                        // Unless it goes on, an error from the server may be one row's.
+                        Err(error)
+                            if matches!(error.fault, Fault::Rejected | Fault::Locked)
+                                || (error.is_answer && !failed_before) =>
                         {
-                            *generation = Some(loan.give_back(connection))
+                            connection.recover(deadline).await
                         }
-                        // Whatever broke this one has likely broken the idle ones too.
-                        Err(Fault::Outage | Fault::TimedOut) => pool.forget_idle(),
-                        Err(_) => *generation = None,
+                        Err(_) => false,
+                    };
+                    *generation = is_sound.then(|| loan.give_back(connection));
+                    // Whatever broke this one has likely broken the idle ones too.
+                    if !is_sound && result.as_ref().is_err_and(|error| error.fault != Fault::Setup)
+                    {
+                        pool.forget_idle();
                     }
                     result
                 };

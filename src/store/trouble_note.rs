@@ -17,6 +17,15 @@ pub fn literal(sql: &Sql, offered_by: &str, epoch: i64, trouble: &Trouble) -> St
     sql.text_literal(&text[..text.len().min(sql.pick(MAX_CHARS, MYSQL_CHARS, MAX_CHARS))])
 }
 
+/// The column without its note.
+pub fn name_in(sql: &Sql, column: &str) -> String {
+    sql.pick(
+        format!("split_part({column}, chr(10), 1)"),
+        format!("CONVERT(SUBSTRING_INDEX(CAST({column} AS BINARY), X'0A', 1) USING utf8mb4)"),
+        format!("substr({column}, 1, instr({column} || char(10), char(10)) - 1)"),
+    )
+}
+
 /// In ASCII, which a database of any encoding takes: a renewal must not fail for its note.
 fn text(
     offered_by: &str,
@@ -67,8 +76,37 @@ pub fn parse(text: &str, epoch: i64) -> (String, Trouble) {
 
 #[cfg(test)]
 mod tests {
+    use testkit::{DEADLINE, Flavor, Rig, on_databases};
+
     use super::*;
     use crate::domain::progress::Stage;
+    use crate::store::{Offer, Report, Store};
+
+    on_databases!(the_note_follows_the_leader_and_leaves_an_offer_standing);
+
+    async fn the_note_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor) {
+        let rig = Rig::unmigrated(flavor).await;
+        let mut store = Store::migrated(&rig).await;
+        let report = |trouble| Report {
+            has_broker: true,
+            is_blocked: false,
+            load: 1,
+            delivered: 0,
+            trouble,
+        };
+        let (stalled, free) = (report(trouble(&"long ".repeat(300))), store.lease().await.unwrap());
+        let lease = store.acquire(&free.term, "leader", DEADLINE, &stalled).await.unwrap();
+        let lease =
+            store.offer_to_lead(&lease, Offer { by: "standby".into(), load: 0 }).await.unwrap();
+        assert!(lease.report.trouble.wants_relief);
+        // However slow the test, the offer stands.
+        rig.sql("UPDATE {t}_lease SET offered_at = 2 * offered_at").await;
+        for report in [report(Trouble::default()), stalled] {
+            let lease = store.renew(&lease.term, DEADLINE, &report).await.unwrap();
+            assert_eq!(lease.report.trouble.wants_relief, report.trouble.wants_relief);
+            assert_eq!(lease.offer.unwrap().by, "standby");
+        }
+    }
 
     fn trouble(cause: &str) -> Trouble {
         Trouble {

@@ -50,6 +50,22 @@ async fn a_full_queue_neither_stops_others_nor_floods_its_sibling(flavor: Flavor
     assert!(copies < ROWS / 2, "{copies} copies in the sibling");
 }
 
+#[tokio::test]
+async fn a_row_that_cannot_be_woken_does_not_keep_its_destination_shut() {
+    let rig = Rig::new(Flavor::Sqlite).await;
+    let full = rig.fill("{t}.full");
+    rig.broker
+        .declare_queue(&full, &[("x-max-length", "0"), ("x-overflow", "reject-publish")])
+        .await;
+    rig.broker.bind(&full, &rig.name, "ok").await;
+    rig.sql("CREATE TRIGGER asleep BEFORE UPDATE ON {t} WHEN OLD.id = 1 AND NEW.wake_at = 0 BEGIN SELECT RAISE(ABORT, 'asleep'); END").await;
+    rig.insert((0..5).map(Row::new)).await;
+    let relay = rig.start().await;
+    relay.await_metric("unwritable_rows", 1).await;
+    rig.broker.delete_queue(&full).await;
+    rig.await_delivered(4).await;
+}
+
 /// Far more rows queue behind the unconfirmed ones than the window has room for.
 #[tokio::test]
 async fn a_keyed_backlog_that_gets_no_confirms_stops_no_other() {

@@ -214,15 +214,16 @@ async fn a_message_that_outgrows_its_frame_is_stored() {
 #[tokio::test]
 async fn an_unreadable_message_is_named_and_those_ahead_are_stored() {
     let (rig, queue) = inbox(Flavor::Sqlite, "", "").await;
-    let nest = |inner: FieldTable, _| {
-        let mut outer = FieldTable::default();
-        outer.insert("h".into(), AMQPValue::FieldTable(inner));
-        outer
-    };
-    let deep = BasicProperties::default().with_headers((0..80).fold(FieldTable::default(), nest));
-    rig.broker.publish(&queue, (0..20).map(message).chain([(Vec::new(), deep)])).await;
+    let mut headers = FieldTable::default();
+    headers.insert("~~~~".into(), AMQPValue::Void);
+    // The client library would not send such a name.
+    let proxy = Proxy::to(&rig.broker.url).await;
+    proxy.set(Mode::Replace(*b"~~~~", [0xff; 4]));
+    let unreadable = (Vec::new(), BasicProperties::default().with_headers(headers));
+    rig.broker.publish(&queue, (0..20).map(message)).await;
+    testkit::broker::Broker::new(&proxy.url).publish(&queue, [unreadable]).await;
     let relay = rig.start().await;
-    relay.await_log("nest too deep").await;
+    relay.await_log("a name in it is not UTF-8").await;
     expect_numbers(&rig, 20).await;
     rig.broker.await_depth(&queue, 1).await;
 }

@@ -40,6 +40,30 @@ async fn a_late_confirm_is_not_taken_for_the_new_destinations(flavor: Flavor) {
     );
 }
 
+#[tokio::test]
+async fn a_redirected_row_holds_only_its_key_until_the_old_confirm_comes() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let nodes = [Proxy::to(&rig.broker.url).await, Proxy::to(&rig.broker.url).await];
+    rig.set("broker.url", format!("{}?heartbeat=600,{}", nodes[0].url, nodes[1].url));
+    let relay =
+        rig.set("relay.confirm_timeout", "1h").set("relay.stall_timeout", "1h").start().await;
+    rig.insert([Row::new(1), Row::new(2)]).await;
+    rig.await_delivered(2).await;
+    nodes[0].set(Mode::HoldAnswers);
+    rig.insert([Row::new(3).to("ok.old").key("k")]).await;
+    rig.broker.await_depth(&rig.name, 3).await;
+    rig.succeed(&["pause"]).await;
+    rig.succeed(&["replay", "3", "--set-routing-key", "ok.new"]).await;
+    rig.insert([Row::new(4).key("k")]).await;
+    rig.succeed(&["resume"]).await;
+    relay.await_log("opening another connection").await;
+    rig.insert([Row::new(5).key("other")]).await;
+    rig.await_delivered(3).await;
+    nodes[0].set(Mode::Pass);
+    rig.await_delivered(5).await;
+    assert_eq!(rig.numbers().await, [1, 2, 3, 5, 3, 4]);
+}
+
 async fn rows_that_were_read_are_not_sent_after_their_discard(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.install_flaws().await;

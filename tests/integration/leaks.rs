@@ -29,10 +29,10 @@ async fn a_blocked_standard_error_costs_log_lines_and_nothing_else() {
     await_that("lines to be dropped", async || {
         for _ in 0..300 {
             let (path, headers) = (
-                "POST /api/v1/outboxes/default/discard",
+                "POST /api/v1/outboxes/default/replay",
                 ["Host: localhost", "Content-Type: application/json"],
             );
-            assert_eq!(relay.request(path, &headers, r#"{"ids":[1]}"#).await.0, 200);
+            assert_eq!(relay.request(path, &headers, r#"{"state":"dead"}"#).await.0, 200);
         }
         let scrape = relay.get("/metrics").await.1;
         let dropped =

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use testkit::proxy::{Mode, Proxy};
+use testkit::server::{Server, turn};
 use testkit::{Flavor, Relay, Rig, Row, await_that, await_value, on_databases, on_servers};
 
 on_databases!(
@@ -125,6 +126,26 @@ async fn a_lease_that_cannot_be_taken_is_a_stall() {
     rig.sql("DROP TRIGGER ignored").await;
     rig.insert([Row::new(1)]).await;
     expect_recovery(&rig, &relay, 1).await;
+}
+
+/// Parking and waking the key's other rows goes on all the while, and is no progress.
+#[tokio::test]
+async fn a_broker_that_opens_no_channel_is_a_stall() {
+    let _turn = turn().await;
+    let broker = Server::rabbitmq("").await;
+    let mut rig = Rig::on(Flavor::Sqlite, None, Some(broker.url()), &[]).await;
+    rig.set("relay.stall_timeout", "3s")
+        .set("relay.sweep_interval", "200ms")
+        .succeed(&["migrate"])
+        .await;
+    broker.rabbitmqctl(&["set_user_limits", "guest", r#"{"max-channels": 0}"#]).await;
+    rig.insert((0..500).map(|n| Row::new(n).key("k"))).await;
+    let relay = rig.start().await;
+    expect_stall(&rig, &relay, "publish", "broker").await;
+    broker.rabbitmqctl(&["clear_user_limits", "guest", "all"]).await;
+    expect_recovery(&rig, &relay, 500).await;
+    assert!(rig.numbers().await.into_iter().eq(0..500));
+    assert!(relay.stop().await.contains("number of channels"));
 }
 
 /// No timeout would end these waits.

@@ -51,7 +51,7 @@ async fn a_refused_result_is_noted_holds_its_key_and_is_recorded_later(flavor: F
         let _relay = rig.start().await;
         rig.insert([Row::new("behind").key(50), Row::new("other").key(0)]).await;
         rig.await_delivered(ROWS - 5).await;
-        assert_eq!(rig.status().await["held"], 1);
+        await_that("its key to be held", async || rig.status().await["held"] == 1).await;
         mend(&rig).await;
         rig.await_delivered(ROWS + 2).await;
         assert!(most_copies(&rig, ROWS + 2).await <= copies, "{flaw:?}");

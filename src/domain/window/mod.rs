@@ -89,6 +89,8 @@ pub struct Window {
     echoes: Echoes,
     /// Apart from the entries, which are far larger and fewer.
     written: FxHashMap<i64, Written>,
+    /// Rows that hold their key until their id's former owner has left, as after `TRUNCATE` or a redirect.
+    reissued: FxHashMap<i64, Option<Key>>,
     keys: Keys,
     destinations: Destinations,
     vetting: Vetting,
@@ -131,6 +133,7 @@ impl Window {
             results: Results::new(limits.write_timeout),
             echoes: Echoes::default(),
             written: FxHashMap::default(),
+            reissued: FxHashMap::default(),
             keys: Keys::new(limits.max_per_key),
             destinations: Destinations::new(retry),
             vetting: Vetting::default(),
@@ -180,6 +183,12 @@ impl Window {
                 self.keys.forget_park(&key, id);
             }
         }
+        for (id, key) in self.reissued.extract_if(|id, _| !self.entries.contains_key(id)) {
+            if let Some(key) = key {
+                self.keys.unblock(&key, id);
+                self.keys.forget_park(&key, id);
+            }
+        }
     }
 
     /// The listed rows that are worth fetching.
@@ -190,16 +199,19 @@ impl Window {
             Some(entry) => Some(entry.row),
             None => self.written.get(&id).map(|written| written.row),
         };
-        // A reissued id must wait for its former owner to leave, and nothing may pass it.
-        (list.into_iter())
-            .take_while(|listed| owner(listed.row.id).is_none_or(|owner| owner == listed.row))
-            .filter(|listed| owner(listed.row.id).is_none())
-            .collect()
+        let is_new =
+            |row: RowRef| owner(row.id) != Some(row) && !self.reissued.contains_key(&row.id);
+        list.into_iter().filter(|listed| is_new(listed.row)).collect()
     }
 
     /// Takes in a fetched row. Rows must come in the order of their list.
     pub fn admit(&mut self, Candidate { listed, key, plan }: Candidate, now: Instant) {
         let id = listed.row.id;
+        if self.entries.contains_key(&id) || self.written.contains_key(&id) {
+            key.iter().for_each(|key| self.keys.block(key, id));
+            self.reissued.insert(id, key);
+            return;
+        }
         let (stage, terms, parking) = match plan {
             Plan::Park(change) => {
                 (Stage::Settling { was_published: false }, Terms::default(), Some(change))
@@ -324,7 +336,7 @@ impl Window {
 
     /// Whether parked rows are about to be woken, as opposed to waiting for a time or an operator.
     pub fn expects_wakes(&self) -> bool {
-        self.keys.has_wakes() || self.destinations.is_reopening()
+        self.keys.has_wakes() || !self.reissued.is_empty() || self.destinations.is_reopening()
     }
 
     pub fn destinations(&mut self) -> &mut Destinations {

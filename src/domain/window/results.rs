@@ -68,7 +68,8 @@ struct Refused {
 
 pub(super) struct Results {
     fresh: Changes,
-    has_doubtful: bool,
+    /// Results that the database has refused before. They go alone, and after all others.
+    doubtful: VecDeque<(RowRef, Change)>,
     retries: VecDeque<Batch>,
     size: BatchSize,
     unwritable: BTreeMap<i64, Refused>,
@@ -83,7 +84,7 @@ impl Results {
     pub fn new(timeout: Duration) -> Self {
         Self {
             fresh: Vec::new(),
-            has_doubtful: false,
+            doubtful: VecDeque::new(),
             retries: VecDeque::new(),
             size: BatchSize::new(FIRST_BATCH, MAX_BATCH, timeout),
             unwritable: BTreeMap::new(),
@@ -95,8 +96,11 @@ impl Results {
     }
 
     pub fn push(&mut self, row: RowRef, change: Change, is_doubtful: bool) {
-        self.fresh.push((row, change));
-        self.has_doubtful |= is_doubtful;
+        if is_doubtful {
+            self.doubtful.push_back((row, change))
+        } else {
+            self.fresh.push((row, change))
+        }
     }
 
     pub fn excused(&self) -> usize {
@@ -131,9 +135,7 @@ impl Window {
     pub fn take_batch(&mut self, limit: usize) -> Batch {
         let results = &mut self.results;
         let changes = results.fresh.drain(..limit.min(results.fresh.len())).collect();
-        let is_checked =
-            results.has_doubtful || self.echoes.are_heard() || !results.unwritable.is_empty();
-        results.has_doubtful &= !results.fresh.is_empty();
+        let is_checked = self.echoes.are_heard() || !results.unwritable.is_empty();
         Batch { changes, is_checked, ..Batch::default() }
     }
 
@@ -146,16 +148,18 @@ impl Window {
             }
             return Some(batch);
         }
+        let alone =
+            |change| Batch { has_failed_alone: true, ..Batch::retry_of(vec![change], None) };
+        if let Some(change) = results.doubtful.pop_front() {
+            return Some(alone(change));
+        }
         results
             .next_tries
             .first()
             .filter(|(at, _)| now >= *at && Some(now) >= results.rests_until)?;
         let Refused { row, change, .. } =
             results.unwritable.get(&results.next_tries.pop_first()?.1)?;
-        Some(Batch {
-            has_failed_alone: true,
-            ..Batch::retry_of(vec![(*row, change.clone())], None)
-        })
+        Some(alone((*row, change.clone())))
     }
 
     /// Gives the changes that are committed.
@@ -202,7 +206,7 @@ impl Window {
             results.unwritable.remove(&row.id);
             results.unexcused.remove(&row.id);
             if let Some(key) = self.entries.get(&row.id).and_then(|entry| entry.key.as_ref()) {
-                self.keys.written_at_last(key, row.id);
+                self.keys.unblock(key, row.id);
             }
         }
         self.written(changes);
@@ -228,7 +232,10 @@ impl Window {
             if std::mem::take(&mut entry.keeps_turn) {
                 followers = self.keys.park(key, row.id);
             }
-            self.keys.park_failed(key, row.id);
+            // A row that has arrived need hold nothing back.
+            if self.keys.is_parking(key, row.id) {
+                self.keys.block(key, row.id);
+            }
         }
         followers.into_iter().for_each(|id| self.settle(id, Change::Held));
 

@@ -17,7 +17,6 @@ use super::waker::Waker;
 use super::writer::Writer;
 use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, Ticket};
-use crate::domain::message::Outcome;
 use crate::domain::progress::{Stall, Unwritable};
 use crate::domain::triage::Triage;
 use crate::domain::window::{Changes, Limits, Window};
@@ -194,9 +193,7 @@ impl<'a> Pump<'a> {
             outcomes = self.publisher.outcomes() => {
                 let metrics = &self.outbox.metrics;
                 outcomes.iter().for_each(|(_, outcome)| metrics.count_publish(outcome));
-                if outcomes.iter().any(|(_, outcome)| matches!(outcome, Outcome::TimedOut | Outcome::Interrupted(_))) {
-                    self.vitals.publishes_were_lost();
-                }
+                self.vitals.answered(&outcomes, Instant::now());
                 self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
                 self.last_stir = Instant::now();
             }

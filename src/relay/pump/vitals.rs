@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use super::Pump;
 use crate::broker::BrokerState;
 use crate::config::RelaySettings;
+use crate::domain::message::Outcome;
 use crate::domain::progress::{Holdup, Stage, Stall, Trouble, Unwritable, Verdict, Watchdog};
+use crate::relay::Outbox;
+use crate::relay::gauges::Count;
 use crate::store::Fault;
 use crate::telemetry::Condition;
 
@@ -14,8 +17,10 @@ pub struct Vitals {
     /// When work last moved, or there was none.
     still_since: Instant,
     last_stage: Stage,
-    /// Bytes that move only to be sent again are no progress.
-    last_lost_publish: Option<Instant>,
+    /// The last publish came to nothing. Moving bytes and parking rows is no progress then.
+    is_in_vain: bool,
+    /// When it last could not publish, for a reason that it knew.
+    last_suspended: Instant,
     unwritable: Condition,
 }
 
@@ -26,13 +31,20 @@ impl Vitals {
             watchdog: Watchdog::new(settings.stall_timeout, inherited, now),
             still_since: now,
             last_stage: Stage::Read,
-            last_lost_publish: None,
+            is_in_vain: false,
+            last_suspended: now,
             unwritable: Condition::new("change some rows"),
         }
     }
 
-    pub fn publishes_were_lost(&mut self) {
-        self.last_lost_publish = Some(Instant::now());
+    pub fn answered(&mut self, outcomes: &[(i64, Outcome)], now: Instant) {
+        for (_, outcome) in outcomes {
+            let was_in_vain =
+                std::mem::replace(&mut self.is_in_vain, matches!(outcome, Outcome::Interrupted(_)));
+            if was_in_vain && !self.is_in_vain {
+                self.still_since = now;
+            }
+        }
     }
 }
 
@@ -67,77 +79,81 @@ impl Pump<'_> {
     }
 
     pub(super) fn unwritable(&self) -> Option<Unwritable> {
-        let all =
-            [self.window.unwritable(), self.reader.unstamped.clone(), self.waker.left_out.clone()];
+        let all = [self.window.unwritable(), self.reader.unstamped.clone(), self.waker.left_out()];
         all.into_iter().flatten().reduce(Unwritable::and)
     }
 
     fn holdup(&mut self, now: Instant) -> Holdup {
-        let permit = *self.signals.permit.borrow();
+        let (permit, relay) = (*self.signals.permit.borrow(), &self.outbox.settings.relay);
         let link = match &*self.broker.borrow() {
             BrokerState::Up(link) => Some(link.clone()),
             _ => None,
         };
-        let (in_window, last_commit) = (self.window.holdup(), self.window.last_commit());
-        let (stage, grace, evidence) = match in_window {
-            _ if permit.is_none() => (Stage::Publish, Duration::ZERO, Some(now)),
-            _ if permit <= Some(now) => (Stage::Lease, Duration::ZERO, None),
+        let in_window = self.window.holdup();
+        let caught_up_at = self.reader.caught_up_at(&self.window);
+        self.vitals.is_in_vain &= in_window.is_some() || caught_up_at.is_none();
+        let is_in_vain = self.vitals.is_in_vain;
+        // Each arm gives the last time at which that stage moved or had nothing to do, if it knows one.
+        let (stage, was_well_at) = match in_window.map(|(stage, _)| stage) {
+            _ if permit.is_none() => (Stage::Publish, Some(now)),
+            _ if permit <= Some(now) => (Stage::Lease, None),
+            None if link.is_none() => (Stage::Publish, (!self.table_has_work()).then_some(now)),
+            _ if is_in_vain && !self.writer.is_down() && !self.reader.worker.is_down() => {
+                (Stage::Publish, None)
+            }
             // A confirm may have taken long, with good reason.
-            Some((Stage::Write, grace)) => {
-                (Stage::Write, grace, (self.vitals.last_stage == Stage::Confirm).then_some(now))
+            Some(Stage::Write) => {
+                (Stage::Write, (self.vitals.last_stage == Stage::Confirm).then_some(now))
             }
-            Some((stage, grace)) => {
-                let is_first_try = self.vitals.last_lost_publish <= last_commit;
-                (stage, grace, link.as_ref().filter(|_| is_first_try).map(|link| link.moved_at()))
-            }
-            None if !self.is_publishing => {
-                (Stage::Publish, Duration::ZERO, (!self.table_has_work()).then_some(now))
-            }
-            // Rows that are sent again and again leave the window for a moment in between.
-            None if self.vitals.last_lost_publish > Some(self.vitals.still_since)
-                && self.reader.caught_up_at(&self.window).is_none()
-                && !self.reader.worker.is_down() =>
-            {
-                (Stage::Publish, Duration::ZERO, None)
-            }
+            Some(stage) => (stage, link.as_ref().map(|link| link.moved_at())),
             None => {
                 let is_missing_rows = self.window.unsettled() == 0 && self.table_has_work();
-                let stage = if self.waker.left_out.is_some() { Stage::Wake } else { Stage::Read };
-                let caught_up_at =
-                    self.reader.caught_up_at(&self.window).filter(|_| !is_missing_rows);
-                (stage, self.outbox.settings.relay.poll_interval, caught_up_at)
+                let stage = if self.waker.left_out().is_some() { Stage::Wake } else { Stage::Read };
+                (stage, caught_up_at.filter(|_| !is_missing_rows))
             }
         };
-        let since = [last_commit, evidence]
+        let last_commit = self.window.last_commit().filter(|_| !is_in_vain);
+        let since = [last_commit, was_well_at]
             .into_iter()
             .flatten()
             .fold(self.vitals.still_since, Instant::max);
         (self.vitals.still_since, self.vitals.last_stage) = (since, stage);
-        let may_be_ours = link.is_some() || !matches!(stage, Stage::Publish | Stage::Confirm);
-        // Retries and keys can stand still while all else flows.
-        match self.waker.trying_since().filter(|at| *at < since && self.is_publishing) {
-            Some(since) if now - since >= self.outbox.settings.relay.stall_timeout => {
-                Holdup { stage: Stage::Wake, since, grace: Duration::ZERO, may_be_ours: true }
-            }
-            _ => Holdup { stage, since, grace, may_be_ours },
+        let is_suspended = link.is_none() || permit <= Some(now);
+        if is_suspended {
+            self.vitals.last_suspended = now;
         }
+        // Retries and keys can stand still while all else flows.
+        if let Some(trying_since) =
+            self.waker.trying_since().map(|at| at.max(self.vitals.last_suspended))
+            && trying_since < since
+            && now - trying_since >= relay.stall_timeout
+        {
+            return Holdup {
+                stage: Stage::Wake,
+                since: trying_since,
+                grace: Duration::ZERO,
+                may_be_ours: true,
+            };
+        }
+        let grace = relay.poll_interval + in_window.map_or(Duration::ZERO, |(_, grace)| grace);
+        Holdup { stage, since, grace, may_be_ours: !is_suspended }
     }
 
-    /// By a count that nothing has been written since. A table that is hidden may have any amount.
+    /// By a count that nothing has been written since.
     fn table_has_work(&self) -> bool {
-        let count = self.signals.count.borrow();
-        let left_to_the_application = self.outbox.settings.relay.compensate_after.as_secs_f64();
-        match count
-            .as_ref()
-            .filter(|count| Some(count.began) > self.window.last_commit())
-            .map(|count| &count.result)
-        {
-            Some(Ok(backlog)) => {
+        let Outbox { settings, metrics, .. } = self.outbox;
+        match &*self.signals.count.borrow() {
+            // Until then, the previous leader's word stands.
+            None => metrics.trouble().stall.is_some(),
+            Some(Count { began, .. }) if Some(*began) <= self.window.last_commit() => false,
+            Some(Count { result: Ok(backlog), .. }) => {
                 backlog.due > self.window.unsettled() as i64
-                    && backlog.oldest_due_seconds >= left_to_the_application
+                    && backlog.oldest_due_seconds >= settings.relay.compensate_after.as_secs_f64()
             }
-            Some(Err(error)) => error.fault == Fault::Setup,
-            None => false,
+            // The table may be hidden, or too full to count with no reader to say otherwise.
+            Some(Count { result: Err(error), .. }) => {
+                error.fault == Fault::Setup || !self.is_publishing
+            }
         }
     }
 
@@ -165,11 +181,8 @@ impl Pump<'_> {
                 )
             }
             Stage::Wake => {
-                let error = self
-                    .waker
-                    .last_error
-                    .since(since)
-                    .or_else(|| rows(self.waker.left_out.clone()));
+                let error =
+                    self.waker.last_error.since(since).or_else(|| rows(self.waker.left_out()));
                 (error, "the database does not answer a wake")
             }
             Stage::Read => {

@@ -20,6 +20,8 @@ pub enum Mode {
     ThrottleBuffered(u32),
     /// The same, with the sender held back, as on a slow wire.
     Throttle(u32),
+    /// The first of these bytes in each write become the second.
+    Replace([u8; 4], [u8; 4]),
     /// The server's answers wait until the mode changes.
     HoldAnswers,
     /// Connections stay open, and never carry anything again. New ones too, while this lasts.
@@ -131,7 +133,7 @@ async fn forward(
         }
     };
     let writing = async move {
-        while let Some((read_at, chunk)) = chunks.recv().await {
+        while let Some((read_at, mut chunk)) = chunks.recv().await {
             let Ok(mode) = state
                 .wait_for(|now| !is_answer || now.mode != Mode::HoldAnswers)
                 .await
@@ -142,6 +144,11 @@ async fn forward(
             match mode {
                 Mode::Delay(delay) => sleep_until(read_at + delay).await,
                 Mode::ThrottleBuffered(rate) => sleep(time_for(chunk.len(), rate)).await,
+                Mode::Replace(old, new) => {
+                    if let Some(at) = chunk.windows(old.len()).position(|bytes| bytes == old) {
+                        chunk[at..at + new.len()].copy_from_slice(&new);
+                    }
+                }
                 _ => {}
             }
             if to.write_all(&chunk).await.is_err() {
