@@ -53,7 +53,7 @@ async fn main() {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut stage = Stage::start(setup).await;
     let started = Instant::now();
-    while started.elapsed() < time {
+    while started.elapsed() < time && !stage.is_broken {
         let seconds = started.elapsed().as_secs();
         if setup.lasting && (trouble.is_some() || random.u8(..3) == 0) {
             let trouble = troubles[random.usize(..troubles.len())];

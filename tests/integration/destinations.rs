@@ -89,6 +89,30 @@ async fn a_keyed_backlog_that_gets_no_confirms_stops_no_other() {
 }
 
 #[tokio::test]
+async fn a_keyed_backlog_for_a_queue_without_a_majority_stops_no_other() {
+    let _turn = turn().await;
+    let mut cluster = Cluster::start(3).await;
+    let mut rig = Rig::on(Flavor::Postgres, None, Some(cluster.nodes[0].url()), &[]).await;
+    rig.set("relay.confirm_timeout", "1h")
+        .set("relay.stall_timeout", "1h")
+        .succeed(&["migrate"])
+        .await;
+    rig.broker.declare_queue("replicated", QUORUM).await;
+    rig.broker.bind("replicated", &rig.name, "replicated").await;
+    let _relay = rig.start().await;
+    rig.insert([Row::new(0).to("replicated")]).await;
+    rig.await_delivered(1).await;
+    for node in &mut cluster.nodes[1..] {
+        node.kill().await;
+    }
+    rig.insert((0..2 * ROWS).map(|n| Row::new(n).to("replicated").key(n % 50))).await;
+    let inserted = std::time::Instant::now();
+    rig.insert((0..100).map(Row::new)).await;
+    rig.await_count("ack = 1 AND routing_key = 'ok'", 100).await;
+    println!("the other destination waited {:.1?}", inserted.elapsed());
+}
+
+#[tokio::test]
 async fn a_queue_without_a_majority_stops_no_other() {
     let _turn = turn().await;
     let mut cluster = Cluster::start(3).await;

@@ -141,7 +141,10 @@ pub fn check(record: &Record) -> Result<Summary, Vec<Violation>> {
     let copies = record.arrivals.iter().counts_by(|arrival| arrival.body);
     let mut repeats = vec![0; record.episodes.len()];
     for row in &record.table {
-        let episode = record.episodes.partition_point(|episode| episode.last_id < row.id);
+        let episode = record
+            .episodes
+            .partition_point(|episode| episode.last_id < row.id)
+            .min(record.episodes.len() - 1);
         let own_copies = copies.get(&row.body).copied().unwrap_or(0);
         if own_copies > MAX_COPIES {
             violations.push(Violation::TooManyCopies { body: row.body, copies: own_copies });

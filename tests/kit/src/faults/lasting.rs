@@ -62,9 +62,13 @@ impl Lasting {
 impl Stage {
     /// Lets the trouble begin, adds the fault, mends the trouble, and waits until all is out.
     pub async fn endure(&mut self, trouble: Lasting, fault: Fault) {
+        if self.is_broken {
+            return;
+        }
         self.await_readiness().await;
         self.begin(trouble).await;
-        if self.observe(trouble).await {
+        self.observe(trouble).await;
+        if !self.is_broken {
             self.inject(fault).await;
             self.observe(trouble).await;
         }
@@ -173,8 +177,8 @@ impl Stage {
         total
     }
 
-    /// Waits for what should happen to the rows that are written now, and says whether it did.
-    async fn observe(&mut self, trouble: Lasting) -> bool {
+    /// Waits for what should happen to the rows that are written now, and notes what did.
+    async fn observe(&mut self, trouble: Lasting) {
         let last_id = async || {
             self.rig
                 .column("SELECT COALESCE(MAX(id), 0) FROM {t}")
@@ -205,6 +209,6 @@ impl Stage {
             healthy_rows_arrived,
             was_stalled,
         });
-        went_well
+        self.is_broken |= !went_well;
     }
 }

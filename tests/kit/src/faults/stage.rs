@@ -45,6 +45,8 @@ pub struct Stage {
     pub(super) database: Server,
     pub(super) cluster: Cluster,
     episodes: Vec<Episode>,
+    /// A promise is broken already. Nothing more is injected, and the checker will say which.
+    pub is_broken: bool,
     pub(super) observations: Vec<Observation>,
     /// Rows that the stage itself wrote, as the writers list theirs.
     pub(super) committed: Vec<(Body, Option<u32>)>,
@@ -129,6 +131,7 @@ impl Stage {
             database,
             cluster,
             episodes: Vec::new(),
+            is_broken: false,
             observations: Vec::new(),
             committed: Vec::new(),
             discarded: Vec::new(),
@@ -138,6 +141,9 @@ impl Stage {
 
     /// Injects a fault into flowing traffic, heals it, and waits until all that was written is out.
     pub async fn suffer(&mut self, fault: Fault) {
+        if self.is_broken {
+            return;
+        }
         self.await_readiness().await;
         self.inject(fault).await;
         self.writers.await_rows(300).await;
@@ -173,12 +179,7 @@ impl Stage {
         let waiting = format!(
             "id > {previous} AND (ack = 0 OR return_message = 0) AND dead_at IS NULL AND discarded_at IS NULL"
         );
-        let is_settled = comes_to_hold(async || self.rig.count(&waiting).await == 0).await;
-        assert!(
-            is_settled,
-            "rows still wait after {name}; seen meanwhile: {:?}",
-            self.observations.last()
-        );
+        self.is_broken |= !comes_to_hold(async || self.rig.count(&waiting).await == 0).await;
         drop(paused);
         self.episodes.push(Episode {
             name,
@@ -224,7 +225,9 @@ impl Stage {
     pub async fn judge(mut self) -> Summary {
         let mut written = self.writers.stop().await;
         written.committed.append(&mut self.committed);
-        self.end_episode("no fault".into(), 0, false).await;
+        if !self.is_broken {
+            self.end_episode("no fault".into(), 0, false).await;
+        }
         let mut logs = Vec::new();
         for relay in self.relays.drain(..) {
             logs.push(relay.stop().await);
@@ -256,13 +259,15 @@ impl Stage {
             None => self.queued().await,
         };
         assert!(!record.written.committed.is_empty());
-        check(&record).unwrap_or_else(|violations| {
+        let summary = check(&record).unwrap_or_else(|violations| {
             panic!(
                 "{} violations, first {:#?}\n{}",
                 violations.len(),
                 &violations[..violations.len().min(10)],
                 logs.join("\n")
             )
-        })
+        });
+        assert!(!self.is_broken, "rows arrived only after the deadline");
+        summary
     }
 }
