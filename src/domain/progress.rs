@@ -98,6 +98,8 @@ pub struct Watchdog {
     patience: Duration,
     /// The previous leader's stall, and when this one began. It stands until something moves.
     inherited: Option<(Stall, Instant)>,
+    /// The start of the holdup that is a stall, which it stays at any stage.
+    stalled_since: Option<Instant>,
     rebuilds: u32,
     /// Until then a server was known to be at fault, and new connections could not have helped.
     excused_until: Instant,
@@ -108,6 +110,7 @@ impl Watchdog {
         Self {
             patience,
             inherited: inherited.map(|stall| (stall, now)),
+            stalled_since: None,
             rebuilds: 0,
             excused_until: now,
         }
@@ -119,11 +122,12 @@ impl Watchdog {
         let earlier = self.inherited.as_ref().map(|(stall, _)| stall);
         let seconds = waited.as_secs() + earlier.map_or(0, |stall| stall.seconds);
         let overdue = waited.saturating_sub(holdup.grace);
-        if overdue < self.patience {
+        if overdue < self.patience && self.stalled_since != Some(holdup.since) {
             self.rebuilds = 0;
             let stall = earlier.map(|stall| Stall { seconds, ..stall.clone() });
             return Verdict { stall, ..Verdict::default() };
         }
+        self.stalled_since = Some(holdup.since);
         if !holdup.may_be_ours {
             (self.rebuilds, self.excused_until) = (0, now);
         }
@@ -142,29 +146,47 @@ impl Watchdog {
     }
 }
 
-/// When a standby may relieve a stalled leader. Each handover can repeat the messages in flight, so
-/// an instance that was stalled itself waits, and longer each time.
+/// When a standby may ask for the lease. Each handover can repeat the messages in flight, so an
+/// instance that was stalled itself rests, and longer each time.
 pub struct Relief {
     patience: Duration,
     failed: Option<(u32, Instant)>,
+    is_same_stall: bool,
+    last_seen_stalled: Option<Instant>,
 }
 
 impl Relief {
     pub fn new(patience: Duration) -> Self {
-        Self { patience, failed: None }
+        Self { patience, failed: None, is_same_stall: false, last_seen_stalled: None }
     }
 
     pub fn led_in_vain(&mut self, now: Instant) {
         self.failed = Some((self.failed.map_or(0, |(times, _)| times + 1), now));
+        (self.is_same_stall, self.last_seen_stalled) = (true, Some(now));
     }
 
-    pub fn stall_ended(&mut self) {
+    pub fn led_well(&mut self) {
         self.failed = None;
     }
 
+    /// A new leader may move a little before it meets the same trouble, so only a long calm ends a stall.
+    pub fn saw_leader(&mut self, is_stalled: bool, now: Instant) {
+        if is_stalled {
+            self.last_seen_stalled = Some(now);
+        } else if self.last_seen_stalled.is_some_and(|at| now - at >= self.patience * 5) {
+            self.is_same_stall = false;
+        }
+    }
+
+    /// To take over from a stalled leader.
     pub fn is_ready(&self, now: Instant) -> bool {
-        let wait = |times| (self.patience * 20).saturating_mul(4u32.saturating_pow(times));
-        self.failed.is_none_or(|(times, at)| now - at >= wait(times))
+        !self.is_same_stall || self.has_rested(now)
+    }
+
+    /// To take over from a leader that is well, and merely busier.
+    pub fn has_rested(&self, now: Instant) -> bool {
+        let rest = |times| (self.patience * 20).saturating_mul(4u32.saturating_pow(times));
+        self.failed.is_none_or(|(times, at)| now - at >= rest(times))
     }
 }
 
@@ -198,6 +220,17 @@ mod tests {
         assert_eq!(an_hour_of(holdup), (Some(30), vec![45, 180, 720, 2880], Some(60)));
         assert_eq!(an_hour_of(Holdup { may_be_ours: false, ..holdup }), (Some(30), vec![], None));
         assert_eq!(an_hour_of(Holdup { grace: PATIENCE, ..holdup }).0, Some(60));
+    }
+
+    #[test]
+    fn a_stall_does_not_end_at_a_stage_that_has_more_time() {
+        let holdup = holdup(Instant::now());
+        let mut watchdog = Watchdog::new(PATIENCE, None, holdup.since);
+        for grace in [Duration::ZERO, PATIENCE] {
+            let verdict =
+                watchdog.review(Holdup { grace, ..holdup }, String::new(), holdup.since + PATIENCE);
+            assert!(verdict.stall.is_some());
+        }
     }
 
     #[test]
@@ -237,5 +270,11 @@ mod tests {
             relief.is_ready(now).then(|| relief.led_in_vain(now)).is_some()
         };
         assert_eq!((0..24 * 60).filter(takes_over).collect_vec(), [0, 10, 50, 210, 850]);
+        let next_day = start + Duration::from_secs(86_400);
+        relief.saw_leader(true, next_day);
+        relief.saw_leader(false, next_day + PATIENCE);
+        assert!(!relief.is_ready(next_day));
+        relief.saw_leader(false, next_day + 5 * PATIENCE);
+        assert!(relief.is_ready(next_day) && !relief.has_rested(next_day));
     }
 }

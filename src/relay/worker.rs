@@ -64,6 +64,10 @@ impl<Job, T> Worker<Job, T> {
         self.trying_since
     }
 
+    pub fn busy_since(&self) -> Option<Instant> {
+        self.busy.as_ref().map(|_| self.started)
+    }
+
     /// Of the job that has just finished.
     pub fn took(&self) -> Duration {
         self.started.elapsed()
@@ -98,7 +102,7 @@ impl<Job, T> Worker<Job, T> {
         };
         self.last_error.set(error);
         match error.fault {
-            Fault::Rejected | Fault::Locked if self.expects_bad_rows => {}
+            Fault::Rejected | Fault::Locked if self.expects_bad_rows => self.trying_since = None,
             Fault::TimedOut if self.expects_bad_rows => self.condition.failed(error),
             fault => {
                 self.condition.failed(error);

@@ -77,6 +77,13 @@ impl Writer {
         (batch, WriteEnd::Failed { blame, cause: error.to_string() })
     }
 
+    /// Since when a write has been hanging, or failing for no fault of its rows.
+    pub fn trying_since(&self) -> Option<Instant> {
+        // The fresh worker hands its failures on, and may have had no job since.
+        let hanging = self.fresh.busy_since();
+        self.retrying.trying_since().into_iter().chain(hanging).min()
+    }
+
     /// Every failed batch ends up with the retrying worker, so that one has the last word.
     pub fn is_down(&self) -> bool {
         self.retrying.is_down()

@@ -1,6 +1,7 @@
 //! Due work that does not move shows everywhere, whatever the cause, and the relay tries to get out.
 
 use serde_json::Value;
+use testkit::flaws::Flaw;
 use testkit::proxy::{Mode, Proxy};
 use testkit::server::{Server, turn};
 use testkit::{Flavor, Relay, Rig, Row, await_that, await_value, on_databases, on_servers};
@@ -13,7 +14,7 @@ on_databases!(
 on_servers!(
     a_lost_grant_is_a_stall_at_its_stage,
     a_leader_rebuilds_a_connection_that_hangs,
-    a_leader_that_stays_stalled_hands_over_and_the_lease_does_not_go_back_and_forth,
+    a_leader_that_stays_stalled_hands_over,
 );
 
 async fn impatient(flavor: Flavor) -> Rig {
@@ -155,13 +156,15 @@ async fn a_leader_rebuilds_a_connection_that_hangs(flavor: Flavor) {
     rig.set("database.url", &database.url)
         .set("database.timeout", "1h")
         .set("relay.confirm_timeout", "1h");
+    rig.set("relay.sweep_interval", "200ms");
     let relay = rig.set("broker.url", format!("{}?heartbeat=600", broker.url)).start().await;
     rig.insert([Row::new(0), Row::new(1)]).await;
     rig.await_delivered(2).await;
-    for (rows, proxy) in [(3, &broker), (4, &database)] {
+    for (rows, proxy) in [(12, &broker), (22, &database)] {
         proxy.set(Mode::BlackHole);
         proxy.set(Mode::Pass);
-        rig.insert([Row::new(rows)]).await;
+        // The sweep keeps waking those behind the first, and parking them again is no progress.
+        rig.insert((rows - 10..rows).map(|n| Row::new(n).key("k"))).await;
         expect_recovery(&rig, &relay, rows).await;
     }
     let log = relay.stop().await;
@@ -171,9 +174,7 @@ async fn a_leader_rebuilds_a_connection_that_hangs(flavor: Flavor) {
     );
 }
 
-async fn a_leader_that_stays_stalled_hands_over_and_the_lease_does_not_go_back_and_forth(
-    flavor: Flavor,
-) {
+async fn a_leader_that_stays_stalled_hands_over(flavor: Flavor) {
     let mut rig = impatient(flavor).await;
     let first = rig.use_own_user().await.set("relay.shutdown_timeout", "1s").start().await;
     first.await_metric("leader", 1).await;
@@ -185,16 +186,19 @@ async fn a_leader_that_stays_stalled_hands_over_and_the_lease_does_not_go_back_a
     expect_recovery(&rig, &second, 1).await;
     first.await_log("rebuilding the connections").await;
     first.await_metric("stalled", 0).await;
+    assert_eq!(rig.numbers().await, [1, 1]);
+}
 
-    // Now the trouble is both instances'. Each gets one try.
-    rig.sql("GRANT UPDATE ON {t} TO {t}").await;
+#[tokio::test]
+async fn the_lease_does_not_go_back_and_forth_between_stalled_instances() {
+    let rig = impatient(Flavor::Sqlite).await;
     rig.install_flaws().await;
-    rig.insert([Row::new(2).flawed(testkit::flaws::Flaw::RejectsAnyUpdate)]).await;
-    first.await_metric("leader", 1).await;
+    let _relays = [rig.start().await, rig.start().await];
+    rig.insert([Row::new(1).flawed(Flaw::RejectsAnyUpdate)]).await;
     await_that("the stall to go on", async || {
-        rig.status().await["stalled"]["seconds"].as_u64() > Some(18)
+        rig.status().await["stalled"]["seconds"].as_u64() > Some(20)
     })
     .await;
-    assert_eq!(rig.column("SELECT epoch FROM {t}_lease").await, ["3"]);
-    assert_eq!(rig.numbers().await, [1, 1, 2, 2]);
+    assert_eq!(rig.column("SELECT epoch FROM {t}_lease").await, ["2"]);
+    assert_eq!(rig.numbers().await, [1, 1]);
 }

@@ -14,6 +14,7 @@ mod echoes;
 mod results;
 #[cfg(test)]
 mod simulation;
+mod waiting;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,14 +24,14 @@ use rustc_hash::FxHashMap;
 
 pub use dispatch::Publish;
 pub use results::{Batch, Blame, Changes, WriteEnd};
+pub use waiting::Pending;
 
 use self::echoes::Echoes;
 use self::results::Results;
 use super::change::{Change, Ticket, Until};
-use super::destinations::{Destinations, SILENCE};
+use super::destinations::Destinations;
 use super::keys::{Admission, Keys};
-use super::message::{Destination, Message, transit_time};
-use super::progress;
+use super::message::{Destination, Message};
 use super::retry::RetryPolicy;
 use super::row::{Key, Listed, RowRef};
 use super::triage::{Candidate, Plan, Terms};
@@ -293,31 +294,6 @@ impl Window {
             }
             let is_delivered = *change == Change::Delivered;
             self.written.insert(row.id, Written { row: entry.row, key: entry.key, is_delivered });
-        }
-    }
-
-    /// The furthest stage at which a row waits without having said why, and the time that it may need.
-    pub fn holdup(&self) -> Option<(progress::Stage, Duration)> {
-        if self.echoes.are_resting() {
-            return Some((progress::Stage::Write, Duration::ZERO));
-        }
-        let (mut is_waiting, mut largest_unconfirmed) = (false, None);
-        for (id, entry) in &self.entries {
-            match &entry.stage {
-                Stage::Settling { .. } if self.results.is_excused(*id) => {}
-                Stage::Settling { .. } => return Some((progress::Stage::Write, Duration::ZERO)),
-                // The probe of a shut destination.
-                Stage::Published { destination, is_stranded: false, .. }
-                    if self.destinations.is_shut(destination) => {}
-                Stage::Published { size, .. } => {
-                    largest_unconfirmed = largest_unconfirmed.max(Some(*size))
-                }
-                Stage::Waiting(_) => is_waiting = true,
-            }
-        }
-        match largest_unconfirmed {
-            Some(size) => Some((progress::Stage::Confirm, SILENCE + transit_time(size))),
-            None => is_waiting.then_some((progress::Stage::Publish, Duration::ZERO)),
         }
     }
 

@@ -78,6 +78,7 @@ pub(super) struct Results {
     next_tries: BTreeSet<(Instant, i64)>,
     rests_until: Option<Instant>,
     last_commit: Option<Instant>,
+    last_result: Option<Instant>,
 }
 
 impl Results {
@@ -92,6 +93,7 @@ impl Results {
             next_tries: BTreeSet::new(),
             rests_until: None,
             last_commit: None,
+            last_result: None,
         }
     }
 
@@ -209,6 +211,14 @@ impl Window {
                 self.keys.unblock(key, row.id);
             }
         }
+        let is_result = |(row, _): &(RowRef, Change)| {
+            let stage = self.entries.get(&row.id).map(|entry| &entry.stage);
+            matches!(stage, Some(Stage::Settling { was_published: true }))
+                && !self.echoes.keeps_coming_back(row)
+        };
+        if changes.iter().any(is_result) {
+            self.results.last_result = Some(now);
+        }
         self.written(changes);
         if changes.iter().any(|(row, _)| !self.echoes.keeps_coming_back(row)) {
             self.results.last_commit = Some(now);
@@ -283,7 +293,12 @@ impl Window {
         true
     }
 
-    /// When a result was last written for good.
+    /// When an answer of the broker was last written for good.
+    pub fn last_result(&self) -> Option<Instant> {
+        self.results.last_result
+    }
+
+    /// The same for any change.
     pub fn last_commit(&self) -> Option<Instant> {
         self.results.last_commit
     }

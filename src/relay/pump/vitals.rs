@@ -7,6 +7,7 @@ use crate::broker::BrokerState;
 use crate::config::RelaySettings;
 use crate::domain::message::Outcome;
 use crate::domain::progress::{Holdup, Stage, Stall, Trouble, Unwritable, Verdict, Watchdog};
+use crate::domain::window::Pending;
 use crate::relay::Outbox;
 use crate::relay::gauges::Count;
 use crate::store::Fault;
@@ -89,31 +90,37 @@ impl Pump<'_> {
             BrokerState::Up(link) => Some(link.clone()),
             _ => None,
         };
-        let in_window = self.window.holdup();
-        let caught_up_at = self.reader.caught_up_at(&self.window);
-        self.vitals.is_in_vain &= in_window.is_some() || caught_up_at.is_none();
+        let (pending, caught_up_at) =
+            (self.window.pending(), self.reader.caught_up_at(&self.window));
+        self.vitals.is_in_vain &= pending.is_some() || caught_up_at.is_none();
         let is_in_vain = self.vitals.is_in_vain;
+        let bytes_moved_at = link.as_ref().map(|link| link.moved_at());
         // Each arm gives the last time at which that stage moved or had nothing to do, if it knows one.
-        let (stage, was_well_at) = match in_window.map(|(stage, _)| stage) {
+        let (stage, was_well_at) = match pending {
             _ if permit.is_none() => (Stage::Publish, Some(now)),
             _ if permit <= Some(now) => (Stage::Lease, None),
             None if link.is_none() => (Stage::Publish, (!self.table_has_work()).then_some(now)),
             _ if is_in_vain && !self.writer.is_down() && !self.reader.worker.is_down() => {
                 (Stage::Publish, None)
             }
-            // A confirm may have taken long, with good reason.
-            Some(Stage::Write) => {
+            Some(Pending::Turn) => (Stage::Publish, bytes_moved_at),
+            Some(Pending::Confirm(_)) => (Stage::Confirm, bytes_moved_at),
+            Some(Pending::Parking) => (Stage::Write, None),
+            // Its confirm may have taken long, with good reason.
+            Some(Pending::Result) => {
                 (Stage::Write, (self.vitals.last_stage == Stage::Confirm).then_some(now))
             }
-            Some(stage) => (stage, link.as_ref().map(|link| link.moved_at())),
             None => {
                 let is_missing_rows = self.window.unsettled() == 0 && self.table_has_work();
                 let stage = if self.waker.left_out().is_some() { Stage::Wake } else { Stage::Read };
                 (stage, caught_up_at.filter(|_| !is_missing_rows))
             }
         };
-        let last_commit = self.window.last_commit().filter(|_| !is_in_vain);
-        let since = [last_commit, was_well_at]
+        // The sweep wakes rows that are parked again at once. That must not hide a message that is stuck.
+        let has_messages_out = is_in_vain || pending > Some(Pending::Parking);
+        let written_at =
+            if has_messages_out { self.window.last_result() } else { self.window.last_commit() };
+        let since = [written_at, was_well_at]
             .into_iter()
             .flatten()
             .fold(self.vitals.still_since, Instant::max);
@@ -122,21 +129,25 @@ impl Pump<'_> {
         if is_suspended {
             self.vitals.last_suspended = now;
         }
-        // Retries and keys can stand still while all else flows.
-        if let Some(trying_since) =
-            self.waker.trying_since().map(|at| at.max(self.vitals.last_suspended))
-            && trying_since < since
-            && now - trying_since >= relay.stall_timeout
+        // One worker can stand still while all else flows.
+        for (stage, trying_since) in
+            [(Stage::Write, self.writer.trying_since()), (Stage::Wake, self.waker.trying_since())]
         {
-            return Holdup {
-                stage: Stage::Wake,
-                since: trying_since,
-                grace: Duration::ZERO,
-                may_be_ours: true,
-            };
+            if let Some(trying_since) = trying_since.map(|at| at.max(self.vitals.last_suspended))
+                && trying_since < since
+                && now - trying_since >= relay.stall_timeout
+            {
+                return Holdup {
+                    stage,
+                    since: trying_since,
+                    grace: Duration::ZERO,
+                    may_be_ours: true,
+                };
+            }
         }
-        let grace = relay.poll_interval + in_window.map_or(Duration::ZERO, |(_, grace)| grace);
-        Holdup { stage, since, grace, may_be_ours: !is_suspended }
+        let grace =
+            if let Some(Pending::Confirm(grace)) = pending { grace } else { Duration::ZERO };
+        Holdup { stage, since, grace: grace + relay.poll_interval, may_be_ours: !is_suspended }
     }
 
     /// By a count that nothing has been written since.

@@ -102,7 +102,7 @@ proptest! {
         if healthy_rows_waiting(&world) > 0 {
             let flawed = world.rows.iter().filter(|row| row.flaw.is_some()).count();
             prop_assert!(!world.may_write || flawed >= LIMITS.max_in_flight, "healthy rows wait: {:#?}", world.rows);
-            prop_assert!(world.window.holdup().is_some(), "stuck in silence: {:#?}", world.rows);
+            prop_assert!(world.window.pending().is_some(), "stuck in silence: {:#?}", world.rows);
         }
         finish(world);
     }

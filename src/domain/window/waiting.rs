@@ -1,0 +1,42 @@
+//! What the window waits for, as evidence of a stall.
+
+use std::time::Duration;
+
+use super::{Stage, Window};
+use crate::domain::destinations::SILENCE;
+use crate::domain::message::transit_time;
+
+/// The furthest that any row has come which has not said why it waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pending {
+    /// To be published.
+    Turn,
+    /// To be written, with no word from the broker.
+    Parking,
+    /// With the time that it may take.
+    Confirm(Duration),
+    /// The broker's answer, to be written.
+    Result,
+}
+
+impl Window {
+    pub fn pending(&self) -> Option<Pending> {
+        if self.echoes.are_resting() {
+            return Some(Pending::Result);
+        }
+        let pending = self.entries.iter().filter_map(|(id, entry)| match &entry.stage {
+            Stage::Waiting(_) => Some(Pending::Turn),
+            // The probe of a shut destination.
+            Stage::Published { destination, is_stranded: false, .. }
+                if self.destinations.is_shut(destination) =>
+            {
+                None
+            }
+            Stage::Published { size, .. } => Some(Pending::Confirm(SILENCE + transit_time(*size))),
+            Stage::Settling { .. } if self.results.is_excused(*id) => None,
+            Stage::Settling { was_published: false } => Some(Pending::Parking),
+            Stage::Settling { was_published: true } => Some(Pending::Result),
+        });
+        pending.max()
+    }
+}

@@ -1,0 +1,119 @@
+//! One leader per outbox. The lease only limits duplicates: no promise of safety rests on it.
+
+mod setup;
+mod standby;
+mod term;
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::Outbox;
+use crate::broker::BrokerState;
+use crate::domain::progress::{Relief, Stall, Unwritable};
+use crate::domain::retry::Reconnects;
+use crate::store::{Fault, Lease, Report, Store, StoreError};
+use crate::telemetry::Condition;
+
+const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
+/// Lease statements are tiny, so a short deadline makes them the first to notice an outage.
+const LEASE_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Runs until `stop`, or until drained. Fails only if strict, on a fault in the set-up, at the start.
+/// A drain gives the rows that the database would not let it finish.
+pub async fn relay(
+    outbox: &Outbox<'_>,
+    stop: &CancellationToken,
+) -> Result<Option<Unwritable>, StoreError> {
+    let mut instance = Instance::new(outbox);
+    stop.run_until_cancelled(instance.prepare()).await.transpose()?;
+    let mut unfinished = None;
+    while let Some(Some((lease, asked_at))) = stop.run_until_cancelled(instance.stand_by()).await {
+        if let TermEnd::Drained(rows) = instance.lead(&lease, asked_at, stop).await {
+            unfinished = rows;
+            break;
+        }
+    }
+    tokio::join!(instance.store.close(), outbox.pool.close());
+    Ok(unfinished)
+}
+
+enum TermEnd {
+    Drained(Option<Unwritable>),
+    WoundDown,
+}
+
+struct Instance<'a> {
+    outbox: &'a Outbox<'a>,
+    name: String,
+    store: Store,
+    condition: Condition,
+    reconnects: Reconnects,
+    /// A little less than `relay.lease`, so that a standby has taken over by then.
+    lasts: Duration,
+    relief: Relief,
+    relieving: Condition,
+    /// What the last leader reported.
+    known_stall: Option<Stall>,
+    /// Since when the lease has been free, and this instance has failed to take it.
+    unled_since: Option<Instant>,
+}
+
+impl<'a> Instance<'a> {
+    fn new(outbox: &'a Outbox<'a>) -> Self {
+        let database = &outbox.settings.database;
+        let host: String =
+            gethostname::gethostname().to_string_lossy().escape_default().take(200).collect();
+        Self {
+            outbox,
+            name: format!("{host}:{}:{:08x}", std::process::id(), fastrand::u32(..)),
+            store: Store::new(database).impatient(LEASE_DEADLINE),
+            condition: Condition::new("use the database").reporting_to(&outbox.metrics.lease_error),
+            reconnects: Reconnects::default(),
+            lasts: outbox.settings.relay.lease.mul_f64(0.85),
+            relief: Relief::new(outbox.settings.relay.stall_timeout),
+            relieving: Condition::new("relieve the stalled leader"),
+            known_stall: None,
+            unled_since: None,
+        }
+    }
+
+    /// Notes the database's health. After a failure, pauses.
+    async fn observe(&mut self, result: Result<Lease, StoreError>) -> Option<Lease> {
+        let metrics = &self.outbox.metrics;
+        metrics.pulse.beat();
+        metrics.lease_readable.set(result.is_ok());
+        if result.as_ref().is_err_and(|error| error.fault == Fault::Crowded) {
+            self.outbox.pool.give_way();
+        }
+        self.outbox.pool.tidy().await;
+        let lease = self.condition.observe(result);
+        match &lease {
+            Some(lease) => {
+                self.reconnects = Reconnects::default();
+                if metrics.paused.get() != lease.paused {
+                    tracing::info!(
+                        "publishing is {}",
+                        if lease.paused { "paused" } else { "resumed" }
+                    );
+                    metrics.paused.set(lease.paused);
+                }
+            }
+            None => sleep(self.reconnects.next_delay()).await,
+        }
+        lease
+    }
+
+    fn report(&self) -> Report {
+        let Outbox { broker, share, metrics, .. } = self.outbox;
+        let broker = broker.borrow();
+        Report {
+            has_broker: broker.is_connected(),
+            is_blocked: matches!(*broker, BrokerState::Blocked),
+            load: share.load(),
+            delivered: metrics.delivered() as i64,
+            trouble: metrics.trouble(),
+        }
+    }
+}

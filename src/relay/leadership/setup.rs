@@ -1,0 +1,64 @@
+//! What an instance checks before it stands for the lease.
+
+use tokio::time::timeout;
+
+use super::{Instance, MAX_RENEWAL_INTERVAL};
+use crate::broker::BrokerState;
+use crate::store::{CONNECTIONS_NEEDED, Fault, Lease, Store, StoreError};
+
+impl Instance<'_> {
+    /// Waits out an outage until the table is usable, and for the first word from the broker.
+    pub(super) async fn prepare(&mut self) -> Result<(), StoreError> {
+        let outbox = self.outbox;
+        let preparing = async {
+            loop {
+                match self.check_setup().await {
+                    Err(error) if error.fault == Fault::Setup && outbox.is_strict => {
+                        return Err(error);
+                    }
+                    result => match self.observe(result).await {
+                        Some(_) => break,
+                        None => continue,
+                    },
+                }
+            }
+            let _ = outbox
+                .broker
+                .clone()
+                .wait_for(|state| !matches!(state, BrokerState::Unknown))
+                .await;
+            Ok(())
+        };
+        // A migration can take hours, and the process must not be taken for hung meanwhile.
+        let mut preparing = std::pin::pin!(preparing);
+        loop {
+            match timeout(MAX_RENEWAL_INTERVAL, &mut preparing).await {
+                Ok(result) => return result,
+                Err(_) => outbox.metrics.pulse.beat(),
+            }
+        }
+    }
+
+    async fn check_setup(&mut self) -> Result<Lease, StoreError> {
+        if self.outbox.migrate {
+            Store::new(&self.outbox.settings.database).migrate().await?;
+        }
+        for misfit in self.store.check_column_types().await? {
+            tracing::warn!("a column's type is not known to work: {misfit}");
+        }
+        self.store.check_access(self.outbox.settings.retention.is_some()).await?;
+        if self.store.check_visible().await?.forbids_updates {
+            tracing::warn!(
+                "row security lets this user change no row, so no result can be written; add a policy for UPDATE"
+            );
+        }
+        let limit = self.store.connection_limit().await?;
+        if let Some(limit @ ..CONNECTIONS_NEEDED) = limit {
+            tracing::warn!(
+                "delivery needs {CONNECTIONS_NEEDED} connections to the database, and this user may have {limit}"
+            );
+        }
+        self.outbox.pool.keep_within(limit);
+        self.store.lease().await
+    }
+}

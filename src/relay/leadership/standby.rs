@@ -1,0 +1,107 @@
+//! Waiting for the lease, and offering to take it from a leader that does worse.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::Instance;
+use crate::domain::progress::{Stage, Stall, Trouble};
+use crate::relay::Outbox;
+use crate::store::{Lease, Offer, Report, StoreError};
+use crate::telemetry::Condition;
+
+const MAX_STANDBY_POLL: Duration = Duration::from_millis(250);
+
+impl Instance<'_> {
+    /// Gives the lease once it is ours, and when we asked. `None` if another leader did the draining.
+    pub(super) async fn stand_by(&mut self) -> Option<(Lease, Instant)> {
+        let (mut known_leader, mut watching) = (String::new(), Condition::new("look for due rows"));
+        loop {
+            let asked_at = Instant::now();
+            let result = self.try_to_lead().await;
+            let lease = self.observe(result).await;
+            self.report_unled();
+            let Some(lease) = lease else { continue };
+            if lease.is_live && lease.term.holder == self.name {
+                return Some((lease, asked_at));
+            }
+            if lease.is_live && lease.term.holder != known_leader {
+                tracing::info!(leader = lease.term.holder, "standing by");
+                known_leader = lease.term.holder;
+            }
+            let min_age = self.outbox.settings.relay.compensate_after;
+            if self.outbox.drain
+                && lease.is_live
+                && (lease.paused
+                    || watching.observe(self.store.has_due_rows(min_age).await) == Some(false))
+            {
+                return None;
+            }
+            sleep(MAX_STANDBY_POLL.min(self.lasts / 16)).await;
+        }
+    }
+
+    /// With no leader, nobody else would say that the outbox stands still.
+    fn report_unled(&self) {
+        let Outbox { settings, metrics, .. } = self.outbox;
+        let stall = self
+            .unled_since
+            .filter(|since| since.elapsed() >= settings.relay.stall_timeout)
+            .map(|since| {
+                let cause = metrics.lease_error.since(since).unwrap_or_default();
+                Stall { stage: Stage::Lease, cause, seconds: since.elapsed().as_secs() }
+            });
+        metrics.set_trouble(Trouble { stall, ..Trouble::default() });
+    }
+
+    async fn try_to_lead(&mut self) -> Result<Lease, StoreError> {
+        let lease = self.store.lease().await?;
+        let unled_since = self.unled_since.take();
+        let Trouble { stall, wants_relief, .. } = lease.report.trouble.clone();
+        self.relief.saw_leader(stall.is_some() || !lease.is_live, Instant::now());
+        self.known_stall = stall.filter(|_| lease.unrenewed < 2 * self.outbox.settings.relay.lease);
+        let (outbox, own) = (self.outbox, Report { trouble: Trouble::default(), ..self.report() });
+        // The lease can be ours already if the answer to an earlier try was lost.
+        let is_free = !lease.is_live || lease.term.holder == self.name;
+        let is_unclaimed = lease.offer.as_ref().is_none_or(|offer| offer.by == self.name);
+        let would_rescue = own.has_broker && !lease.report.has_broker;
+        // Taking over in vain would only repeat messages.
+        let would_unstall = !is_free
+            && wants_relief
+            && is_unclaimed
+            && own.has_broker
+            && self.relief.is_ready(Instant::now())
+            && self.could_write().await;
+        let would_relieve = || {
+            let is_fit = own.has_broker
+                && is_unclaimed
+                && !outbox.drain
+                && self.relief.has_rested(Instant::now());
+            is_fit && outbox.share.may_ask_for(&outbox.settings.name, lease.report.load)
+        };
+        if is_free && (is_unclaimed || would_rescue) {
+            let own = Report {
+                trouble: Trouble { stall: self.known_stall.clone(), ..Trouble::default() },
+                ..own
+            };
+            let asked_at = Instant::now();
+            let result = self.store.acquire(&lease.term, &self.name, self.lasts, &own).await;
+            self.unled_since =
+                (result.is_err() && !lease.paused).then(|| unled_since.unwrap_or(asked_at));
+            result
+        } else if would_rescue || would_unstall || would_relieve() {
+            self.store.offer_to_lead(&lease, Offer { by: self.name.clone(), load: own.load }).await
+        } else {
+            Ok(lease)
+        }
+    }
+
+    async fn could_write(&mut self) -> bool {
+        let checks = async {
+            self.store.check_access(false).await?;
+            self.store.check_visible().await
+        };
+        let security = checks.await;
+        self.relieving.observe(security).is_some_and(|security| !security.forbids_updates)
+    }
+}

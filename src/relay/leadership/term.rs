@@ -1,0 +1,142 @@
+//! One term as leader: its jobs, the renewals of its lease, and its end.
+
+use std::convert::Infallible;
+use std::time::Instant;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Instance, MAX_RENEWAL_INTERVAL, TermEnd};
+use crate::domain::progress::Trouble;
+use crate::relay::pump::{Pump, Signals};
+use crate::relay::share::Seat;
+use crate::relay::{gauges, sweep};
+use crate::retention::retain;
+use crate::store::{Lease, Purge, Term};
+
+impl Instance<'_> {
+    /// Serves one term.
+    pub(super) async fn lead(
+        &mut self,
+        lease: &Lease,
+        asked_at: Instant,
+        stop: &CancellationToken,
+    ) -> TermEnd {
+        let (outbox, metrics) = (self.outbox, &self.outbox.metrics);
+        tracing::info!(epoch = lease.term.epoch, instance = self.name, "leading");
+        metrics.leader.set(true);
+        let seat = outbox.share.take_seat(&outbox.settings.name);
+        let wind_down = stop.child_token();
+        let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
+        let (tickets, swept) = (watch::Sender::default(), watch::Sender::default());
+        let (has_backlog, count, recall) =
+            (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
+        let inherited = self.known_stall.take();
+        metrics.set_trouble(Trouble { stall: inherited.clone(), ..Trouble::default() });
+        let signals = Signals {
+            has_backlog: has_backlog.clone(),
+            permit: permit.subscribe(),
+            recall: recall.subscribe(),
+            count: count.subscribe(),
+            tickets: tickets.clone(),
+            swept: swept.subscribe(),
+            wind_down: wind_down.clone(),
+        };
+        let purge = |age| Purge::of_outbox(&outbox.settings.database, age).within(&outbox.pool);
+        let unfinished = tokio::select! {
+            unfinished = Pump::new(outbox, lease, inherited, signals).run() => unfinished,
+            never = self.keep_lease(lease, seat, &permit, &recall, &wind_down) => match never {},
+            never = sweep::sweep(outbox, tickets.subscribe(), has_backlog.subscribe(), swept) => match never {},
+            never = sweep::glance(outbox) => match never {},
+            never = gauges::refresh(outbox, count) => match never {},
+            never = retain(outbox.settings.retention, &metrics.retention_failing, purge) => match never {},
+        };
+        if metrics.trouble().stall.is_some() {
+            self.relief.led_in_vain(Instant::now());
+        } else {
+            self.relief.led_well();
+        }
+        for flag in [
+            &metrics.leader,
+            &metrics.table_failing,
+            &metrics.sweep_failing,
+            &metrics.retention_failing,
+        ] {
+            flag.set(false);
+        }
+        metrics.set_trouble(Trouble::default());
+        metrics.in_flight.set(0);
+        metrics.set_backlog(None);
+        self.release(&lease.term).await;
+        if wind_down.is_cancelled() { TermEnd::WoundDown } else { TermEnd::Drained(unfinished) }
+    }
+
+    async fn release(&mut self, term: &Term) {
+        // The server may have closed the kept connection. The second try opens a new one.
+        let releasing = async {
+            match self.store.release(term).await {
+                Err(_) => self.store.release(term).await,
+                released => released,
+            }
+        };
+        let deadline = self.outbox.settings.relay.shutdown_timeout / 10;
+        let cause = match timeout(deadline, releasing).await {
+            Ok(Ok(_)) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer in time".to_owned(),
+        };
+        tracing::warn!(cause, "cannot give up the lease; a standby takes over when it runs out");
+    }
+
+    /// An outage only suspends the term. It ends when another instance has begun one.
+    async fn keep_lease(
+        &mut self,
+        Lease { term, recall: first_recall, .. }: &Lease,
+        mut seat: Seat<'_>,
+        permit: &watch::Sender<Option<Instant>>,
+        recall: &watch::Sender<()>,
+        wind_down: &CancellationToken,
+    ) -> Infallible {
+        let metrics = &self.outbox.metrics;
+        let (mut renewed_at, mut last_recall) = (Instant::now(), *first_recall);
+        loop {
+            let asked_at = Instant::now();
+            let result = self.store.renew(term, self.lasts, &self.report()).await;
+            // An answer that was lost may have held a recall, and `discard` takes the renewal as heard.
+            if result.as_ref().map_or(true, |lease| {
+                std::mem::replace(&mut last_recall, lease.recall) != lease.recall
+            }) {
+                recall.send_replace(());
+            }
+            let Some(lease) = self.observe(result).await else {
+                metrics.leader.set(renewed_at.elapsed() < self.lasts);
+                continue;
+            };
+            metrics.leader.set(lease.term == *term);
+            if lease.term != *term {
+                tracing::warn!(leader = lease.term.holder, "lost the lease");
+                wind_down.cancel();
+                return std::future::pending().await;
+            }
+            renewed_at = asked_at;
+            permit.send_replace((!lease.paused).then(|| asked_at + self.lasts));
+            match lease.offer.filter(|_| !wind_down.is_cancelled()) {
+                Some(_) if !self.report().has_broker => {
+                    tracing::info!("yielding to a standby that has a broker connection");
+                    wind_down.cancel();
+                }
+                Some(_) if metrics.trouble().wants_relief => {
+                    tracing::warn!("yielding to a standby, since this instance stays stalled");
+                    wind_down.cancel();
+                }
+                Some(offer) if seat.give_up_for(offer.load) => {
+                    tracing::info!("yielding to a standby that leads fewer outboxes");
+                    wind_down.cancel();
+                }
+                _ => {}
+            }
+            sleep(MAX_RENEWAL_INTERVAL.min(self.lasts / 4)).await;
+        }
+    }
+}
