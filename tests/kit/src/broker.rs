@@ -27,7 +27,10 @@ impl Broker {
     }
 
     pub async fn try_channel(&self) -> lapin::Result<Channel> {
-        Connection::connect(&self.url, Default::default()).await?.create_channel().await
+        let opening = async {
+            Connection::connect(&self.url, Default::default()).await?.create_channel().await
+        };
+        tokio::time::timeout(crate::DEADLINE / 3, opening).await.map_err(std::io::Error::from)?
     }
 
     pub async fn channel(&self) -> Channel {

@@ -123,9 +123,11 @@ impl Server {
         let url = self.url();
         await_that("the server to start", async || {
             assert!(self.process.as_mut().unwrap().is_running(), "{} exited", self.kind);
+            let is_listening = std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok();
             match self.kind {
-                "epmd" => std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok(),
-                "rabbitmq" => Broker::new(&url).try_channel().await.is_ok(),
+                "epmd" => is_listening,
+                // lapin's connect has been seen to hang on a broker that is starting.
+                "rabbitmq" => is_listening && Broker::new(&url).try_channel().await.is_ok(),
                 _ => Connection::try_open(&url).await.is_ok(),
             }
         })
