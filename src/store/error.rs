@@ -36,6 +36,11 @@ impl StoreError {
         Self { fault, is_answer: false, message: message.into() }
     }
 
+    /// Puts some words before the message.
+    pub fn after(self, words: &str) -> Self {
+        Self { message: format!("{words}: {}", self.message), ..self }
+    }
+
     pub(super) fn crowded(cause: &str) -> Self {
         let need = format!(
             "allow {CONNECTIONS_NEEDED} connections for each outbox's leader, and 1 for each standby or command"

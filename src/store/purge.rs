@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::session::Session;
 use super::sql::{Index, Sql, indicator};
-use super::{Fault, Pool, Priority, Result, schema};
+use super::{Fault, Pool, Priority, Result, StoreError, schema};
 use crate::config::DatabaseSettings;
 
 const ROWS_PER_SLICE: usize = 1000;
 const REST_PER_WORK: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(2);
+/// Enough to find some dozens of rows that cannot be deleted. Beyond that, it is likely all of them.
+const MAX_FAILURES: u32 = 500;
 const DAY: i64 = 86_400_000_000;
 
 #[derive(Clone, Copy)]
@@ -33,6 +35,9 @@ pub struct Purge {
     /// The last id looked at, or `None` at the end.
     cursor: Option<i64>,
     rest: Duration,
+    failures: u32,
+    /// Of the first row that could not be deleted.
+    refusal: Option<StoreError>,
 }
 
 impl Purge {
@@ -60,6 +65,8 @@ impl Purge {
             cutoff: None,
             cursor: Some(i64::MIN),
             rest: Duration::ZERO,
+            failures: 0,
+            refusal: None,
         }
     }
 
@@ -73,20 +80,21 @@ impl Purge {
         Ok(count)
     }
 
-    /// Deletes to the end, reports each slice's count, and gives their sum.
+    /// Deletes to the end, reports each slice's count, and gives their sum. If some row cannot be
+    /// deleted, it deletes the others and then fails.
     pub async fn run(mut self, mut progress: impl FnMut(u64)) -> Result<u64> {
         let mut total = 0;
         loop {
             tokio::time::sleep(self.rest).await;
             let started = Instant::now();
             let Some((ids, condition)) = self.next_slice().await? else { break };
-            let deleted = if ids.is_empty() { 0 } else { self.delete(ids, &condition).await? };
+            let deleted = self.delete_what_it_can(&ids, &condition).await?;
             progress(deleted);
             total += deleted;
             self.rest = (started.elapsed() * REST_PER_WORK).min(MAX_REST);
         }
         self.session.close().await;
-        Ok(total)
+        self.refusal.map_or(Ok(total), Err)
     }
 
     /// The ids to delete, and the condition that they met.
@@ -138,15 +146,40 @@ impl Purge {
         Ok(*self.cutoff.insert(now.first().map_or(0, |row| row.int(0)).saturating_sub(age)))
     }
 
+    async fn delete_what_it_can(&mut self, ids: &[i64], condition: &str) -> Result<u64> {
+        let (mut deleted, mut batches) = (0, Vec::from_iter(ids.chunks(ROWS_PER_SLICE)));
+        while let Some(batch) = batches.pop() {
+            match self.delete(batch, condition).await {
+                Ok(rows) => deleted += rows,
+                Err(error)
+                    if matches!(error.fault, Fault::Rejected | Fault::TimedOut)
+                        && self.failures < MAX_FAILURES =>
+                {
+                    self.failures += 1;
+                    match batch {
+                        [id] => {
+                            _ = self
+                                .refusal
+                                .get_or_insert(error.after(&format!("row {id} cannot be deleted")))
+                        }
+                        _ => batches.extend(batch.chunks(batch.len().div_ceil(2)).rev()),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(deleted)
+    }
+
     /// The condition is checked again, since a row may have been replayed in the meantime.
-    async fn delete(&mut self, ids: Vec<i64>, condition: &str) -> Result<u64> {
+    async fn delete(&mut self, ids: &[i64], condition: &str) -> Result<u64> {
         let (sql, table) = (&self.sql, &self.sql.table);
         // Only this form of MySQL's DELETE takes an index hint.
         let target = sql.pick("", table, "");
         let delete = format!(
             "DELETE {target} FROM {table} {} WHERE {} AND {}",
             sql.using(Index::Primary),
-            sql.id_in(ids),
+            sql.id_in(ids.iter().copied()),
             sql.hidden_from_planner(&format!("({condition})"))
         );
         match self.session.query(&sql.counting(&delete)).await {

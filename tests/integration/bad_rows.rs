@@ -197,6 +197,9 @@ async fn expect_refusals_to_stay_contained(
     await_that("retries amid traffic", async || {
         rig.insert((sent..sent + 500).map(Row::new)).await;
         sent += 500;
+        // Or a slow machine would fall further behind with each round.
+        await_that("the round before", async || rig.count("ack = 1").await >= good() + sent - 500)
+            .await;
         relay.metric("publishes_total:refused").await.unwrap() > refused + 2.0 * closures as f64
     })
     .await;

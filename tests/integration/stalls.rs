@@ -55,6 +55,8 @@ async fn a_lost_grant_is_a_stall_at_its_stage(flavor: Flavor) {
         if grant == "UPDATE" {
             assert_eq!(rig.status().await["stalled"]["stage"], stage);
             assert!(rig.succeed(&["status"]).await.contains("at stage write"));
+        } else {
+            rig.fail(&["status"], 1, "at stage read, and cannot be counted").await;
         }
         rig.sql(&format!("GRANT {grant} ON {{t}} TO {{t}}")).await;
         expect_recovery(&rig, &relay, rows).await;

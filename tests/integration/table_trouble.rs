@@ -12,6 +12,7 @@ on_databases!(
     a_row_that_cannot_be_stamped_holds_its_key_alone,
     a_drain_that_cannot_record_fails_and_says_why,
     each_returned_row_gets_its_own_cause,
+    a_row_that_cannot_be_deleted_keeps_no_other_and_shows,
 );
 on_servers!(a_write_that_outlasts_the_timeout_shrinks, a_read_that_outlasts_the_timeout_shrinks);
 
@@ -168,6 +169,17 @@ async fn each_returned_row_gets_its_own_cause(flavor: Flavor) {
         let [routing_key, error] = [0, 1].map(|column| row[column].clone().unwrap());
         assert!(error.ends_with(&format!("routing key \"{routing_key}\"")), "{error}");
     }
+}
+
+async fn a_row_that_cannot_be_deleted_keeps_no_other_and_shows(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.generate(2500, "ack, inserted_at", &format!("1, {}", flavor.in_seconds(-7200))).await;
+    rig.sql("CREATE TABLE {t}_child (parent bigint, FOREIGN KEY (parent) REFERENCES {t} (id)); INSERT INTO {t}_child VALUES (7)").await;
+    let relay = rig.set("retention.delivered", "1h").start().await;
+    relay.await_metric("task_failing:retention", 1).await;
+    rig.fail(&["purge", "--older-than", "1h"], 1, "row 7 cannot be deleted").await;
+    assert_eq!(rig.count("1 = 1").await, 1);
+    rig.sql("DROP TABLE {t}_child").await;
 }
 
 async fn a_write_that_outlasts_the_timeout_shrinks(flavor: Flavor) {
