@@ -115,7 +115,8 @@ impl Backlog {
                 .generate(rows, &format!("content, {columns}"), &format!("{body}, {values}"))
                 .await;
         }
-        backlog.rig.drain().await;
+        // This can take longer than the deadline for a test.
+        assert!(backlog.rig.command(&["run", "--drain"]).output().unwrap().status.success());
         assert_eq!(backlog.rig.count("wake_at <> 0").await, 4 * rows);
         backlog
     }

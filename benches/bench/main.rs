@@ -53,6 +53,7 @@ enum Scenario {
     Operator,
     Purge,
     Trouble,
+    Revival,
 }
 
 #[tokio::main]
@@ -70,15 +71,23 @@ async fn main() {
         } else {
             None
         };
-        let parked = if wanted(Scenario::Parked) {
+        let parked = if wanted(Scenario::Parked) || wanted(Scenario::Revival) {
             Some(Backlog::with_parked_rows(flavor, ROWS).await)
         } else {
             None
         };
         for _ in 0..arguments.rounds {
-            let ahead = [history.as_ref().filter(|_| wanted(Scenario::History)), parked.as_ref()];
+            if let Some(Backlog { rig, .. }) = parked.as_ref().filter(|_| wanted(Scenario::Revival))
+            {
+                report.add(
+                    "Revival by hand behind 400,000 parked rows, s",
+                    trouble::slowest_revival(rig).await,
+                );
+            }
+            let parked = parked.as_ref().filter(|_| wanted(Scenario::Parked));
+            let ahead = [history.as_ref().filter(|_| wanted(Scenario::History)), parked];
             drains(flavor, &wanted, ahead, &mut report).await;
-            costs(flavor, &wanted, parked.as_ref(), &mut report).await;
+            costs(flavor, &wanted, parked, &mut report).await;
             beside_relaying(flavor, &wanted, history.as_ref(), &mut report).await;
         }
     }
@@ -181,10 +190,6 @@ async fn costs(
         report.add("p50 / publishing directly", relayed.p50 / direct.p50);
         report.add("p99 / publishing directly", relayed.p99 / direct.p99);
         if let Some(parked) = parked {
-            report.add(
-                "Revival by hand behind 400,000 parked rows, s",
-                trouble::slowest_revival(&parked.rig).await,
-            );
             report.add(
                 "p50 behind 400,000 parked rows / p50",
                 latency::through_relay(&parked.rig).await.p50 / relayed.p50,

@@ -57,7 +57,7 @@ fn statements(sql: &Sql, changes: &[(RowRef, Change)], is_checked: bool, term: &
         } else {
             let current =
                 format!("{} AND {pending} AND {}", sql.is_one_of(&rows), term.is_current(sql));
-            let ready = format!("{current} AND wake_at + 0 = 0");
+            let ready = format!("wake_at + 0 = 0 AND {current}");
             // If the answer to a commit is lost, its repeat must not count the attempt again.
             (if matches!(change, Change::Failed { .. }) { ready.clone() } else { current }, ready)
         };
