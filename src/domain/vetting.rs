@@ -2,7 +2,8 @@
 //!
 //! The broker refuses a message by closing its channel, without saying which message it was, and
 //! all that were unconfirmed there must be sent again. So whatever might be refused goes on trial
-//! first, and the shared channel waits for the verdict.
+//! first, and the shared channel waits for the verdict. Nothing waits for a message that is likely to be
+//! refused again, or lasting refusals would take up all the time.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use super::message::{Destination, Message, Outcome, Refusal, Scope, Suspicion};
 pub const VERDICT_TIME: Duration = Duration::from_millis(250);
 /// How long a refusal of an exchange is repeated without asking the broker again.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(1);
+const MIN_REST: Duration = Duration::from_secs(1);
+const MAX_REST: Duration = Duration::from_secs(10);
 const MAX_PARALLEL_TRIALS: usize = 32;
 const MAX_TRIAL_CHANNELS: usize = 128;
 const INITIALLY_TRUSTED_BYTES: usize = 64 * 1024;
@@ -33,6 +36,8 @@ pub enum Travel {
 pub enum Verdict {
     Go(Travel),
     Wait,
+    /// It must wait, and others may pass it.
+    Later,
     Refuse(Refusal),
 }
 
@@ -47,6 +52,15 @@ struct Trial {
     started: Instant,
     /// Its verdict concerns the messages behind it, so not even other trials may start.
     exclusive: bool,
+    /// It holds up no message but others of its kind.
+    is_aside: bool,
+}
+
+/// After a message has ended the connection, the others get their share of the next one.
+#[derive(Clone, Copy)]
+enum Recovery {
+    DownSince(Instant),
+    RestsUntil(Instant),
 }
 
 pub struct Vetting {
@@ -55,6 +69,7 @@ pub struct Vetting {
     trusted_body_bytes: usize,
     suspects: HashMap<i64, Suspicion>,
     trials: HashMap<i64, Trial>,
+    recovery: Option<Recovery>,
 }
 
 impl Default for Vetting {
@@ -65,6 +80,7 @@ impl Default for Vetting {
             trusted_body_bytes: INITIALLY_TRUSTED_BYTES,
             suspects: HashMap::new(),
             trials: HashMap::new(),
+            recovery: None,
         }
     }
 }
@@ -75,9 +91,15 @@ impl Vetting {
         &mut self,
         message: &Message,
         doubt: Option<Suspicion>,
+        has_failed: bool,
         is_quiet: bool,
         now: Instant,
     ) -> Verdict {
+        // Being asked means that there is a connection again.
+        if let Some(Recovery::DownSince(since)) = self.recovery {
+            self.recovery =
+                Some(Recovery::RestsUntil(now + (now - since).clamp(MIN_REST, MAX_REST)));
+        }
         let (is_exchange_known, is_destination_known) =
             match self.exchanges.get(&message.destination.exchange) {
                 Some(Exchange::Refuses(refusal, until)) if now < *until => {
@@ -88,7 +110,11 @@ impl Vetting {
                 Some(Exchange::AcceptsSome) => (true, self.accepted.contains(&message.destination)),
                 Some(Exchange::Accepts) => (true, true),
             };
-        let open = || self.trials.values().filter(|trial| now < trial.started + VERDICT_TIME);
+        let open = || {
+            self.trials
+                .values()
+                .filter(|trial| !trial.is_aside && now < trial.started + VERDICT_TIME)
+        };
         let suspicion = self.suspects.get(&message.row_id).copied().max(doubt);
         if is_destination_known
             && suspicion.is_none()
@@ -101,6 +127,23 @@ impl Vetting {
             };
         }
         let is_isolated = suspicion == Some(Suspicion::Connection);
+        if is_isolated && matches!(self.recovery, Some(Recovery::RestsUntil(until)) if now < until)
+        {
+            return Verdict::Later;
+        }
+        let was_refused = matches!(
+            self.exchanges.get(&message.destination.exchange),
+            Some(Exchange::Refuses(..))
+        );
+        if !is_isolated && (has_failed || was_refused) {
+            let beside = self.trials.values().filter(|trial| trial.is_aside).count();
+            if beside >= MAX_PARALLEL_TRIALS || open().any(|trial| trial.exclusive) {
+                return Verdict::Later;
+            }
+            self.trials
+                .insert(message.row_id, Trial { started: now, exclusive: false, is_aside: true });
+            return Verdict::Go(Travel::Alone);
+        }
         if is_isolated && !is_quiet {
             return Verdict::Wait;
         }
@@ -112,7 +155,7 @@ impl Vetting {
         {
             return Verdict::Wait;
         }
-        self.trials.insert(message.row_id, Trial { started: now, exclusive });
+        self.trials.insert(message.row_id, Trial { started: now, exclusive, is_aside: false });
         Verdict::Go(if is_isolated { Travel::Isolated } else { Travel::Alone })
     }
 
@@ -133,9 +176,7 @@ impl Vetting {
             }
             return;
         }
-        if self.trials.remove(&row_id).is_none() {
-            return;
-        }
+        let Some(trial) = self.trials.remove(&row_id) else { return };
         self.suspects.remove(&row_id);
         if self.exchanges.len() + self.accepted.len() > MAX_REMEMBERED {
             self.exchanges.clear();
@@ -157,7 +198,8 @@ impl Vetting {
                 Scope::Message if body_bytes <= self.trusted_body_bytes => {
                     self.trusted_body_bytes = 0
                 }
-                Scope::Message | Scope::Connection => {}
+                Scope::Message => {}
+                Scope::Connection => self.recovery = Some(Recovery::DownSince(trial.started)),
             },
             Outcome::Delivered | Outcome::Returned(_) | Outcome::Nacked => {
                 self.trusted_body_bytes = self.trusted_body_bytes.max(body_bytes);

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use hmac::{Hmac, KeyInit, Mac};
+use itertools::Itertools;
 use serde_json::json;
 use testkit::proxy::{Mode, Proxy};
 use testkit::server::{Server, turn};
@@ -26,7 +27,7 @@ async fn refusals_far_beyond_channel_max_stop_nothing_and_cost_no_connection() {
     relay.await_metric_above("publishes_total:refused", 200.0).await;
     rig.insert((0..100).map(Row::new)).await;
     rig.await_delivered(100).await;
-    assert!(rig.numbers().await.into_iter().eq(0..100));
+    assert!(rig.numbers().await.into_iter().sorted().eq(0..100));
     assert!(!relay.stop().await.contains("would not open"));
 }
 

@@ -86,6 +86,8 @@ pub struct Window {
     retry: RetryPolicy,
     entries: FxHashMap<i64, Entry>,
     ready: VecDeque<i64>,
+    /// Ready too, but likely to be refused, and so in a queue that holds up no other.
+    deferred: VecDeque<i64>,
     results: Results,
     echoes: Echoes,
     /// Apart from the entries, which are far larger and fewer.
@@ -131,6 +133,7 @@ impl Window {
             retry,
             entries: FxHashMap::default(),
             ready: VecDeque::new(),
+            deferred: VecDeque::new(),
             results: Results::new(limits.write_timeout),
             echoes: Echoes::default(),
             written: FxHashMap::default(),
@@ -245,6 +248,7 @@ impl Window {
         self.entries.retain(|_, entry| !matches!(entry.stage, Stage::Waiting(_)));
         self.keys.retain(|id| self.entries.contains_key(&id));
         self.ready.clear();
+        self.deferred.clear();
         self.waiting_bytes = 0;
         self.rewinds += 1;
     }
