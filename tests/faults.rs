@@ -86,6 +86,14 @@ async fn a_replay_that_meets_rows_that_reject_it_loses_nothing() {
 }
 
 #[tokio::test]
+async fn a_fault_meets_messages_in_flight_after_a_long_rest_of_a_private_mysql_source() {
+    let mut stage = Stage::start(Setup { source: true, seed: 5, ..setup(Flavor::Mysql) }).await;
+    let fault = Fault::Both(Outage::BrokerKilled, Outage::LeaderKilled);
+    stage.suffer_while_the_source_rests(fault).await;
+    assert_eq!(stage.judge().await.faults, 1);
+}
+
+#[tokio::test]
 async fn every_promise_holds_through_pgbouncer() {
     let faults = vec![
         Fault::RelayKilledBeforeWriteBack,

@@ -62,6 +62,10 @@ impl Process {
         std::time::Duration::from_nanos(schedules.map(nanoseconds).sum())
     }
 
+    pub fn log_path(&self) -> &Path {
+        &self.log
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
     }

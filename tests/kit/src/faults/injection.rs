@@ -223,6 +223,24 @@ impl Stage {
         .await;
     }
 
+    /// The source gives no row until the leader has lost the broker, as when it rests after a slow list.
+    pub async fn suffer_while_the_source_rests(&mut self, fault: Fault) {
+        self.await_readiness().await;
+        let paused = self.writers.pause().await;
+        self.rig.sql("REVOKE UPDATE ON {t}_source FROM relay").await;
+        self.rig.await_count("ack = 0 AND dead_at IS NULL", 0).await;
+        drop(paused);
+        let log = self.relays[self.leader().await].process.log_path().to_owned();
+        let losses = || std::fs::read_to_string(&log).unwrap().matches("no heartbeat").count();
+        let (before, mut connection) = (losses(), self.rig.connect().await);
+        let grant = self.rig.fill("GRANT UPDATE ON {t}_source TO relay");
+        let end_rest = async {
+            await_that("the leader to lose the broker", async || losses() > before).await;
+            connection.run(&grant).await;
+        };
+        tokio::join!(self.suffer(fault), end_rest);
+    }
+
     async fn release_confirms(&self, leader: usize) {
         let delivered = self.relays[leader].metric("publishes_total:delivered").await.unwrap();
         self.set_brokers(Mode::Pass);
