@@ -243,6 +243,9 @@ async fn drains(
         let million = fresh(10 * ROWS, Keying::None).await;
         report.add("1,000,000 rows / drain", million.rate / plain.rate);
         report.add("Memory for 1,000,000 rows, MB", million.megabytes);
+        let publish = |count| baselines::publish(count, Confirming::Pipelined, as_relayed);
+        let (few, many) = (publish(ROWS).await, publish(10 * ROWS).await);
+        report.add("The broker alone, 1,000,000 messages / 100,000", many / few);
     }
     if wanted(Fairness) {
         let in_turn = fairness::behind_a_backlog(flavor, 10 * ROWS, false).await;
