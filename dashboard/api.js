@@ -6,15 +6,18 @@
  * @typedef {BacklogState | InboxState | 'delivered' | 'discarded' | 'processed' | 'skipped'} State
  * @typedef {{stage: string, cause: string, seconds: number}} Stall
  * @typedef {{rows: number, ids: number[], cause: string}} Unwritable
- * @typedef {{name: string, leads: boolean, database_up: boolean, broker_up: boolean, broker_blocked: boolean,
+ * @typedef {{from: string, until: string}} Span In RFC 3339.
+ * @typedef {Span & {messages: number}} Loss
+ * @typedef {Span & {object: string}} Gap
+ * @typedef {{name: string, leads: boolean, database_up: boolean, broker_up: boolean, broker_blocked: boolean, stale_primaries: string[],
  *   status: Summary | null, error: string | null, failure: Failure | null}} Outbox With neither a status nor an error until it is read.
- * @typedef {{queue: string, subscribed: boolean, database_up: boolean, stored: number, duplicate: number,
+ * @typedef {{queue: string, subscribed: boolean, database_up: boolean, stale_primaries: string[], stored: number, duplicate: number,
  *   dead_lettered: number, held: number, stalled: Stall | null, status: InboxStatus | null, error: string | null,
  *   failure: Failure | null}} Inbox Its own `held` counts messages that await the dead-letter queue, not rows.
  * @typedef {Record<InboxState, number> & {oldest_unprocessed_seconds: number, oldest_ready_seconds: number,
- *   instances: number | null,
+ *   instances: number | null, lost: Loss | null,
  *   stalled: Stall | null}} InboxStatus
- * @typedef {{version: string, outboxes: Outbox[], inboxes: Inbox[]}} Overview
+ * @typedef {{version: string, outboxes: Outbox[], inboxes: Inbox[], topology_gaps: Gap[]}} Overview
  * @typedef {{broker_up: boolean, broker_blocked: boolean}} BrokerState
  * @typedef {Record<BacklogState, number> & {resend: number, oldest_pending_seconds: number, paused: boolean,
  *   leader_report: BrokerState | null, stalled: Stall | null, unwritable: Unwritable | null}} Summary

@@ -5,7 +5,7 @@ import { count, counted } from './format.js';
 import { backlogOf, INBOX_STATES, OUTBOX_STATES } from './states.js';
 
 /**
- * @import { Inbox, Outbox, Overview } from './api.js'
+ * @import { Gap, Inbox, Outbox, Overview } from './api.js'
  * @import { Findings } from './findings.js'
  * @import { Place } from './view.js'
  * @typedef {{place: Place, findings: Findings, backlog: number | null, oldest: number | null, remark?: string}} Entry
@@ -15,7 +15,9 @@ import { backlogOf, INBOX_STATES, OUTBOX_STATES } from './states.js';
  * In the order of the settings.
  * @param {Overview} overview
  */
-export const entriesOf = ({ outboxes, inboxes }) => [...outboxes.map(outboxEntry), ...inboxes.map(inboxEntry)];
+export function entriesOf({ outboxes, inboxes, topology_gaps: gaps }) {
+  return [...outboxes.map((outbox) => outboxEntry(outbox, gaps)), ...inboxes.map((inbox) => inboxEntry(inbox, gaps))];
+}
 
 /**
  * Equals keep their order, so that lines move only when something has happened.
@@ -28,13 +30,14 @@ export const inTrouble = (entries) => byUrgency(entries.filter(({ findings }) =>
 
 /**
  * @param {Outbox} outbox
+ * @param {Gap[]} gaps
  * @returns {Entry}
  */
-export function outboxEntry(outbox) {
+export function outboxEntry(outbox, gaps) {
   const status = outbox.error === null ? outbox.status : null;
   return {
     place: { kind: 'outbox', name: outbox.name },
-    findings: outboxFindings(outbox),
+    findings: outboxFindings(outbox, gaps),
     backlog: status && backlogOf(OUTBOX_STATES, status),
     oldest: status?.oldest_pending_seconds || null,
   };
@@ -42,13 +45,14 @@ export function outboxEntry(outbox) {
 
 /**
  * @param {Inbox} inbox
+ * @param {Gap[]} gaps
  * @returns {Entry}
  */
-export function inboxEntry(inbox) {
+export function inboxEntry(inbox, gaps) {
   const status = inbox.error === null ? inbox.status : null;
   return {
     place: { kind: 'inbox', name: inbox.queue },
-    findings: inboxFindings(inbox),
+    findings: inboxFindings(inbox, gaps),
     backlog: status && backlogOf(INBOX_STATES, status),
     oldest: status?.oldest_unprocessed_seconds || null,
     remark: `${count(inbox.stored)} stored, ${counted(inbox.duplicate, 'duplicate')} and ${count(inbox.dead_lettered)} dead-lettered since this instance started`,

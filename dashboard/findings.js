@@ -1,9 +1,9 @@
 // Decides what is wrong with an outbox or an inbox. Lines, links, titles and pages all say what this says.
 
-import { capitalized, counted, duration } from './format.js';
+import { capitalized, counted, duration, localTime } from './format.js';
 
 /**
- * @import { Failure, Inbox, Outbox, Stall } from './api.js'
+ * @import { Failure, Gap, Inbox, Loss, Outbox, Span, Stall } from './api.js'
  * @typedef {'good' | 'warning' | 'bad' | 'unknown'} Tone
  * @typedef {{tone: Tone, title: string, advice: string}} Verdict
  * @typedef {Verdict & {label: keyof typeof TONES, cause?: string}} Finding The cause is for where there is no room for advice.
@@ -11,6 +11,8 @@ import { capitalized, counted, duration } from './format.js';
  */
 
 const SLOW_SECONDS = 60;
+// As long as the relay reports an inbox's loss.
+const GAP_SHOWN_MS = 24 * 3600 * 1000;
 
 /** The worst first. Causes come before their effects, so that the first finding is the one to act on. */
 const TONES = /** @type {const} */ ({
@@ -21,7 +23,11 @@ const TONES = /** @type {const} */ ({
   stalled: 'bad',
   unsubscribed: 'bad',
   unwritable: 'bad',
+  'stale primary': 'bad',
   'dead rows': 'bad',
+  // These two stay for a day, and must not hide what is failing now.
+  'lost messages': 'bad',
+  'topology gap': 'bad',
   paused: 'warning',
   retrying: 'warning',
   holding: 'warning',
@@ -43,15 +49,22 @@ export const isTrouble = ({ tone }) => tone === 'bad' || tone === 'warning';
 
 /**
  * @param {Outbox} outbox
+ * @param {Gap[]} gaps
  * @returns {Findings}
  */
-export const outboxFindings = (outbox) => ranked(outboxTroubles(outbox), 'Rows are delivered as they come due.');
+export function outboxFindings(outbox, gaps) {
+  return ranked([...outboxTroubles(outbox), ...serverTroubles(outbox, gaps)], 'Rows are delivered as they come due.');
+}
 
 /**
  * @param {Inbox} inbox
+ * @param {Gap[]} gaps
  * @returns {Findings}
  */
-export const inboxFindings = (inbox) => ranked([...intakeTroubles(inbox), ...workTroubles(inbox)], 'Messages are stored as they arrive, and no row has waited long.');
+export function inboxFindings(inbox, gaps) {
+  const troubles = [...intakeTroubles(inbox), ...workTroubles(inbox), ...serverTroubles(inbox, gaps)];
+  return ranked(troubles, 'Messages are stored as they arrive, and no row has waited long.');
+}
 
 /**
  * @param {Iterable<Finding>} troubles
@@ -113,18 +126,52 @@ function* intakeTroubles({ status, error, stalled, database_up, subscribed, held
 }
 
 /**
- * What the table tells of the workers.
+ * What the table tells of the workers, and of itself.
  * @param {Inbox} inbox
  * @returns {Generator<Finding>}
  */
 function* workTroubles({ status, error, failure }) {
   if (error !== null || !status) return yield unread('inbox', error);
   const { dead, retrying: failed, oldest_unprocessed_seconds: oldest, oldest_ready_seconds: ready } = status;
+  if (status.lost) yield loss(status.lost);
   if (dead > 0) yield deadRows(status, 'retry them, or skip them', failure);
   if (failed > 0) yield retrying(failed, failure);
   if (oldest <= SLOW_SECONDS) return;
   const cause = 'The workers have stopped, or cannot keep up.';
   yield ready <= SLOW_SECONDS ? slow(oldest) : finding('slow', `A row has waited ${duration(ready)} for a worker`, cause, cause);
+}
+
+/**
+ * What the instance knows without reading the table. A gap counts for every outbox and inbox, since it does not say whose messages it took.
+ * @param {Outbox | Inbox} own
+ * @param {Gap[]} gaps
+ * @returns {Generator<Finding>}
+ */
+function* serverTroubles({ stale_primaries: hosts }, gaps) {
+  for (const host of hosts) {
+    const advice = `The relay does not use ${host}. Stop it or make it a standby, and see that the application has not written to it.`;
+    yield finding('stale primary', 'An old primary still takes writes', advice, advice);
+  }
+  const recent = gaps.filter(({ until }) => Date.now() - Date.parse(until) < GAP_SHOWN_MS);
+  if (recent.length > 0) yield deletions(recent);
+}
+
+/** @param {Loss} lost */
+function loss(lost) {
+  const advice = `The relay had stored and acked ${lost.messages === 1 ? 'it' : 'them'} ${between(lost)}. Have the senders replay what they delivered in that time; repeats are dropped.`;
+  return finding('lost messages', `The database has lost ${counted(lost.messages, 'message')}`, advice, advice);
+}
+
+/** @param {Gap[]} gaps */
+function deletions(gaps) {
+  const cause = gaps.map((gap) => `${capitalized(gap.object)} was deleted ${between(gap)}.`).join(' ');
+  const advice = `${cause} What a deleted queue held is gone, and messages of that time may count as delivered though no queue has them. Replay them.`;
+  return finding('topology gap', 'Part of the topology was deleted', advice, cause);
+}
+
+/** @param {Span} span */
+function between({ from, until }) {
+  return `between ${localTime(from)} and ${localTime(until)}`;
 }
 
 /**

@@ -7,6 +7,12 @@ import { INBOX_STATES } from './states.js';
 /** @import { Detail, TableApi } from './api.js' */
 
 /**
+ * A placeholder holds the key of a message in the dead-letter queue. It has nothing for a worker, so a retry leaves it alone.
+ * @param {Detail} row
+ */
+const isPlaceholder = ({ last_error, body_bytes }) => body_bytes === 0 && Boolean(last_error?.startsWith('dead-lettered: '));
+
+/**
  * @param {TableApi} api
  * @param {import('./inbox-actions.js').InboxActions} actions
  * @returns {import('./detail.js').Describer<Detail>}
@@ -18,11 +24,12 @@ export function inboxDetail(api, actions) {
     read: api.row,
     parts(row) {
       shown = row;
+      const canRetry = !isPlaceholder(row);
       // Only a question keeps these from taking effect twice, or against an earlier decision.
-      if (row.state in INBOX_STATES.finished) return rowParts(row, button({}, () => actions.retryRow(shown), 'Retry…'));
+      if (row.state in INBOX_STATES.finished) return rowParts(row, canRetry && button({}, () => actions.retryRow(shown), 'Retry…'));
       return rowParts(
         row,
-        row.state !== 'ready' && button({ class: emphasis(row) }, () => actions.retryNow(shown), 'Retry'),
+        canRetry && row.state !== 'ready' && button({ class: emphasis(row) }, () => actions.retryNow(shown), 'Retry'),
         button({ class: 'danger' }, () => actions.skipRow(shown), 'Skip…'),
       );
     },

@@ -48,7 +48,7 @@ export function inboxPage(queue, signal, redraw) {
       if (listed !== charted) showThroughput({ by: null, total: listed.stored, at: performance.now() / 1000 });
       charted = listed;
       const own = table.freshen(listed);
-      table.showHealth(overview, inboxEntry(own), connections(own), own.error === null);
+      table.showHealth(overview, inboxEntry(own, overview.topology_gaps), connections(own), own.error === null);
     },
     showUnreachable: table.showUnreachable,
   };

@@ -38,6 +38,7 @@ function show() {
   if (!failure) return;
   open?.page.showUnreachable();
   const cause = `${capitalized(failure.message)}.`;
+  // A proxy in front of the relay may refuse reads.
   if (failure.status === 403) showProblem('Access is refused', cause);
   else showProblem('The relay cannot be reached', `${cause} This page keeps trying; other instances may still be delivering.`);
 }
@@ -101,7 +102,10 @@ function interval() {
 
 const refresh = poll(interval, async () => {
   if (isLocked && !token.get()) return;
+  const tried = token.get();
   const answer = await orError(overview());
+  // The refusal of an earlier token must not discard one that has come since.
+  if (token.get() !== tried) return;
   if (answer instanceof ApiError && answer.status === 401) return askForToken();
   isLocked = false;
   byId('sign-in').hidden = true;
@@ -111,10 +115,13 @@ const refresh = poll(interval, async () => {
   show();
 });
 
-onSubmit('sign-in', () => {
-  token.set(byIdAs('token', HTMLInputElement).value.trim());
+/** @param {string} given */
+function signIn(given) {
+  token.set(given);
   refresh();
-});
+}
+
+onSubmit('sign-in', () => signIn(byIdAs('token', HTMLInputElement).value.trim()));
 byId('sign-out').addEventListener('click', () => {
   token.forget();
   // Nothing that the token gave access to may stay in the page.
@@ -123,4 +130,5 @@ byId('sign-out').addEventListener('click', () => {
 document.addEventListener('visibilitychange', () => document.hidden || refresh());
 view.onChange(dismissQuestion);
 view.onChange(show);
+view.onLinkToken(signIn);
 refresh();

@@ -53,7 +53,7 @@ export function outboxPage(name, signal, redraw) {
       const listed = overview.outboxes.find((outbox) => outbox.name === name);
       if (!listed) return;
       const own = table.freshen(listed);
-      table.showHealth(overview, outboxEntry(own), connections(own, table.status()), own.error === null);
+      table.showHealth(overview, outboxEntry(own, overview.topology_gaps), connections(own, table.status()), own.error === null);
       if (!own.status) return;
       isPaused = own.status.paused;
       update(pause, isPaused ? 'Resume' : 'Pause');

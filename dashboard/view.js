@@ -13,6 +13,7 @@
 
 const KINDS = /** @type {const} */ (['outbox', 'inbox']);
 const FILTERS = ['state', 'exchange', 'routing_key', 'ordering_key', 'error', 'older_than'];
+const TOKEN_FRAGMENT = '#token=';
 /** @type {View} */
 const HOME = { place: null, filter: {}, search: '', pages: [], row: null };
 
@@ -41,6 +42,24 @@ export const isSamePlace = (a, b) => a?.kind === b?.kind && a?.name === b?.name;
  */
 export function onChange(listener, signal) {
   changes.addEventListener('change', listener, { signal });
+}
+
+/**
+ * Hands over the token of a sign-in link: the one that opened the page, and any that is pasted later.
+ * It leaves the address first, so that neither Back nor a copied address gives it away.
+ * @param {(token: string) => unknown} listener
+ */
+export function onLinkToken(listener) {
+  function take() {
+    const address = new URL(location.href);
+    if (!address.hash.startsWith(TOKEN_FRAGMENT)) return;
+    const token = address.hash.slice(TOKEN_FRAGMENT.length);
+    address.hash = '';
+    history.replaceState(history.state, '', address);
+    if (token) listener(token);
+  }
+  addEventListener('hashchange', take);
+  take();
 }
 
 /** @param {Place | null} place Null for the first page. */

@@ -15,7 +15,7 @@ describe('an action', { concurrency: 4 }, () => {
     for (const body of ['a', 'b']) await relay.insert('dead', body, { queue: `${queue}-typo` });
     const bystander = await relay.insert('dead', 'other', { queue: uniqueName() });
     const consumer = await declareQueue(t, queue);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await press(region(page, 'Failures').getByRole('row').filter({ hasText: queue }), 'Replay…');
     const question = dialog(page, 'Replay 2 rows?');
@@ -31,7 +31,7 @@ describe('an action', { concurrency: 4 }, () => {
     const consumer = await declareQueue(t, queue);
     const dead = await relay.insert('dead', 'bad', { queue: missing, 'ordering-key': 'k' });
     const held = await relay.insert('held', 'good', { queue, 'ordering-key': 'k' });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await page.getByRole('button', { name: `Open row ${held}` }).waitFor();
     await press(region(page, 'Failures'), 'View');
@@ -52,7 +52,7 @@ describe('an action', { concurrency: 4 }, () => {
     const [relay, queue] = [await startRelay(t), uniqueName()];
     const consumer = await declareQueue(t, queue);
     const id = await relay.insert('scheduled', 'waited', { queue, delay: '1h' });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await press(page, 'Pause');
     await press(dialog(page, 'Pause publishing?'), 'Pause');
@@ -68,7 +68,7 @@ describe('an action', { concurrency: 4 }, () => {
   it('leaves rows that came to match after the count', async (t, open) => {
     const relay = await startRelay(t);
     await relay.fill('dead', 2);
-    const page = await open(`${relay.url}?state=dead`);
+    const page = await open(relay.link('?state=dead'));
 
     await press(page, 'Discard all matching…');
     await dialog(page, 'Discard 2 rows?').waitFor();
@@ -82,7 +82,7 @@ describe('an action', { concurrency: 4 }, () => {
   it('offers to count again when the count is no longer known', async (t, open) => {
     const relay = await startRelay(t);
     await relay.fill('dead', 2);
-    const page = await open(`${relay.url}?state=dead`, { failures: /409/ });
+    const page = await open(relay.link('?state=dead'), { failures: /409/ });
 
     await press(page, 'Discard all matching…');
     await dialog(page, 'Discard 2 rows?').waitFor();
@@ -99,7 +99,7 @@ describe('an action', { concurrency: 4 }, () => {
     const [relay, queue] = [await startRelay(t), uniqueName()];
     const id = await relay.insert('dead', 'once', { queue });
     const consumer = await declareQueue(t, queue);
-    const page = await open(relay.url, { failures: /409/ });
+    const page = await open(relay.link(), { failures: /409/ });
 
     await press(await openRow(page, id), 'Change destination…');
     await relay.call('default/replay', { ids: [id] });
@@ -118,7 +118,7 @@ describe('an action', { concurrency: 4 }, () => {
   it('shows its progress, also when another instance answers for it', async (t, open) => {
     const relay = await startRelay(t);
     await relay.fill('dead', 40);
-    const page = await open(`${relay.url}?state=dead`);
+    const page = await open(relay.link('?state=dead'));
     await press(page, 'Discard all matching…');
     const question = dialog(page, 'Discard 40 rows?');
     await question.waitFor();

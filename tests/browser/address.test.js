@@ -3,12 +3,14 @@ import { describe } from 'node:test';
 
 import { useBrowser } from './browser.js';
 import { dialog, headline, listedIds, openRow, press, region, signIn } from './page.js';
+import { startProxy } from './proxy.js';
 import { startRelay } from './relay.js';
 import { uniqueName } from './servers.js';
-import { becomes } from './wait.js';
+import { becomes, until } from './wait.js';
 
 const query = (page) => new URL(page.url()).search;
 const firstId = async (page) => (await listedIds(page))[0];
+const historyOf = (page) => page.evaluate(() => globalThis.navigation.entries().map(({ url }) => url));
 
 describe('an address', { concurrency: 4 }, () => {
   const it = useBrowser();
@@ -17,7 +19,7 @@ describe('an address', { concurrency: 4 }, () => {
     const relay = await startRelay(t);
     await relay.fill('dead', 1);
     await relay.fill('delivered', 1);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await region(page, 'Rows').getByLabel('State').selectOption('delivered');
     const detail = await openRow(page, 2);
@@ -38,7 +40,7 @@ describe('an address', { concurrency: 4 }, () => {
   it('keeps the page through a reload, with the way back', async (t, open) => {
     const relay = await startRelay(t);
     await relay.fill('dead', 60);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     for (const id of ['1', '26']) {
       await becomes(() => firstId(page), id);
@@ -73,7 +75,7 @@ describe('an address', { concurrency: 4 }, () => {
     const relay = await startRelay(t, { outboxes: { eu: {}, us: {} } });
     await relay.fill('dead', 1, 'eu');
     await relay.fill('dead', 2, 'us');
-    const page = await open(`${relay.url}?outbox=us&state=dead`);
+    const page = await open(relay.link('?outbox=us&state=dead'));
     await becomes(() => listedIds(page), ['1', '2']);
 
     await page.goto(`${relay.url}?state=dead`);
@@ -90,12 +92,61 @@ describe('an address', { concurrency: 4 }, () => {
   it('withdraws a question when its view is left', async (t, open) => {
     const relay = await startRelay(t);
     await relay.fill('dead', 1);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await press(await openRow(page, 1), 'Discard…');
     await dialog(page, 'Discard row 1?').waitFor();
     await page.goBack();
     await becomes(() => page.getByRole('dialog').count(), 0);
+  });
+
+  it('signs in by the printed link, whose token leaves the address and the history', async (t, open) => {
+    const relay = await startRelay(t);
+    await relay.fill('dead', 1);
+    assert.match(relay.link(), /^http:\/\/127\.0\.0\.1:\d+\/#token=[0-9a-f]+$/);
+    const page = await open(relay.link('?state=dead'));
+
+    await becomes(() => listedIds(page), ['1']);
+    assert.deepEqual(await historyOf(page), [`${relay.url}?state=dead`]);
+    await page.reload();
+    await becomes(() => listedIds(page), ['1']);
+  });
+
+  it('shows no rows without the link, and takes one that is pasted, also after a restart', async (t, open) => {
+    const [relay, queue] = [await startRelay(t, { relay: { lease: '3s' } }), uniqueName()];
+    const id = await relay.insert('dead', 'private', { queue });
+    // The proxy keeps the address through the restart.
+    const front = await startProxy(t, relay.url);
+    const page = await open(front.url, { failures: /401|net::/ });
+    const paste = (link) => page.goto(`${front.url}${new URL(link).hash}`);
+
+    await page.locator('#sign-in').getByText('outbox-relay dashboard').waitFor();
+    assert.equal(await page.getByRole('main').isVisible(), false);
+    assert.ok(!(await page.content()).includes(queue));
+    await paste(relay.link());
+    await becomes(() => listedIds(page), [String(id)]);
+
+    await relay.kill('SIGTERM');
+    const restarted = await relay.startInstance();
+    front.pointAt(restarted.url);
+    await page.getByText('The relay did not accept that token.').waitFor();
+    assert.ok(!(await page.content()).includes(queue));
+    await paste(restarted.link());
+    await becomes(() => listedIds(page), [String(id)]);
+    assert.deepEqual(new Set(await historyOf(page)), new Set([front.url]));
+  });
+
+  it('keeps the token of a link that is pasted while a refusal is on its way', async (t, open) => {
+    const relay = await startRelay(t);
+    let held;
+    const prepare = (page) => page.route('**/overview', (route) => (held ? route.continue() : (held = route)));
+    const page = await open(relay.url, { failures: /401/, prepare });
+
+    await until('a request without a token', () => held);
+    await page.goto(relay.link());
+    await becomes(() => page.url(), relay.url);
+    await held.continue();
+    await headline(page, 'All clear');
   });
 
   it('shows nothing until the token is entered', async (t, open) => {

@@ -4,8 +4,8 @@ import { describe } from 'node:test';
 import { useBrowser } from './browser.js';
 import { headline, lines, press, region } from './page.js';
 import { startRelay } from './relay.js';
-import { uniqueName } from './servers.js';
-import { becomes, until } from './wait.js';
+import { deleteQueue, uniqueName } from './servers.js';
+import { becomes, DEADLINE_MS, until } from './wait.js';
 
 describe('the first page', { concurrency: 4 }, () => {
   const it = useBrowser();
@@ -16,7 +16,7 @@ describe('the first page', { concurrency: 4 }, () => {
     await relay.insert('dead', 'body', { outbox: 'asia', queue: uniqueName() });
     await relay.call('us/pause', {});
     await relay.insert('unsent', 'body', { outbox: 'us', queue: uniqueName() });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await becomes(() => lines(page), [`${missing} inbox: unsubscribed`, 'asia: dead rows', 'us: paused', 'eu: ok']);
     assert.equal(await page.title(), '3 of 4 in trouble · Outbox Relay');
@@ -47,11 +47,11 @@ describe('the first page', { concurrency: 4 }, () => {
   it('holds 256 lines, keeps the focus when they are sorted anew, and fits a phone', async (t, open) => {
     const relay = await startRelay(t, { outboxes: { 'shard-200': {} } });
     // One real outbox stands for all, since 256 would take most of a small machine.
-    const [own, status] = [(await (await fetch(`${relay.url}api/v1/outboxes`)).json()).outboxes[0], await relay.call('shard-200')];
+    const [own, status] = [(await relay.call()).outboxes[0], await relay.call('shard-200')];
     const outboxes = Array.from({ length: 256 }, (_, index) => ({ ...own, name: `shard-${index}`, status: { ...status }, error: null, failure: null }));
     for (const { status: paused } of outboxes.slice(10, 30)) paused.paused = true;
-    const prepare = (page) => page.route('**/overview', (route) => route.fulfill({ json: { version: '0', outboxes, inboxes: [] } }));
-    const page = await open(relay.url, { prepare, viewport: { width: 360, height: 740 } });
+    const prepare = (page) => page.route('**/overview', (route) => route.fulfill({ json: { version: '0', outboxes, inboxes: [], topology_gaps: [] } }));
+    const page = await open(relay.link(), { prepare, viewport: { width: 360, height: 740 } });
     const link = page.locator('#home-body a[href="?outbox=shard-200"]');
     const hasFocus = () => link.evaluate((node) => node.matches(':focus'));
 
@@ -70,9 +70,46 @@ describe('the first page', { concurrency: 4 }, () => {
     await becomes(hasFocus, true);
   });
 
+  it("tells of a deleted queue, there and on an outbox's page, for a day", async (t, open) => {
+    const name = `${uniqueName()}<b>`;
+    const queue = { name, type: 'classic', dead_letter: false, arguments: { 'x-expires': 2 * DEADLINE_MS } };
+    const relay = await startRelay(t, { outboxes: { eu: {}, us: {} }, topology: { queues: [queue] } });
+    const page = await open(relay.link());
+    await headline(page, 'All clear');
+
+    await deleteQueue(name);
+    await becomes(() => lines(page), ['eu: topology gap', 'us: topology gap']);
+    await page.getByRole('link', { name: 'us' }).click();
+    await headline(page, 'Part of the topology was deleted');
+    await page.locator('#explanations').getByText(new RegExp(`^Queue "${name}" was deleted between .* Replay them`)).waitFor();
+
+    const [{ until: noticed }] = (await relay.call()).topology_gaps;
+    await page.clock.setFixedTime(Date.parse(noticed) + 24 * 3600 * 1000);
+    await headline(page, 'All clear');
+  });
+
+  it('tells of an old primary that still takes writes, there and on each page', async (t, open) => {
+    const relay = await startRelay(t, { inboxes: [{ queue: uniqueName() }], relay: { stall_timeout: '1h' } });
+    // A real one takes a replicated pair of servers, so the host is put into the relay's answer.
+    const overview = await relay.call();
+    for (const own of [...overview.outboxes, ...overview.inboxes]) {
+      assert.deepEqual(own.stale_primaries, []);
+      Object.assign(own, { stale_primaries: ['old-db:5432'], subscribed: true, database_up: true, stalled: null, status: null, error: null, failure: null });
+    }
+    const page = await open(relay.link(), { prepare: (fresh) => fresh.route('**/overview', (route) => route.fulfill({ json: overview })) });
+    const [{ queue }] = overview.inboxes;
+
+    await becomes(() => lines(page), ['default: stale primary', `${queue} inbox: stale primary`]);
+    for (const name of ['default', queue]) {
+      await page.getByRole('link', { name }).click();
+      await becomes(() => page.title(), `An old primary still takes writes · 1 other in trouble · ${name} · Outbox Relay`);
+      await page.locator('#explanations').getByText('The relay does not use old-db:5432.').waitFor();
+    }
+  });
+
   it('keeps the title true while the tab is in the background', async (t, open) => {
     const relay = await startRelay(t);
-    const page = await open(relay.url, { prepare: (fresh) => fresh.clock.install() });
+    const page = await open(relay.link(), { prepare: (fresh) => fresh.clock.install() });
     await page.locator('#connections').getByText('This instance').waitFor();
     // A headless tab is always in view.
     await page.locator('html').evaluate(({ ownerDocument }) => {

@@ -16,14 +16,14 @@ async function startInbox(t, settings) {
   const queue = `${uniqueName()}/?#%&é <b>`;
   const { publish } = await sharedQueue(t, queue);
   const relay = await startRelay(t, { outboxes: {}, inboxes: [{ queue }], ...settings });
-  await until('the inbox to be subscribed', async () => (await (await fetch(`${relay.url}api/v1/outboxes`)).json()).inboxes[0].subscribed);
+  await until('the inbox to be subscribed', async () => (await relay.call()).inboxes[0].subscribed);
   const sql = (text) => relay.sql(text, 'inbox');
   /** As the relay and a worker would have left it. The values are SQL. */
   function insert(values) {
     const row = { queue: `'${queue}'`, exchange: "''", routing_key: "'orders'", content: "'body'", ...values };
     return sql(`INSERT INTO rabbitmq_receive_record (${Object.keys(row)}) VALUES (${Object.values(row)})`);
   }
-  return { url: relay.url, queue, publish, sql, insert };
+  return { url: relay.link(), queue, publish, sql, insert };
 }
 
 describe('an inbox', { concurrency: 3 }, () => {
@@ -73,6 +73,37 @@ describe('an inbox', { concurrency: 3 }, () => {
     await dialog(page, 'Retry row 2?').getByText('its effect will happen again').waitFor();
     await press(dialog(page, 'Retry row 2?'), 'Retry');
     await becomes(() => tiles(page), ['2', '0', '0', '0']);
+  });
+
+  it('offers no retry for a placeholder, but does for an id clash', async (t, open) => {
+    const { url, insert } = await startInbox(t);
+    await insert({ exchange: 'NULL', routing_key: 'NULL', content: 'NULL', last_error: "'dead-lettered: too long'", dead_at: "datetime('now')" });
+    await insert({ last_error: "'id clash: another body'", dead_at: "datetime('now')" });
+    const page = await open(url);
+    const cures = async (id) => (await openRow(page, id)).locator('#detail-body').getByRole('button').allTextContents();
+
+    assert.deepEqual(await cures(2), ['Retry', 'Skip…']);
+    await press(page, 'Close');
+    assert.deepEqual(await cures(1), ['Skip…']);
+    await press(dialog(page, 'Row 1'), 'Skip…');
+    await press(dialog(page, 'Skip row 1?'), 'Skip');
+    await page.getByText('Skipped 1 row.').waitFor();
+    await region(page, 'Rows').getByLabel('State').selectOption('Skipped');
+    await becomes(() => listedIds(page), ['1']);
+    assert.deepEqual(await cures(1), []);
+  });
+
+  it('tells of messages that the database has lost, also on the first page', async (t, open) => {
+    const { url, queue, publish, sql } = await startInbox(t, { outboxes: { default: {} } });
+    for (const messageId of ['first', 'second']) publish('body', { messageId });
+    const page = await open(url);
+    await page.locator('#home-body').getByText(/^2 stored/).waitFor();
+
+    await sql('UPDATE rabbitmq_receive_record_tally SET stored_count = 0');
+    await becomes(() => lines(page), [`${queue} inbox: lost messages`, 'default: ok']);
+    await page.getByRole('link', { name: queue }).click();
+    await headline(page, 'The database has lost 2 messages');
+    await page.locator('#explanations').getByText(/acked them between .* and .*Have the senders replay/).waitFor();
   });
 
   it('shows a stall with its stage and cause, until it ends', async (t, open) => {

@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { describe } from 'node:test';
 
 import { useBrowser } from './browser.js';
-import { dialog, headline, lines, listedIds, openRow, region } from './page.js';
+import { dialog, headline, lines, listedIds, openRow, region, signIn } from './page.js';
 import { startProxy } from './proxy.js';
 import { startRelay } from './relay.js';
 import { brokerUrl, declareQueue, postgresTable, postgresUrl, uniqueName } from './servers.js';
@@ -28,8 +28,8 @@ describe('trouble', { concurrency: 6 }, () => {
 
   it('shows one silent database, and keeps the lines of the others fresh', async (t, open) => {
     const { relay, proxy } = await startWithFarDatabase(t, { eu: {}, us: {} });
-    const page = await open(relay.url);
-    const own = await open(`${relay.url}?outbox=far`, { failures: /503/ });
+    const page = await open(relay.link());
+    const own = await open(relay.link('?outbox=far'), { failures: /503/ });
     await headline(page, 'All clear');
     await headline(own, 'All clear');
 
@@ -49,7 +49,7 @@ describe('trouble', { concurrency: 6 }, () => {
   it('shows a database outage, with its last figures as stale, until it ends', async (t, open) => {
     const { relay, proxy } = await startWithFarDatabase(t);
     const id = await relay.insert('dead', 'body', { queue: uniqueName() });
-    const page = await open(relay.url, { failures: /503/ });
+    const page = await open(relay.link(), { failures: /503/ });
     await headline(page, '1 row is dead');
     await becomes(() => listedIds(page), [String(id)]);
 
@@ -70,7 +70,7 @@ describe('trouble', { concurrency: 6 }, () => {
     const [proxy, queue] = [await startProxy(t, brokerUrl), uniqueName()];
     const relay = await startRelay(t, { broker: { url: proxy.url }, relay: { lease: '3s' } });
     const consumer = await declareQueue(t, queue);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
     await headline(page, 'All clear');
 
     proxy.cut();
@@ -89,7 +89,7 @@ describe('trouble', { concurrency: 6 }, () => {
     await declareQueue(t, queue);
     await relay.sql("CREATE TRIGGER frozen BEFORE UPDATE ON rabbitmq_send_record BEGIN SELECT RAISE(ABORT, '<b>frozen</b>'); END");
     await relay.insert('unsent', 'stuck', { queue });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await headline(page, 'Delivery is stalled');
     assert.match(await page.locator('#explanations').textContent(), /at the write stage.*<b>frozen<\/b>.*cannot change 1 row/);
@@ -101,7 +101,7 @@ describe('trouble', { concurrency: 6 }, () => {
   it('follows a change of leader', async (t, open) => {
     const relay = await startRelay(t, { relay: { lease: '3s' } });
     const { leader } = await relay.call('default');
-    const page = await open((await relay.startInstance()).url);
+    const page = await open((await relay.startInstance()).link());
     await becomes(() => lights(page), ['Connected', 'Connected', leader]);
 
     await relay.kill();
@@ -110,11 +110,12 @@ describe('trouble', { concurrency: 6 }, () => {
   });
 
   it('says when the relay is gone, and has the same view after its restart', async (t, open) => {
-    const relay = await startRelay(t, { relay: { lease: '3s' } });
+    const relay = await startRelay(t, { token: 'secret', relay: { lease: '3s' } });
     await relay.fill('dead', 1);
     // The proxy keeps the address, which another test could take while the relay is down.
     const front = await startProxy(t, relay.url);
-    const page = await open(`${front.url}?state=dead`, { failures: /net::/ });
+    const page = await open(`${front.url}?state=dead`, { failures: /net::|401/ });
+    await signIn(page, 'secret');
     await openRow(page, 1);
 
     await relay.kill('SIGTERM');

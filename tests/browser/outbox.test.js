@@ -15,7 +15,7 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
     const dead = await relay.insert('dead', 'first', { queue, 'ordering-key': 'order-7' });
     const held = await relay.insert('held', 'second', { queue, 'ordering-key': 'order-7' });
     await relay.insert('scheduled', 'later', { queue, delay: '1h' });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await headline(page, '1 row is dead');
     assert.deepEqual(await page.locator('.tile .light').allTextContents(), ['Unsent', 'Returned', 'Held', 'Scheduled', 'Dead']);
@@ -38,7 +38,7 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
     const settings = { table: 'events', done: 'delete', columns: { content: 'body', queue: "json_extract(body, '$.queue')" } };
     const relay = await startRelay(t, { prepare: 'CREATE TABLE events (id text PRIMARY KEY, body text)', sources: [settings] });
     await relay.sql("INSERT INTO events VALUES ('<b>7</b>', 'no JSON')");
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     await headline(page, 'The relay cannot take 1 row from a source');
     assert.match(await page.locator('#explanations').textContent(), /Source events, key <b>7<\/b>: .*malformed JSON/);
@@ -52,7 +52,7 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
     const headers = JSON.stringify({ note: markup });
     // The broker's error repeats the name of a missing exchange.
     const id = await relay.insert('dead', markup, { exchange: markup, 'routing-key': markup, 'ordering-key': markup, headers });
-    const page = await open(relay.url);
+    const page = await open(relay.link());
 
     for (const list of ['Failures', 'Rows']) {
       assert.equal(await region(page, list).locator('.destination').textContent(), `${markup} → ${markup}`);
@@ -75,7 +75,7 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
   it('fits a phone, even with long names', async (t, open) => {
     const [relay, long] = [await startRelay(t), 'x'.repeat(200)];
     const id = await relay.insert('dead', long, { exchange: long, 'routing-key': long, 'ordering-key': long });
-    const page = await open(relay.url, { viewport: { width: 360, height: 740 }, colorScheme: 'dark' });
+    const page = await open(relay.link(), { viewport: { width: 360, height: 740 }, colorScheme: 'dark' });
     const overflow = (locator) => locator.evaluate((node) => node.scrollWidth - node.clientWidth);
 
     await press(region(page, 'Failures'), 'Replay…');
@@ -88,7 +88,7 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
   it('can be used by keyboard alone', async (t, open) => {
     const relay = await startRelay(t, { outboxes: { eu: {}, us: {} } });
     await relay.fill('dead', 3, 'us');
-    const page = await open(relay.url);
+    const page = await open(relay.link());
     const hasFocus = (locator) => locator.evaluate((node) => node.matches(':focus'));
     const tabTo = (locator) => until(`the focus on ${locator}`, async () => (await hasFocus(locator)) || page.keyboard.press('Tab'));
     const row = page.getByRole('button', { name: 'Open row 2' });

@@ -19,7 +19,7 @@ const SQLITE = 'import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=20).ex
 /**
  * A row that fails once is dead, so a backlog stays as the test made it.
  * `outboxes` has the settings of each by its name, and `prepare` is SQL that runs before the relay does.
- * Inboxes share one file, which `sql` knows as `inbox`.
+ * Inboxes share one file, which `sql` knows as `inbox`. Without a `token`, each instance makes its own.
  */
 export async function startRelay(t, { token, outboxes = { default: {} }, prepare, ...settings } = {}) {
   const folder = await mkdtemp(join(tmpdir(), 'outbox-relay-browser-'));
@@ -53,21 +53,27 @@ export async function startRelay(t, { token, outboxes = { default: {} }, prepare
     child.stderr.on('data', (text) => (log += text));
     const untilRelay = (what, probe) => until(what, probe).catch((error) => Promise.reject(new Error(`${error.message}; the relay said:\n${log}`)));
     const [url] = await untilRelay('the relay to listen', () => /http:\/\/127\.0\.0\.1:\d+\//.exec(log));
-    const call = async (path, body) => {
-      const headers = { 'content-type': 'application/json', ...(token && { authorization: `Bearer ${token}` }) };
-      const response = await fetch(`${url}api/v1/outboxes/${path}`, { headers, ...(body && { method: 'POST', body: JSON.stringify(body) }) });
+    const listen = { OUTBOX_HTTP__LISTEN: new URL(url).host };
+    const { stdout } = await promisify(execFile)(binary, ['dashboard', '--config', config], { env: { ...env, ...listen } });
+    const printed = new URL(stdout);
+    const link = (query = '') => new URL(`${query}${printed.hash}`, printed).href;
+    const call = async (path = '', body) => {
+      const headers = { 'content-type': 'application/json', authorization: `Bearer ${token ?? printed.hash.replace('#token=', '')}` };
+      const response = await fetch(`${url}api/v1/outboxes${path && `/${path}`}`, { headers, ...(body && { method: 'POST', body: JSON.stringify(body) }) });
       return response.json();
     };
-    return { url, kill, call, untilRelay };
+    return { url, link, kill, call, untilRelay };
   }
 
-  const { url, kill, call, untilRelay } = await startInstance();
+  const { url, link, kill, call, untilRelay } = await startInstance();
   for (const name of names) await untilRelay(`outbox ${name} to be led`, async () => (await call(name)).leader_report?.broker_up);
   const row = (id, outbox = names[0]) => call(`${outbox}/rows/${id}`);
   const reaches = (id, state, outbox) => untilRelay(`row ${id} to be ${state}`, async () => (await row(id, outbox)).state === state);
 
   return {
     url,
+    /** What `dashboard` prints, with a query if one is given. */
+    link,
     kill,
     call,
     sql,

@@ -17,7 +17,7 @@ describe('a search', { concurrency: 4 }, () => {
     await relay.insert('delivered', 'other', { queue, 'message-id': 'given-id' });
     await relay.insert('dead', 'paid', { queue: uniqueName(), 'ordering-key': 'order-42' });
     await consumer.received(2);
-    const page = await open(relay.url);
+    const page = await open(relay.link());
     const rows = region(page, 'Rows');
 
     await rows.getByLabel('Ordering key', { exact: true }).fill('order-42');
@@ -43,7 +43,7 @@ describe('a search', { concurrency: 4 }, () => {
     await declareQueue(t, queue);
     const sent = await relay.insert('delivered', 'a', { queue, headers: '{"big":9007199254740993}' });
     const dead = await relay.insert('dead', 'b', { queue: uniqueName() });
-    const page = await open(`${relay.url}?state=any`, { timezoneId: 'Asia/Kolkata' });
+    const page = await open(relay.link('?state=any'), { timezoneId: 'Asia/Kolkata' });
     const instants = [(await relay.row(dead)).dead_at, (await relay.row(sent)).delivered_at];
 
     await becomes(() => listedIds(page), [String(dead), String(sent)]);
@@ -64,7 +64,7 @@ describe('a search', { concurrency: 4 }, () => {
     await declareQueue(t, queue);
     const id = await relay.insert(null, 'gone', { queue, 'message-id': 'm-1' });
     await until('the row to be removed', async () => (await relay.row(id)).error);
-    const page = await open(`${relay.url}?search=m-1&row=${id}`, { failures: /404/ });
+    const page = await open(relay.link(`?search=m-1&row=${id}`), { failures: /404/ });
 
     await dialog(page, `Row ${id}`).getByText(/delivered and removed/).waitFor();
     await press(page, 'Close');
@@ -84,7 +84,7 @@ describe('a search', { concurrency: 4 }, () => {
       page.on('request', (request) => request.url().includes('/rows?') && searches.push(new URL(request.url()).searchParams.get('after')));
       await page.route('**/rows?*', (route) => route.fulfill({ json: cutShort }), { times: 1 });
     };
-    const page = await open(`${relay.url}?search=old`, { timezoneId: 'UTC', prepare });
+    const page = await open(relay.link('?search=old'), { timezoneId: 'UTC', prepare });
 
     await page.getByText('Searched 1,500,000 rows, back to Mar 1, 2026, 12:00:00 UTC.').waitFor();
     await page.getByText('No match so far.').waitFor();

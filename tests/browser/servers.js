@@ -34,6 +34,12 @@ export async function sharedQueue(t, name) {
   return { publish: (body, options) => channel.sendToQueue(name, Buffer.from(body), options) };
 }
 
+export async function deleteQueue(name) {
+  const connection = await amqp.connect(brokerUrl);
+  const channel = await connection.createChannel();
+  await channel.deleteQueue(name).finally(() => connection.close());
+}
+
 /** Gives a table's name in a new schema, and what drops the schema. */
 export async function postgresTable() {
   if (!postgresUrl) throw new Error("set TEST_POSTGRES_URL to a PostgreSQL server's URL");
