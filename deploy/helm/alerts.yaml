@@ -103,6 +103,31 @@ groups:
           summary: "Outbox {{ $labels.outbox }}: an instance cannot use the database."
           command: outbox-relay doctor --outbox {{ $labels.outbox }}
 
+      - alert: OutboxStalePrimary
+        # The old primary may take writes for a moment during a planned switchover.
+        expr: max by (namespace, job, outbox) (outbox_stale_primaries{job="outbox-relay"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: {{ $value }} old primary host(s) still take writes, and rows written there are not sent."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxTopologyGap
+        # Only the instance that noticed the gap knows its span, so the alert names that instance.
+        expr: increase(outbox_topology_gaps_total{job="outbox-relay"}[1h]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Instance {{ $labels.instance }}: a declared queue or exchange was deleted. Replay the messages of that time, which its log and its dashboard give."
+          command: outbox-relay dashboard
+
+      - alert: OutboxTopologyMissing
+        expr: max by (namespace, job) (outbox_topology_missing{job="outbox-relay"}) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Job {{ $labels.job }}: {{ $value }} queue(s) or exchange(s) of the topology are missing, and the relay cannot declare them."
+          command: outbox-relay doctor
+
       - alert: InboxNotConsuming
         expr: |
           max by (namespace, job, queue) (
@@ -121,6 +146,21 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Inbox {{ $labels.queue }}: an instance cannot get messages into the table."
+          command: outbox-relay doctor
+
+      - alert: InboxStalePrimary
+        expr: max by (namespace, job, queue) (outbox_inbox_stale_primaries{job="outbox-relay"}) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: {{ $value }} old primary host(s) still take writes, and workers there get no new messages."
+          command: outbox-relay doctor
+
+      - alert: InboxMessagesLost
+        expr: sum by (namespace, job, queue) (increase(outbox_inbox_lost_total{job="outbox-relay"}[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: the database has lost messages that were stored and acked. Have the senders replay them."
           command: outbox-relay doctor
 
       - alert: InboxBacklogOld

@@ -282,3 +282,83 @@ tests:
               summary: "Inbox bad: 2 dead row(s) wait for a retry or a skip."
               command: outbox-relay inbox list --state dead --queue bad
       - { alertname: InboxDeadRows, eval_time: 5m }
+
+  - name: lost messages fire at once and for an hour, and a restart does not
+    interval: 1m
+    input_series:
+      - { series: 'outbox_inbox_lost_total{job="outbox-relay", queue="restored", instance="a"}', values: 0 0 7x70 }
+      - { series: 'outbox_inbox_lost_total{job="outbox-relay", queue="restored", instance="b"}', values: 0x72 }
+      - { series: 'outbox_inbox_lost_total{job="outbox-relay", queue="restarted"}', values: 7 7 0x70 }
+    alert_rule_test:
+      - { alertname: InboxMessagesLost, eval_time: 1m }
+      - alertname: InboxMessagesLost
+        eval_time: 2m
+        exp_alerts: &lost
+          - exp_labels: { severity: critical, job: outbox-relay, queue: restored }
+            exp_annotations:
+              summary: "Inbox restored: the database has lost messages that were stored and acked. Have the senders replay them."
+              command: outbox-relay doctor
+      - { alertname: InboxMessagesLost, eval_time: 60m, exp_alerts: *lost }
+      - { alertname: InboxMessagesLost, eval_time: 63m }
+
+  - name: a topology gap fires for an hour, for the instance that noticed it
+    interval: 1m
+    input_series:
+      - { series: 'outbox_topology_gaps_total{job="outbox-relay", instance="a"}', values: 0 0 1x70 }
+      - { series: 'outbox_topology_gaps_total{job="outbox-relay", instance="b"}', values: 0x72 }
+      - { series: 'outbox_topology_gaps_total{job="outbox-relay", instance="restarted"}', values: 3 3 0x70 }
+    alert_rule_test:
+      - { alertname: OutboxTopologyGap, eval_time: 1m }
+      - alertname: OutboxTopologyGap
+        eval_time: 2m
+        exp_alerts: &gap
+          - exp_labels: { severity: critical, job: outbox-relay, instance: a }
+            exp_annotations:
+              summary: "Instance a: a declared queue or exchange was deleted. Replay the messages of that time, which its log and its dashboard give."
+              command: outbox-relay dashboard
+      - { alertname: OutboxTopologyGap, eval_time: 60m, exp_alerts: *gap }
+      - { alertname: OutboxTopologyGap, eval_time: 63m }
+
+  - name: missing topology fires if it stays, and counts once though two instances see it
+    interval: 1m
+    input_series:
+      - { series: 'outbox_topology_missing{job="outbox-relay", namespace="bad", instance="a"}', values: 0 2 2 2 0 }
+      - { series: 'outbox_topology_missing{job="outbox-relay", namespace="bad", instance="b"}', values: 0 2 2 2 0 }
+      - { series: 'outbox_topology_missing{job="outbox-relay", namespace="mended"}', values: 0 1 1 0 0 }
+    alert_rule_test:
+      - { alertname: OutboxTopologyMissing, eval_time: 2m }
+      - alertname: OutboxTopologyMissing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, namespace: bad }
+            exp_annotations:
+              summary: "Job outbox-relay: 2 queue(s) or exchange(s) of the topology are missing, and the relay cannot declare them."
+              command: outbox-relay doctor
+      - { alertname: OutboxTopologyMissing, eval_time: 4m }
+
+  - name: a stale primary fires if it stays on any instance
+    interval: 1m
+    input_series:
+      - { series: 'outbox_stale_primaries{job="outbox-relay", outbox="split", instance="a"}', values: 0 1 1 }
+      - { series: 'outbox_stale_primaries{job="outbox-relay", outbox="split", instance="b"}', values: 0x2 }
+      - { series: 'outbox_stale_primaries{job="outbox-relay", outbox="switched"}', values: 0 1 0 }
+      - { series: 'outbox_inbox_stale_primaries{job="outbox-relay", queue="split", instance="a"}', values: 0 1 1 }
+      - { series: 'outbox_inbox_stale_primaries{job="outbox-relay", queue="split", instance="b"}', values: 0 1 1 }
+      - { series: 'outbox_inbox_stale_primaries{job="outbox-relay", queue="switched"}', values: 0 1 0 }
+    alert_rule_test:
+      - { alertname: OutboxStalePrimary, eval_time: 1m }
+      - { alertname: InboxStalePrimary, eval_time: 1m }
+      - alertname: OutboxStalePrimary
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: split }
+            exp_annotations:
+              summary: "Outbox split: 1 old primary host(s) still take writes, and rows written there are not sent."
+              command: outbox-relay doctor --outbox split
+      - alertname: InboxStalePrimary
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, queue: split }
+            exp_annotations:
+              summary: "Inbox split: 1 old primary host(s) still take writes, and workers there get no new messages."
+              command: outbox-relay doctor

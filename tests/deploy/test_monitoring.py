@@ -60,8 +60,9 @@ class Monitoring(RelayCase):
         self.until("it is ready", lambda: self.get("/readyz").status == 200)
         counts = ["outbox_backlog_rows{", "outbox_inbox_backlog_rows{"]
         self.until("it has counted", lambda: all(it in self.get("/metrics").text for it in counts))
-        exported = defaultdict(lambda: defaultdict(set))
-        for name, labels in re.findall(r"(?m)^(\w+)\{(.*)\}", self.get("/metrics").text):
+        exported = {}
+        for name, labels in re.findall(r"(?m)^(\w+)(?:\{(.*)\})? ", self.get("/metrics").text):
+            exported.setdefault(name, defaultdict(set))
             for label, _, value in MATCHER.findall(labels):
                 exported[name][label].add(value)
         return exported
