@@ -13,13 +13,13 @@ replicas: 2
 secrets:
   databaseUrl: { name: "", key: database-url }
   brokerUrl: { name: "", key: broker-url }
-  # Without a token, the dashboard shows no rows.
+  # For the dashboard and the API. Without one, each pod makes its own, which `outbox-relay dashboard` prints in that pod.
   token: { name: "", key: token }
   # Names of Secrets to mount at /etc/outbox-relay/secrets/NAME/, for password_file, ca_file and the like.
   files: []
 
 # The relay's settings, with the keys of deploy/outbox-relay.toml: outboxes, inboxes, topology, routes and
-# the rest. They go into a ConfigMap, so a password or token is refused here.
+# the rest. They go into a ConfigMap, so a password or token is refused here, also within a URL or libpq's `host=… password=…`.
 settings: {}
 
 # Sets relay.shutdown_timeout. The pod's grace period is 10 s longer.

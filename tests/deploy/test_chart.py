@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 
 from support import AMQP_URL, DEPLOY, LOAD_ONLY, ROWS, RelayCase, attempt, output_of, set_up_pod
@@ -79,6 +80,19 @@ class Pods(RelayCase):
         service = only(render("minimal"), "Service")["spec"]
         self.assertTrue(service["publishNotReadyAddresses"])
 
+    def test_without_a_token_the_command_in_the_notes_signs_in(self):
+        objects = render("minimal", "secrets.token.name=")
+        secrets = {"relay": {"database-url": self.database_url, "broker-url": self.absent_broker()}}
+        self.relay(*self.launch(objects, "Job", secrets))
+        arguments, variables = self.launch(objects, "Deployment", secrets)
+        self.start(arguments, variables)
+        notes = (DEPLOY / "helm/templates/NOTES.txt").read_text()
+        command = re.search(r"(?m) -- outbox-relay (.* dashboard)$", notes)[1]
+        words = command.replace("/etc/", f"{self.folder}/Deployment/etc/").split()
+        link = self.relay(words, variables).stdout
+        self.assertEqual(self.get(ROWS, link.strip().partition("#token=")[2]).status, 200)
+        self.assertEqual(self.get(ROWS).status, 401)
+
     def test_the_relay_loads_outboxes_inboxes_routes_and_topology(self):
         secrets = {
             "relay": {"token": "sesame"},
@@ -154,6 +168,10 @@ class Objects(RelayCase):
         scoped = queries.count(f'{{job="{job}", namespace="sales"')
         self.assertEqual(scoped, queries.count("outbox_"))
 
+    def test_a_url_without_a_password_is_taken(self):
+        for url in ["host=db dbname=passwords", "mysql://a@db/shop?allowCleartextPasswords=true"]:
+            output_of(*helm_template("minimal", f"settings.database.url={url}"))
+
     def test_refusals_name_their_cause(self):
         no_database = "secrets.databaseUrl.name="
         half_named = "settings.outboxes[0].url=mysql://db,settings.inboxes[0].queue=q"
@@ -169,6 +187,10 @@ class Objects(RelayCase):
             ("settings.broker.url=amqp://relay:sesame@mq", "has a password"),
             ("settings.outboxes[0].broker_url=amqp://a:sesame@mq", "has a password"),
             ("settings.inboxes[0].url=postgres://db?password=sesame", "has a password"),
+            ("settings.database.url=postgres://db?user=a&PassWord=sesame", "has a password"),
+            ("settings.database.url=postgres://db?Password=sesame", "has a password"),
+            ("settings.database.url=host=db password=sesame", "has a password"),
+            ("settings.outboxes[0].url=password = 'sesame' host=db", "has a password"),
             ("migration.settings.database.url=mysql://a:sesame@db", "has a password"),
             ("replicaCount=3", "replicaCount"),
         ]:

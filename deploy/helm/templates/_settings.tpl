@@ -18,7 +18,8 @@ It is JSON because Helm holds every number as a float, and its TOML writer shows
     {{- fail "a password in settings would be readable in a ConfigMap; use a password_file from secrets.files" -}}
   {{- end -}}
   {{- range list .url .broker_url | compact -}}
-    {{- if regexMatch "://[^/]*:[^/]*@|[?&]password=" . -}}
+    {{- /* After the user, as a parameter, or in libpq's `host=… password=…`. The relay ignores case, - and _ in a parameter's name. */ -}}
+    {{- if regexMatch `(?i)://[^/]*:[^/]*@|pass[-_]*word\s*=` . -}}
       {{- fail "a URL in settings has a password, which would be readable in a ConfigMap; use secrets.databaseUrl, secrets.brokerUrl, or a password_file from secrets.files" -}}
     {{- end -}}
   {{- end -}}
