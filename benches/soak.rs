@@ -26,6 +26,9 @@ struct Arguments {
     /// Use three broker nodes instead of one
     #[arg(long)]
     cluster: bool,
+    /// Give the database a replica, or the inbox's if there is one, and inject only failovers
+    #[arg(long, conflicts_with_all = ["cluster", "trouble"])]
+    failovers: bool,
     /// Let the writers insert into a source
     #[arg(long)]
     source: bool,
@@ -59,6 +62,7 @@ async fn main() {
         database,
         inbox,
         cluster,
+        failovers,
         source,
         delete,
         wrap,
@@ -73,7 +77,8 @@ async fn main() {
         broker_nodes: if cluster { 3 } else { 1 },
         pooled: false,
         inbox: inbox.as_deref().map(Flavor::named),
-        lasting: inbox.is_none(),
+        replicated: failovers,
+        lasting: inbox.is_none() && !failovers,
         source,
         deletes: delete,
         wraps: wrap,
@@ -99,7 +104,7 @@ async fn main() {
             println!("{seconds:>6}s {trouble:?} with {fault:?}");
             stage.endure(trouble, fault).await;
         } else {
-            let is_pair = !cluster && setup.inbox.is_none() && random.u8(..5) == 0;
+            let is_pair = !cluster && setup.lasting && random.u8(..5) == 0;
             let fault = *random.choice(if is_pair { &pairs } else { &faults }).unwrap();
             println!("{seconds:>6}s {fault:?}");
             stage.suffer(fault).await;

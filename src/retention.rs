@@ -7,6 +7,8 @@ use crate::store::Purge;
 use crate::telemetry::Condition;
 
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
+/// The search for old rows among young ones takes this part of the time.
+const SEARCH_SHARE: u32 = 100;
 
 pub async fn retain(
     age: Option<Duration>,
@@ -15,12 +17,15 @@ pub async fn retain(
 ) -> Infallible {
     let Some(age) = age else { return std::future::pending().await };
     let mut condition = Condition::new("delete old rows");
+    let interval = age.min(MAX_INTERVAL);
+    let mut bookmark = None;
     loop {
         let started = Instant::now();
-        if let Some(deleted @ 1..) = condition.observe(purge(age).run(drop).await) {
+        let result = purge(age).run_briefly(&mut bookmark, interval / SEARCH_SHARE).await;
+        if let Some(deleted @ 1..) = condition.observe(result) {
             tracing::debug!(deleted, took = ?started.elapsed(), "deleted old rows");
         }
         report_failing(condition.is_failing());
-        tokio::time::sleep(age.min(MAX_INTERVAL)).await;
+        tokio::time::sleep(interval).await;
     }
 }

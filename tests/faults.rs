@@ -1,12 +1,13 @@
 //! Every fault once, in a seeded order. `scripts/soak` does the same for longer.
 
-use testkit::faults::{Fault, Lasting, Outage, Setup, Stage};
+use testkit::faults::{Fault, Lasting, Outage, Setup, Stage, Summary};
 use testkit::flaws::Flaw;
 use testkit::{Flavor, on_private_servers};
 
 on_private_servers!(
     every_promise_holds_through_every_fault,
     every_promise_holds_with_a_source_a_format_and_rows_deleted,
+    every_promise_holds_through_failovers_of_a_source_and_its_outbox,
     lasting_trouble_holds_up_only_itself_or_else_shows
 );
 
@@ -16,6 +17,7 @@ fn setup(flavor: Flavor) -> Setup {
         broker_nodes: 1,
         pooled: false,
         inbox: None,
+        replicated: false,
         lasting: false,
         source: false,
         deletes: false,
@@ -56,6 +58,16 @@ async fn every_promise_holds_with_a_source_a_format_and_rows_deleted(flavor: Fla
         OperatorDiscards,
     ];
     run(Setup { source: true, deletes: true, wraps: true, ..setup(flavor) }, faults).await;
+}
+
+async fn every_promise_holds_through_failovers_of_a_source_and_its_outbox(flavor: Flavor) {
+    let setup = Setup { replicated: true, source: true, ..setup(flavor) };
+    run_in_turn(setup).await;
+}
+
+#[tokio::test]
+async fn every_promise_holds_through_failovers_of_an_outbox() {
+    run_in_turn(Setup { replicated: true, ..setup(Flavor::Postgres) }).await;
 }
 
 async fn lasting_trouble_holds_up_only_itself_or_else_shows(flavor: Flavor) {
@@ -111,9 +123,7 @@ async fn every_promise_holds_when_a_cluster_loses_nodes() {
     run(Setup { broker_nodes: 3, ..setup(Flavor::Postgres) }, faults).await;
 }
 
-async fn table_to_table(from: Flavor, to: Flavor) {
-    // Each row costs a worker a transaction, so a slow machine would fall far behind a higher rate.
-    let setup = Setup { inbox: Some(to), rows_per_second: 200, ..setup(from) };
+async fn run_in_turn(setup: Setup) -> Summary {
     let mut stage = Stage::start(setup).await;
     for fault in Fault::all_for(setup) {
         println!("{fault:?}");
@@ -121,15 +131,31 @@ async fn table_to_table(from: Flavor, to: Flavor) {
     }
     let summary = stage.judge().await;
     println!("{summary:?}");
-    assert_eq!(summary.repeats, 0);
+    summary
+}
+
+async fn table_to_table(from: Flavor, to: Flavor, replicated: bool) {
+    // Each row costs a worker a transaction, so a slow machine would fall far behind a higher rate.
+    let setup = Setup { inbox: Some(to), replicated, rows_per_second: 200, ..setup(from) };
+    assert_eq!(run_in_turn(setup).await.repeats, 0);
+}
+
+#[tokio::test]
+async fn each_effect_happens_once_and_in_order_through_failovers_of_an_inbox_on_postgres() {
+    table_to_table(Flavor::Postgres, Flavor::Postgres, true).await;
+}
+
+#[tokio::test]
+async fn each_effect_happens_once_and_in_order_through_failovers_of_an_inbox_on_private_mysql() {
+    table_to_table(Flavor::Postgres, Flavor::Mysql, true).await;
 }
 
 #[tokio::test]
 async fn each_effect_happens_once_and_in_order_from_private_mysql_to_postgres() {
-    table_to_table(Flavor::Mysql, Flavor::Postgres).await;
+    table_to_table(Flavor::Mysql, Flavor::Postgres, false).await;
 }
 
 #[tokio::test]
 async fn each_effect_happens_once_and_in_order_from_postgres_to_private_mysql() {
-    table_to_table(Flavor::Postgres, Flavor::Mysql).await;
+    table_to_table(Flavor::Postgres, Flavor::Mysql, false).await;
 }

@@ -23,19 +23,33 @@ unpack_conda() {
   micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
 }
 
+apt_folders=(-o "Dir::State::lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" -o Debug::NoLocking=1)
+
+update_apt() {
+  have apt-get || die "cannot install Debian's packages without apt-get; put the program on PATH, or give a server's URL"
+  mkdir -p "$cache/apt/lists/partial"
+  apt-get -qq "${apt_folders[@]}" update >&2
+}
+
 # unpack_debian FOLDER PACKAGE...: the packages, and what they need that the system lacks.
 unpack_debian() {
   local folder=$1 archive
   shift
-  have apt-get || die "cannot install $* without apt-get; put it on PATH, or give a server's URL"
   say "Installing $* from Debian's packages into $folder"
-  mkdir -p "$cache/apt/lists/partial" "$folder/archives/partial"
-  local apt=(apt-get -qq -o "Dir::State::lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt"
-    -o "Dir::Cache::archives=$folder/archives" -o Debug::NoLocking=1)
-  "${apt[@]}" update >&2
-  "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "$@" >&2
+  update_apt
+  mkdir -p "$folder/archives/partial"
+  apt-get -qq "${apt_folders[@]}" -o "Dir::Cache::archives=$folder/archives" \
+    install --yes --download-only --reinstall --no-install-recommends "$@" >&2
   for archive in "$folder"/archives/*.deb; do dpkg -x "$archive" "$folder"; done
   rm -r "$folder/archives"
+}
+
+# unpack_debian_postgres FOLDER: the release's own PostgreSQL, with pg_partman.
+unpack_debian_postgres() {
+  local server
+  update_apt
+  server=$(apt-cache "${apt_folders[@]}" depends postgresql | grep -om1 'postgresql-[0-9][0-9]*')
+  unpack_debian "$1" "$server" "${server/-/-client-}" "$server-partman"
 }
 
 # provide NAME UNPACKER ARGUMENT...: unpacks once, sets $prefix, and puts its programs on PATH.
@@ -54,7 +68,7 @@ provide() {
   PATH=$prefix/bin:$prefix/usr/bin:$prefix/usr/sbin:$PATH
   local libraries
   libraries=$(uname -m)-linux-gnu
-  if [[ $2 == unpack_debian ]]; then
+  if [[ $2 == unpack_debian* ]]; then
     export LD_LIBRARY_PATH=$prefix/usr/lib/$libraries:$prefix/lib/$libraries
   fi
 }
@@ -70,7 +84,7 @@ need() {
     postgres)
       version=$(version_of "${POSTGRES_VERSION:-}" 17)
       if [[ $version == debian ]]; then
-        provide postgres-debian unpack_debian postgresql "$(apt-cache depends postgresql 2>/dev/null | grep -om1 'postgresql-[0-9][0-9]*' || echo postgresql)"
+        provide postgres-debian-partman unpack_debian_postgres
         folders=("$prefix"/usr/lib/postgresql/*/bin)
         PATH=${folders[0]}:/usr${folders[0]#"$prefix"/usr}:$PATH
       else
@@ -105,6 +119,8 @@ need() {
         PATH=$prefix/lib/rabbitmq/sbin:$PATH
       fi
       ;;
+    galera) provide galera-debian unpack_debian galera-4 ;;
+    nss-wrapper) provide nss-wrapper-debian unpack_debian libnss-wrapper ;;
     pgbouncer) provide pgbouncer-debian unpack_debian pgbouncer ;;
     promtool) have promtool || provide prometheus-debian unpack_debian prometheus ;;
     shellcheck) have shellcheck || provide shellcheck-debian unpack_debian shellcheck ;;

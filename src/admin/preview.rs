@@ -10,6 +10,7 @@ use crate::config::OutboxSettings;
 use crate::domain::filter::{Filter, Order};
 use crate::domain::message::builder::MessageBuilder;
 use crate::domain::row::{Columns, Fetched, RowRef};
+use crate::domain::source_order::Held;
 use crate::store::{AnyRows, Browser, Database, Leases, SourceTable};
 
 /// Only their ids are held in memory.
@@ -77,7 +78,7 @@ pub async fn preview<E: From<AdminError>>(
     for source in outbox.sources.iter().filter(|_| ids.is_empty()) {
         let table = SourceTable::new(database, source);
         let of_source = |error| of_store(table.named(error));
-        let keys = table.list(&[], &[], MAX_ROWS + 1).await.map_err(of_source)?;
+        let keys = table.list(&[], &Held::default(), MAX_ROWS + 1).await.map_err(of_source)?;
         check_count(keys.len())?;
         for page in keys.chunks(SOURCE_PAGE_ROWS) {
             for columns in table.preview(page.to_vec()).await.map_err(of_source)? {

@@ -5,8 +5,9 @@ use serde::Serialize;
 use crate::config::{InboxSettings, OutboxSettings};
 use crate::domain::backlog::{Backlog, InboxBacklog};
 use crate::domain::progress::{Stage, Stall, Unwritable};
+use crate::domain::tally::Loss;
 use crate::store::{
-    Database, ErrorKind, InboxLeases, InboxRows, Lease, Leases, StoreError, TotalBacklog,
+    Database, ErrorKind, InboxLeases, InboxRows, Lease, Leases, StoreError, Tallies, TotalBacklog,
 };
 
 #[derive(Serialize)]
@@ -40,6 +41,8 @@ pub struct InboxStatus {
     pub backlog: InboxBacklog,
     /// How many serve the queue. Like the stall, it is unknown without the table of leases.
     pub instances: Option<usize>,
+    /// What its instances have found gone from the database in the last day.
+    pub lost: Option<Loss>,
     pub stalled: Option<Stall>,
 }
 
@@ -48,12 +51,17 @@ pub async fn inbox_status(
     database: &Database,
 ) -> Result<InboxStatus, StoreError> {
     let backlog = InboxRows::new(database, Some(&inbox.queue)).count().await?;
-    let instances = match InboxLeases::new(database, &inbox.queue).read().await {
+    let instances = match InboxLeases::new(database, inbox).read().await {
         // Grants from before the step do not cover it, which `doctor` says.
         Err(error) if error.kind == ErrorKind::Setup => None,
         instances => instances?,
     };
+    let lost = match Tallies::new(database, &inbox.queue).recent_loss().await {
+        Err(error) if error.kind == ErrorKind::Setup => None,
+        lost => lost?,
+    };
     Ok(InboxStatus {
+        lost,
         queue: inbox.queue.clone(),
         backlog,
         instances: instances.as_ref().map(Vec::len),

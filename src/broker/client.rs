@@ -53,9 +53,8 @@ impl Client {
         self.connection.amqp.configuration().frame_max() as usize
     }
 
-    /// How many messages are ready in a queue.
-    pub async fn depth(&mut self, queue: &str) -> Result<u32, BrokerError> {
-        depth(&self.channel().await?, queue).await
+    pub async fn look_at(&mut self, queue: &str) -> Result<QueueState, BrokerError> {
+        look_at(&self.channel().await?, queue).await
     }
 
     /// Fails if it is a stream. AMQP cannot ask for a queue's type, but only a stream takes an offset.
@@ -103,11 +102,16 @@ impl Client {
     }
 }
 
-pub(super) async fn depth(channel: &Channel, queue: &str) -> Result<u32, BrokerError> {
+pub struct QueueState {
+    /// The messages that no consumer has.
+    pub ready: u32,
+    pub consumers: u32,
+}
+
+pub(super) async fn look_at(channel: &Channel, queue: &str) -> Result<QueueState, BrokerError> {
     let passive = QueueDeclareOptions { passive: true, ..Default::default() };
-    Ok(answer(channel.queue_declare(short(queue)?, passive, Default::default()))
-        .await?
-        .message_count())
+    let queue = answer(channel.queue_declare(short(queue)?, passive, Default::default())).await?;
+    Ok(QueueState { ready: queue.message_count(), consumers: queue.consumer_count() })
 }
 
 pub(super) async fn answer<T>(

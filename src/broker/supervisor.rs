@@ -8,11 +8,10 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::error::{BrokerError, BrokerErrorKind, describe};
+use super::keeper::Keeper;
 use super::publish::{Connection, Status};
-use super::topology::Declarer;
 use crate::config::BrokerSettings;
 use crate::domain::retry::Reconnects;
-use crate::domain::topology::Topology;
 use crate::telemetry::{Condition, LastError, OutboxHealth};
 
 /// A connection that is given up sooner than this is not replaced at once.
@@ -38,7 +37,7 @@ impl BrokerState {
 /// Runs until `stop`. Fails only if `is_strict`, on a fault in the settings, before it ever connected.
 pub async fn stay_connected(
     settings: &BrokerSettings,
-    topology: &Topology,
+    keeper: &Keeper,
     is_strict: bool,
     state: watch::Sender<BrokerState>,
     health: &OutboxHealth,
@@ -52,7 +51,6 @@ pub async fn stay_connected(
     };
     let mut condition = Condition::new("reach the broker").reporting_to(last_error);
     let (mut reconnects, mut replacements) = (Reconnects::default(), Reconnects::default());
-    let mut declarer = Declarer::new(settings, topology);
     let (mut may_fail, mut is_replacing) = (is_strict, false);
     let mut first_node = 0;
     loop {
@@ -81,11 +79,11 @@ pub async fn stay_connected(
             tracing::info!("connected to the broker at {node}");
             // Rows wait for the topology, or they could miss a queue that is about to be bound. When
             // a stalled connection is replaced, the other destinations must not wait for that.
-            let is_applied = !std::mem::take(&mut is_replacing)
-                && stop.run_until_cancelled(declarer.apply()).await == Some(true);
+            if !std::mem::take(&mut is_replacing) {
+                stop.run_until_cancelled(keeper.prepare_for_publishing()).await;
+            }
             let up_since = Instant::now();
             tokio::select! {
-                never = declarer.complete(is_applied, || false) => match never {},
                 cause = follow(&connection, &announce) => {
                     tracing::warn!(cause, "lost the broker at {node}");
                     last_error.set(&format!("broker {node}: {cause}"));

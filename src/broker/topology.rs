@@ -1,8 +1,6 @@
 //! Declares exchanges, queues and bindings, or compares them with what exists. Deletes nothing.
 
 use std::collections::HashMap;
-use std::convert::Infallible;
-use std::time::Duration;
 
 use lapin::ExchangeKind;
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
@@ -11,11 +9,7 @@ use serde::Serialize;
 use super::client::{Client, answer, short};
 use super::encode::table;
 use super::error::{BrokerError, BrokerErrorKind, NOT_FOUND, PRECONDITION_FAILED};
-use crate::config::BrokerSettings;
 use crate::domain::topology::{Declaration, Object, Topology};
-use crate::telemetry::Condition;
-
-const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -43,7 +37,10 @@ impl Verdict {
     }
 
     /// Fails if the broker gave no verdict.
-    fn of(object: &Object, result: Result<Standing, BrokerError>) -> Result<Self, BrokerError> {
+    pub(super) fn of(
+        object: &Object,
+        result: Result<Standing, BrokerError>,
+    ) -> Result<Self, BrokerError> {
         let (result, cause) = match result {
             Ok(standing) => (standing, None),
             Err(error) => {
@@ -97,7 +94,10 @@ impl Client {
         Ok(verdicts)
     }
 
-    async fn declare(&mut self, declaration: &Declaration) -> Result<Standing, BrokerError> {
+    pub(super) async fn declare(
+        &mut self,
+        declaration: &Declaration,
+    ) -> Result<Standing, BrokerError> {
         let channel = self.channel().await?;
         let Declaration { durable, is_foreign: passive, .. } = *declaration;
         let arguments = table(declaration.arguments.clone()).unwrap_or_default();
@@ -125,57 +125,5 @@ impl Client {
             }
         }
         Ok(Standing::Ok)
-    }
-}
-
-/// Applies the topology for a running relay, whose work goes on whatever comes of it.
-pub struct Declarer<'a> {
-    settings: &'a BrokerSettings,
-    topology: &'a Topology,
-    condition: Condition,
-}
-
-impl<'a> Declarer<'a> {
-    pub fn new(settings: &'a BrokerSettings, topology: &'a Topology) -> Self {
-        Self { settings, topology, condition: Condition::new("apply the topology") }
-    }
-
-    /// Tries until the topology is applied, and again whenever a part of it `seems_lost`.
-    pub async fn complete(
-        &mut self,
-        mut is_applied: bool,
-        seems_lost: impl Fn() -> bool,
-    ) -> Infallible {
-        loop {
-            tokio::time::sleep(RETRY).await;
-            if !is_applied || seems_lost() {
-                is_applied = self.apply().await;
-            }
-        }
-    }
-
-    /// On a connection of its own, since some refusals end the connection. Says whether there is
-    /// nothing to gain from trying again.
-    pub async fn apply(&mut self) -> bool {
-        if self.topology.is_empty() {
-            return true;
-        }
-        let applying = async {
-            let mut client = Client::connect(self.settings).await?;
-            let verdicts = client.apply(self.topology).await;
-            client.close().await;
-            verdicts
-        };
-        let verdicts = applying.await.inspect_err(|error| self.condition.failed(error));
-        let Ok(verdicts) = verdicts else { return false };
-        for Verdict { object, cause, .. } in verdicts.iter().filter(|verdict| verdict.is_problem())
-        {
-            self.condition.failed(&format!("{object}: {}", cause.as_deref().unwrap_or_default()));
-        }
-        if !verdicts.iter().any(Verdict::is_problem) {
-            self.condition.succeeded();
-        }
-        // What someone else declares may yet appear.
-        verdicts.iter().all(|verdict| verdict.result != Standing::Missing)
     }
 }

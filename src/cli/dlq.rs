@@ -38,13 +38,15 @@ pub async fn execute(command: &Command, settings: &Settings) -> Result<(), Failu
         .into());
     };
     let mut client = Client::connect(broker).await?;
-    let found = client.depth(&source).await.map_err(|error| match queue.strip_suffix(".dlq") {
-        Some(own_name) => {
-            Failure::Other(format!("{error}; give the queue's own name, {own_name:?}"))
+    let found = client.look_at(&source).await.map(|it| it.ready).map_err(|error| {
+        match queue.strip_suffix(".dlq") {
+            Some(own_name) => {
+                Failure::Other(format!("{error}; give the queue's own name, {own_name:?}"))
+            }
+            None => error.into(),
         }
-        None => error.into(),
     })?;
-    client.depth(queue).await?;
+    client.look_at(queue).await?;
     // Counted first, so that messages which die again at once are not chased forever.
     let wanted = found.min(limit.unwrap_or(u32::MAX));
     let bar = progress(Some(wanted.into()));

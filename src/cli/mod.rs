@@ -1,6 +1,7 @@
 //! The command line: arguments in, results to standard output, an exit status back.
 
 mod amend;
+mod dashboard;
 mod dlq;
 mod doctor;
 mod failure;
@@ -60,6 +61,8 @@ enum Command {
     Run(run::Arguments),
     /// Show how many rows are waiting, and who leads
     Status(output::Format),
+    /// Print a link that signs in to the dashboard of the relay on this host
+    Dashboard,
     /// Say why delivery is or will be stuck, and the remedy
     Doctor(doctor::Arguments),
     /// List rows; without --state, those that are waiting or dead
@@ -131,7 +134,11 @@ fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
 }
 
 fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
-    if !matches!(&command, Command::Migrate(arguments) if arguments.is_offline()) {
+    let is_offline = match &command {
+        Command::Migrate(arguments) => arguments.is_offline(),
+        other => matches!(other, Command::Dashboard),
+    };
+    if !is_offline {
         let databases = settings.outboxes.iter().map(|outbox| &outbox.database);
         for database in databases.chain(settings.inbox_tables().map(|inbox| &inbox.database)) {
             tracing::info!("using {}", database.place());
@@ -144,6 +151,7 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
             Command::Migrate(arguments) => migrate::execute(&arguments, settings).await,
             Command::Run(arguments) => run::execute(&arguments, settings).await,
             Command::Status(format) => status::execute(format, settings).await,
+            Command::Dashboard => dashboard::execute(settings).await,
             Command::Doctor(arguments) => doctor::execute(&arguments, settings).await,
             Command::List(arguments) => list::execute(&arguments, &outbox()?).await,
             Command::Show(arguments) => show::execute(&arguments, &outbox()?).await,

@@ -59,8 +59,9 @@ fn describe_inboxes(all: &[InboxStatus]) -> String {
     let header = ["inbox", "ready", "retrying", "held", "dead", "oldest", "instances"];
     let stalls =
         all.iter().filter_map(|it| Some(format!("{}: {}", it.queue, it.stalled.as_ref()?)));
-    stalls.fold(table(Some(header), all.iter().map(row)), |text, stall| {
-        format!("{text}\n{}", printable(&stall))
+    let losses = all.iter().filter_map(|it| Some(format!("{}: {}", it.queue, it.lost?)));
+    stalls.chain(losses).fold(table(Some(header), all.iter().map(row)), |text, note| {
+        format!("{text}\n{}", printable(&note))
     })
 }
 

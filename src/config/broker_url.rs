@@ -48,6 +48,13 @@ pub fn parse_nodes(text: &str) -> Result<Vec<BrokerNode>, String> {
             nodes.push(parse_node(&format!("{head}{}{tail}", host.trim()))?);
         }
     }
+    // A failover would otherwise publish to other queues, or send the password in the clear.
+    if nodes.iter().any(|node| node.vhost != nodes[0].vhost || node.tls != nodes[0].tls) {
+        return Err(
+            "its nodes differ in their vhost or scheme; write them as amqp://user@a,b,c/vhost"
+                .into(),
+        );
+    }
     Ok(nodes)
 }
 
@@ -118,6 +125,13 @@ mod tests {
         let expected = [r#"u p,@1 a:5671, vhost "v""#, r#"u p,@1 ::1:9, vhost "v""#];
         assert_eq!(read("amqps://u:p,@1@a,[::1]:9/v"), expected);
         assert_eq!(read("amqps://u:p,@1@a/v, amqps://u:p,%401@[::1]:9/v"), expected);
+    }
+
+    #[test]
+    fn nodes_must_agree_on_vhost_and_tls() {
+        for text in ["amqp://a,amqp://b/shop", "amqps://a,amqp://b"] {
+            assert!(parse_nodes(text).unwrap_err().contains("differ"), "{text}");
+        }
     }
 
     #[test]

@@ -16,6 +16,7 @@ use crate::domain::message::attributes::{Properties, check_headers, check_name};
 use crate::domain::message::builder::MessageBuilder;
 use crate::domain::message::formats::Format;
 use crate::domain::message::routes::Route;
+use crate::domain::repeats::IdClash;
 use crate::domain::retry::RetryPolicy;
 use crate::domain::topology::dead_letter_queue;
 
@@ -47,6 +48,7 @@ impl OutboxSettings {
             max_message_bytes: self.relay.max_message_bytes.0,
             retry: self.retry,
             is_tracing: false,
+            dead_ends: Arc::default(),
         }
     }
 
@@ -61,6 +63,7 @@ pub struct InboxSettings {
     pub database: DatabaseSettings,
     pub broker: BrokerSettings,
     pub prefetch: u16,
+    pub id_clash: IdClash,
     /// How long after their processing rows are deleted.
     pub retention: Option<Duration>,
     pub shutdown_timeout: Duration,
@@ -182,6 +185,7 @@ fn inbox(file: &SettingsFile, n: usize, entry: &file::Inbox) -> Result<InboxSett
         database: database(&file.database, own, table)?,
         broker: broker(&file.broker, Own::default())?,
         prefetch,
+        id_clash: entry.id_clash,
         retention: file.retention.processed,
         shutdown_timeout: file.relay.shutdown_timeout,
         stall_timeout: file.relay.stall_timeout,
@@ -210,5 +214,6 @@ fn route(entry: &file::Route) -> Result<Route, String> {
         format: Format::new(entry.format, entry.source.as_deref())?,
         unroutable: entry.unroutable,
         is_urgent: entry.urgent,
+        keeps_priority: entry.keep_priority,
     })
 }

@@ -15,6 +15,7 @@ use super::secret::quoted;
 use super::{http, sources, topology};
 use crate::domain::message::formats::FormatName;
 use crate::domain::message::routes::Unroutable;
+use crate::domain::repeats::IdClash;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
@@ -212,6 +213,8 @@ pub struct Route {
     pub unroutable: Unroutable,
     #[serde(default)]
     pub urgent: bool,
+    #[serde(default)]
+    pub keep_priority: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -241,4 +244,6 @@ pub struct Inbox {
     pub password: Option<String>,
     pub password_file: Option<PathBuf>,
     pub prefetch: Option<u32>,
+    #[serde(default, deserialize_with = "choice")]
+    pub id_clash: IdClash,
 }

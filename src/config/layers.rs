@@ -72,7 +72,11 @@ fn read_file(path: &Path) -> Result<Config, String> {
         .ok()
         .filter(|text| !text.contains('\0'))
         .ok_or("it is not UTF-8 text; save it as UTF-8")?;
-    let file = File::from_str(text.trim_start_matches('\u{feff}'), format);
+    let text = text.trim_start_matches('\u{feff}');
+    if format == FileFormat::Yaml {
+        super::yaml::check_size(text)?;
+    }
+    let file = File::from_str(text, format);
     Config::builder().add_source(file).build().map_err(|error| {
         // The TOML parser quotes the faulty line, which may hold a password.
         let is_quote = |line: &&str| {

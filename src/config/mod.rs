@@ -5,6 +5,7 @@ mod choice;
 mod connections;
 mod database_url;
 mod entries;
+mod expression;
 mod file;
 mod http;
 mod layers;
@@ -13,7 +14,9 @@ mod otlp;
 mod secret;
 mod sources;
 mod table_name;
+mod time_zone;
 mod topology;
+mod yaml;
 
 use std::sync::Arc;
 
@@ -21,14 +24,16 @@ pub use broker_url::BrokerNode;
 pub use connections::{BrokerSettings, DatabaseSettings};
 pub use database_url::{DatabaseUrl, Dialect, Servers};
 pub use entries::{DEFAULT_OUTBOX, InboxSettings, OutboxSettings};
+pub use expression::Expression;
 pub use file::{LogFormat, LogLevel, LogSettings, OnConfirm, RelaySettings};
 pub use http::HttpSettings;
 use itertools::Itertools;
 pub use layers::Overrides;
 pub use otlp::OtlpSettings;
 pub use secret::{Password, scrub};
-pub use sources::{Expression, SourceSettings};
+pub use sources::SourceSettings;
 pub use table_name::TableName;
+pub use time_zone::TimeZone;
 
 use crate::domain::topology::Topology;
 
@@ -71,8 +76,13 @@ impl Settings {
         limits::check(&file)?;
         let (outboxes, inboxes) = entries::check(&file)?;
         let inbox_queues = inboxes.iter().map(|inbox| inbox.queue.as_str()).collect_vec();
+        let doubt = unused_variable(&file);
+        // An inbox would take messages off their queue, into a file that nobody reads.
+        if let Some((cause, remedy)) = doubt.filter(|_| !inboxes.is_empty()) {
+            return Err(format!("{cause}; {remedy}"));
+        }
         Ok(Self {
-            doubts: Vec::from_iter(unused_variable(&file)),
+            doubts: Vec::from_iter(doubt),
             topology: file.topology.declarations(&inbox_queues)?.into(),
             outboxes,
             inboxes,

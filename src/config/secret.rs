@@ -59,14 +59,17 @@ pub(super) fn read_password(path: &Path) -> Result<SecretString, String> {
 /// Masks credentials in a message that may quote a misplaced URL.
 pub fn scrub(message: &str) -> String {
     let scrub_line = |line: &str| {
-        let Some((head, tail)) = line.split_once("://") else { return line.to_owned() };
-        let tail = match tail.rsplit_once('@') {
-            Some((_, host)) => format!("***@{host}"),
-            None => tail.to_owned(),
+        let line = match line
+            .split_once("://")
+            .and_then(|(head, tail)| Some((head, tail.rsplit_once('@')?.1)))
+        {
+            Some((head, host)) => format!("{head}://***@{host}"),
+            None => line.to_owned(),
         };
-        match tail.split_once("password=") {
-            Some((before, _)) => format!("{head}://{before}password=***"),
-            None => format!("{head}://{tail}"),
+        // This is also how libpq's keyword form has it.
+        match line.split_once("password=") {
+            Some((before, _)) => format!("{before}password=***"),
+            None => line,
         }
     };
     message.lines().map(scrub_line).collect::<Vec<_>>().join("\n")

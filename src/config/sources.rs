@@ -1,12 +1,13 @@
 //! The `[[sources]]` settings: tables of the application's own shape, whose rows are moved into an outbox.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::{Dialect, OutboxSettings, TableName};
+use serde_json::Value;
+
+use super::{Dialect, Expression, OutboxSettings, TableName, TimeZone};
 
 /// The columns that an application may write.
 const TARGETS: [&str; 10] = [
@@ -33,9 +34,10 @@ pub struct Entry {
     order_by: Option<String>,
     pending: Option<String>,
     done: String,
-    #[serde(default)]
-    hold_key: bool,
-    columns: BTreeMap<String, String>,
+    hold_key: Option<bool>,
+    time_zone: Option<String>,
+    /// SQL, or for a JSON column also a table of names and SQL.
+    columns: BTreeMap<String, Value>,
 }
 
 #[derive(Clone)]
@@ -49,84 +51,15 @@ pub struct SourceSettings {
     pub done: Option<Expression>,
     /// A row that does not fit holds back the later rows of its ordering key.
     pub hold_key: bool,
+    pub time_zone: Option<TimeZone>,
+    /// PostgreSQL only: the URL's schema, in which its SQL finds names first.
+    pub search_path: Option<String>,
     pub columns: Vec<(&'static str, Expression)>,
 }
 
-/// SQL from the settings. It cannot end, or hide the rest of, the statement that it is put into.
-#[derive(Clone, PartialEq)]
-pub struct Expression(String);
-
-impl Expression {
-    fn parse(setting: &str, text: &str, dialect: Dialect) -> Result<Self, String> {
-        let text = text.trim().trim_end_matches(';').trim_end();
-        let (code, is_closed) = outside(text, &['\'', '"', '`']);
-        let depths = code.chars().scan(0, |depth, c| {
-            *depth += i32::from(c == '(') - i32::from(c == ')');
-            Some(*depth)
-        });
-        let (lowest, last) = depths.fold((0, 0), |(lowest, _), depth| (lowest.min(depth), depth));
-        let problem = match () {
-            () if text.is_empty() => "is empty; write '' in the quotes for an empty text",
-            () if !is_closed => "has a quote that is not closed; within text, write it twice",
-            () if lowest < 0 || last != 0 => "has a parenthesis without its partner",
-            // A MySQL comment starts with #, and a PostgreSQL operator with #> or #-.
-            () if [";", "--", "/*", "\0"].iter().any(|it| code.contains(it))
-                || code.replace("#>", "").replace("#-", "").contains('#') =>
-            {
-                "must be one piece of SQL, with no semicolon and no comment"
-            }
-            () if dialect == Dialect::Sqlite => return Ok(Self(with_backticks(text))),
-            () => return Ok(Self(text.to_owned())),
-        };
-        Err(format!("{setting} {problem}"))
-    }
-
-    /// The names in it, and its keywords, in order and in lower case.
-    pub fn words(&self) -> Vec<String> {
-        let code = outside(&self.0, &['\'']).0.to_lowercase();
-        code.split(|c: char| !c.is_alphanumeric() && c != '_')
-            .filter(|it| !it.is_empty())
-            .map(Into::into)
-            .collect()
-    }
-
-    /// Of an `ORDER BY` list, its first term if that is just a name.
-    pub fn first_name(&self) -> Option<Self> {
-        let mut term = self.0.split(',').next()?.split_whitespace();
-        let name = term
-            .next()
-            .filter(|it| it.chars().all(|c| c.is_alphanumeric() || "_\"`".contains(c)))?;
-        term.all(|word| word.chars().all(char::is_alphabetic)).then(|| Self(name.into()))
-    }
-}
-
-/// SQLite takes a misspelt name in double quotes for a text, and would send that.
-fn with_backticks(text: &str) -> String {
-    let mut open = None;
-    let respell = |c| {
-        let is_name = open.is_none_or(|quote| quote == '"');
-        if open.take_if(|quote| *quote == c).is_none() && "'\"`".contains(c) {
-            open.get_or_insert(c);
-        }
-        if c == '"' && is_name { '`' } else { c }
-    };
-    text.chars().map(respell).collect()
-}
-
-/// The text with a space for each quoted part, and whether the last of those ends.
-fn outside(text: &str, quotes: &[char]) -> (String, bool) {
-    let mut open = None;
-    let code = text.chars().filter_map(|c| match open {
-        Some(_) => open.take_if(|quote| *quote == c).map(|_| ' '),
-        None if quotes.contains(&c) => open.replace(c),
-        None => Some(c),
-    });
-    (code.collect(), open.is_none())
-}
-
-impl fmt::Display for Expression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+impl SourceSettings {
+    pub fn ordering_key(&self) -> Option<&Expression> {
+        self.columns.iter().find(|it| it.0 == "ordering_key").map(|it| &it.1)
     }
 }
 
@@ -135,6 +68,26 @@ pub(super) fn assign(entries: &[Entry], outboxes: &mut [OutboxSettings]) -> Resu
         entry.assign(outboxes).map_err(|cause| format!("sources[{n}].{cause}"))?;
     }
     Ok(())
+}
+
+fn column_value(target: &str, value: &Value, dialect: Dialect) -> Result<Expression, String> {
+    let setting = format!("columns.{target}");
+    let plain = |setting: &str, value: &Value| match value {
+        Value::String(text) => Expression::parse(setting, text, dialect),
+        Value::Number(_) | Value::Bool(_) => {
+            Expression::parse(setting, &value.to_string(), dialect)
+        }
+        _ => Err(format!("{setting} must be SQL, in quotes")),
+    };
+    match value {
+        Value::Object(fields) if ["headers", "properties"].contains(&target) => {
+            let fields = fields.iter().map(|(name, value)| {
+                plain(&format!("{setting}.{name}"), value).map(|it| (name.as_str(), it))
+            });
+            Expression::object(&setting, fields.try_collect()?, dialect)
+        }
+        _ => plain(&setting, value),
+    }
 }
 
 impl Entry {
@@ -160,6 +113,13 @@ impl Entry {
         {
             return Err("table is a source twice, for the same rows".into());
         }
+        let shares_keys = |it: &SourceSettings| {
+            it.ordering_key().is_some() && it.ordering_key() == source.ordering_key()
+        };
+        if outbox.sources.iter().any(|it| it.table == source.table && shares_keys(it)) {
+            return Err("columns.ordering_key is also that of another source on this table, and two sources keep no order \
+                        between them; make them one, with CASE where they differ".into());
+        }
         outbox.sources.push(source);
         (outbox.sources.len() <= MAX_PER_OUTBOX)
             .then_some(())
@@ -174,7 +134,7 @@ impl Entry {
             text.as_deref().map(|it| parse(setting, it)).transpose()
         };
         let table = self.table.parse().and_then(|it: TableName| it.within(&outbox.database.url));
-        let column = |(name, text): (&String, &String)| {
+        let column = |(name, value): (&String, &Value)| {
             let unknown = || {
                 format!(
                     "columns: the outbox has no column {name:?} to fill; it has {}",
@@ -183,17 +143,31 @@ impl Entry {
             };
             let target =
                 TARGETS.into_iter().find(|it| it.eq_ignore_ascii_case(name)).ok_or_else(unknown)?;
-            Ok::<_, String>((target, parse(&format!("columns.{name}"), text)?))
+            Ok::<_, String>((target, column_value(target, value, outbox.database.url.dialect())?))
         };
-        let done =
-            Some(parse("done", &self.done)?).filter(|it| !it.0.eq_ignore_ascii_case("delete"));
+        let done = Some(parse("done", &self.done)?).filter(|it| !it.is_word("delete"));
+        let time_zone = self
+            .time_zone
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .map_err(|cause| format!("time_zone: {cause}"))?;
+        if matches!(time_zone, Some(TimeZone::Name(_)))
+            && outbox.database.url.dialect() == Dialect::Sqlite
+        {
+            return Err(
+                "time_zone: SQLite knows no zones by name; give an offset like -05:00".into()
+            );
+        }
         let source = SourceSettings {
             table: table.map_err(|cause| format!("table: {cause}"))?,
             key: self.key.as_deref().unwrap_or("id").trim().trim_matches(['"', '`']).to_owned(),
             order_by: optional("order_by", &self.order_by)?,
             pending: optional("pending", &self.pending)?,
             done,
-            hold_key: self.hold_key,
+            hold_key: self.hold_key.unwrap_or(true),
+            time_zone,
+            search_path: outbox.database.url.servers().and_then(|servers| servers.schema.clone()),
             columns: self.columns.iter().map(column).try_collect()?,
         };
         if source.done.is_some() && source.pending.is_none() {

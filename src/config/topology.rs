@@ -208,7 +208,6 @@ impl Queue {
 
     fn all_arguments(self, is_inbox: bool) -> Result<Headers, String> {
         let (is_quorum, has_dead_letters) = (self.is_quorum(), self.has_dead_letters());
-        let is_bounded = self.max_length.is_some() || self.max_length_bytes.is_some();
         let is_at_least_once = is_quorum && has_dead_letters;
         // The broker's limit counts the deliveries after the first.
         let redeliveries = match self.delivery_limit {
@@ -223,7 +222,7 @@ impl Queue {
                 json!(has_dead_letters.then(|| dead_letter_exchange(&self.name))),
             ),
             ("x-dead-letter-strategy", json!(is_at_least_once.then_some("at-least-once"))),
-            ("x-overflow", json!((is_at_least_once || is_bounded).then_some("reject-publish"))),
+            ("x-overflow", json!(is_at_least_once.then_some("reject-publish"))),
             ("x-delivery-limit", json!(redeliveries.filter(|_| is_quorum))),
             ("x-message-ttl", json!(self.message_ttl.map(|ttl| ttl.as_millis() as u64))),
             ("x-max-length", json!(self.max_length)),
@@ -236,11 +235,34 @@ impl Queue {
         let derived = derived.into_iter().filter(|(_, value)| !value.is_null());
         let mut all =
             merge(derived.map(|(name, value)| (name.to_owned(), value)).collect(), self.arguments)?;
-        if is_quorum && !all.contains_key("x-dead-letter-exchange") {
-            all.entry("x-delivery-limit").or_insert(json!(NO_DELIVERY_LIMIT));
-        }
+        rule_out_drops(&mut all, is_quorum)?;
         Ok(all)
     }
+}
+
+/// The broker's defaults drop confirmed messages from a full queue, and after 20 deliveries. This
+/// judges the finished arguments, so that raw ones are as safe as the keys that stand for them.
+fn rule_out_drops(arguments: &mut Headers, is_quorum: bool) -> Result<(), String> {
+    if arguments.contains_key("x-max-length") || arguments.contains_key("x-max-length-bytes") {
+        let overflow = arguments.entry("x-overflow").or_insert(json!("reject-publish"));
+        // A quorum queue takes this word too, but drops its oldest message all the same.
+        let also_dead_letters = !is_quorum && overflow == "reject-publish-dlx";
+        if overflow != "reject-publish" && !also_dead_letters {
+            return Err(format!(
+                "arguments: with x-overflow {overflow}, a full queue would drop confirmed messages; leave it out"
+            ));
+        }
+    }
+    if is_quorum && !arguments.contains_key("x-dead-letter-exchange") {
+        let limit = arguments.entry("x-delivery-limit").or_insert(json!(NO_DELIVERY_LIMIT));
+        // From RabbitMQ 4.0, -1 is no limit too.
+        if *limit != NO_DELIVERY_LIMIT && *limit != -1 {
+            return Err(
+                "arguments: x-delivery-limit without dead_letter would drop messages".into()
+            );
+        }
+    }
+    Ok(())
 }
 
 fn merge(mut derived: Headers, raw: Headers) -> Result<Headers, String> {
@@ -291,6 +313,22 @@ mod tests {
             arguments(json!({ "name": "q", "dead_letter": false, "max_length": 5 }), &[]),
             Ok(expected)
         );
+    }
+
+    #[test]
+    fn a_raw_limit_drops_nothing_either() {
+        for limit in ["x-max-length", "x-max-length-bytes"] {
+            for (kind, dead_letter) in [("quorum", false), ("classic", false), ("classic", true)] {
+                let mut queue = json!({ "name": "q", "type": kind, "dead_letter": dead_letter });
+                queue["arguments"] = json!({ limit: 5 });
+                assert_eq!(arguments(queue.clone(), &[]).unwrap()["x-overflow"], "reject-publish");
+                queue["arguments"]["x-overflow"] = "drop-head".into();
+                assert!(arguments(queue, &[]).unwrap_err().contains("would drop confirmed"));
+            }
+        }
+        let queue =
+            json!({ "name": "q", "dead_letter": false, "arguments": { "x-delivery-limit": 3 } });
+        assert!(arguments(queue, &[]).unwrap_err().contains("would drop"));
     }
 
     #[test]

@@ -26,6 +26,8 @@ pub enum FailureKind {
     Unreadable,
     /// The database did not take its real result.
     Unrecorded,
+    /// A queue of the topology that it should reach does not exist.
+    QueueMissing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +48,7 @@ impl FailureKind {
             Self::Invalid => "invalid: ",
             Self::Unreadable => "unreadable: ",
             Self::Unrecorded => "unrecorded: ",
+            Self::QueueMissing => "queue missing: ",
         }
     }
 
@@ -90,7 +93,7 @@ mod tests {
 
     #[test]
     fn the_released_prefixes_read_back_as_their_kinds() {
-        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded";
+        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded, queue missing";
         for (word, kind) in itertools::zip_eq(released.split(", "), FailureKind::VARIANTS) {
             assert_eq!(kind.because("a: b").last_error(), format!("{word}: a: b"));
             assert_eq!(FailureKind::of(format!("{word}: refused: ").as_bytes()), Some(*kind));

@@ -8,6 +8,13 @@ pub enum Body<'a> {
 }
 
 impl<'a> Body<'a> {
+    pub fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Text(text) => text.as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+
     pub fn of(bytes: &'a [u8]) -> Self {
         match str::from_utf8(bytes) {
             Ok(text) if !text.contains('\0') => Self::Text(text),
@@ -16,7 +23,13 @@ impl<'a> Body<'a> {
     }
 }
 
-#[derive(Clone, Debug)]
+impl Default for Body<'_> {
+    fn default() -> Self {
+        Self::Text("")
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Received<'a> {
     pub exchange: &'a str,
     pub routing_key: &'a str,
@@ -26,4 +39,13 @@ pub struct Received<'a> {
     /// JSON objects, or `None` if empty.
     pub headers: Option<String>,
     pub properties: Option<String>,
+}
+
+impl Received<'_> {
+    /// Headers and properties do not count, since the broker and tracing change them between copies.
+    pub fn is_same_as(&self, other: &Received) -> bool {
+        self.exchange == other.exchange
+            && self.routing_key == other.routing_key
+            && self.body.bytes() == other.body.bytes()
+    }
 }

@@ -84,7 +84,9 @@ pub struct Listing {
     /// How many ready rows the statement saw, up to the limit.
     pub seen: usize,
     /// Rows that have no identity and cannot be given one. They and their followers are left out.
-    pub unstamped: Option<Unwritable>,
+    pub unidentified: Option<Unwritable>,
+    /// Ready rows that are left out, since a row of their key with a higher id was inserted before them.
+    pub out_of_turn: usize,
 }
 
 /// For a slice of about so many rows in any state: the newest, or those just below an id.

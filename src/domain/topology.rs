@@ -1,8 +1,12 @@
 //! The exchanges, queues and bindings that should exist.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::time::SystemTime;
 
+use super::message::Destination;
 use super::message::attributes::Headers;
+use super::message::routes::topic_matches;
 
 /// Listed so that each comes after what it refers to.
 pub type Topology = [Declaration];
@@ -49,6 +53,76 @@ impl fmt::Display for Object {
                 write!(f, "binding {routing_key:?} from {exchange:?} to {queue:?}")
             }
         }
+    }
+}
+
+/// An exchange or a queue was deleted at some time between these two.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gap {
+    pub object: Object,
+    pub last_seen: SystemTime,
+    pub noticed: SystemTime,
+}
+
+/// A binding whose queue is missing. If another queue takes a message for it, the broker confirms that.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DeadEnd {
+    pub queue: String,
+    exchange: String,
+    /// `None` where the exchange does not go by the routing key alone.
+    pattern: Option<String>,
+}
+
+impl DeadEnd {
+    pub fn is_on_the_way_of(&self, destination: &Destination) -> bool {
+        self.exchange == destination.exchange
+            && self.pattern.as_ref().is_none_or(|it| topic_matches(it, &destination.routing_key))
+    }
+}
+
+/// What lookups have shown of the exchanges and queues.
+#[derive(Default)]
+pub struct Sightings {
+    last_seen: HashMap<Object, SystemTime>,
+    missing: HashSet<Object>,
+}
+
+impl Sightings {
+    /// Gives the gap when something that has been there is first found missing.
+    pub fn note(&mut self, object: &Object, exists: bool, now: SystemTime) -> Option<Gap> {
+        if exists {
+            self.missing.remove(object);
+            self.last_seen.insert(object.clone(), now);
+            return None;
+        }
+        self.missing.insert(object.clone());
+        let (object, last_seen) = self.last_seen.remove_entry(object)?;
+        Some(Gap { object, last_seen, noticed: now })
+    }
+
+    pub fn missing(&self) -> usize {
+        self.missing.len()
+    }
+
+    pub fn dead_ends(&self, topology: &Topology) -> Vec<DeadEnd> {
+        let kind_of = |exchange: &str| {
+            topology.iter().find_map(|it| match &it.object {
+                Object::Exchange { name, kind } if name == exchange => Some(kind.as_str()),
+                _ => None,
+            })
+        };
+        let dead_end = |declaration: &Declaration| {
+            let Object::Binding { queue, exchange, routing_key } = &declaration.object else {
+                return None;
+            };
+            self.missing.get(&Object::Queue { name: queue.clone() })?;
+            // Of someone else's exchange, only the binding hints at the type.
+            let goes_by_key = kind_of(exchange)
+                .map_or(!routing_key.is_empty(), |it| ["topic", "direct"].contains(&it));
+            let pattern = goes_by_key.then(|| routing_key.clone());
+            Some(DeadEnd { queue: queue.clone(), exchange: exchange.clone(), pattern })
+        };
+        topology.iter().filter_map(dead_end).collect()
     }
 }
 

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod dashboard;
 mod error;
+mod own_token;
 mod probes;
 mod server;
 
@@ -14,16 +15,23 @@ use axum::http::{HeaderValue, header};
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::Response;
 
+pub use own_token::{ask_for_token, make_token, offer_token};
+use secrecy::SecretString;
 pub use server::serve;
 
 use crate::config::Settings;
 use crate::store::Database;
 use crate::telemetry::Metrics;
 
-pub fn router(settings: &Settings, metrics: Arc<Metrics>, databases: &[Database]) -> Router {
+pub fn router(
+    settings: &Settings,
+    metrics: Arc<Metrics>,
+    databases: &[Database],
+    token: SecretString,
+) -> Router {
     let api = api::router(settings, metrics.clone(), databases)
-        .layer(from_fn_with_state(settings.http.clone(), access::guard));
-    probes::router(metrics)
+        .layer(from_fn_with_state(token.clone(), access::guard));
+    probes::router(metrics, token)
         .merge(dashboard::router())
         .nest("/api/v1", api)
         .layer(map_response(confine))

@@ -1,21 +1,28 @@
-//! Metrics and probes. They answer from memory, and reveal no row's content.
+//! Metrics and probes. They answer from memory, and to anyone, so they reveal no row's content.
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
+use secrecy::SecretString;
+
+use super::access::has_token;
 use crate::config::scrub;
+use crate::domain::progress::Stall;
 use crate::telemetry::Metrics;
 
-pub fn router(metrics: Arc<Metrics>) -> Router {
+pub fn router(metrics: Arc<Metrics>, token: SecretString) -> Router {
+    let ready = async move |State(metrics): State<Arc<Metrics>>, headers: HeaderMap| {
+        readiness(&metrics, has_token(&headers, &token))
+    };
     Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))
-        .route("/readyz", get(readiness))
+        .route("/readyz", get(ready))
         .with_state(metrics)
 }
 
@@ -30,7 +37,14 @@ async fn health(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
     )
 }
 
-async fn readiness(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
+/// A stall's cause is often a server's error, which can quote a row's values.
+fn readiness(metrics: &Metrics, shows_causes: bool) -> (StatusCode, String) {
+    let describe = |stall: Stall| match shows_causes {
+        true => scrub(&stall.to_string()),
+        false => {
+            Stall { cause: "`outbox-relay status` gives the cause".into(), ..stall }.to_string()
+        }
+    };
     let of_outboxes = metrics.health.outboxes.iter().flat_map(|outbox| {
         let state = outbox.get();
         [
@@ -40,7 +54,7 @@ async fn readiness(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
         ]
         .map(|(fails, problem)| fails.then(|| problem.to_owned()))
         .into_iter()
-        .chain([state.trouble.stall.map(|stall| scrub(&stall.to_string()))])
+        .chain([state.trouble.stall.map(describe)])
         .map(|problem| Some(format!("outbox {}: {}", outbox.name, problem?)))
     });
     let of_inboxes = metrics.health.inboxes.iter().flat_map(|inbox| {
@@ -48,7 +62,7 @@ async fn readiness(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
         [(!state.database_up, "the database is not usable"), (!state.subscribed, "not subscribed")]
             .map(|(fails, problem)| fails.then(|| problem.to_owned()))
             .into_iter()
-            .chain([state.stall().map(|stall| scrub(&stall.to_string()))])
+            .chain([state.stall().map(describe)])
             .map(|problem| Some(format!("inbox {:?}: {}", inbox.name, problem?)))
     });
     verdict(of_outboxes.chain(of_inboxes).flatten())

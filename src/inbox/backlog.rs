@@ -21,7 +21,7 @@ pub struct Counter<'a> {
 
 impl<'a> Counter<'a> {
     pub fn new(inbox: &'a Inbox<'a>) -> Self {
-        let leases = InboxLeases::new(&inbox.database, &inbox.settings.queue);
+        let leases = InboxLeases::new(&inbox.database, inbox.settings);
         Self { inbox, leases, name: uuid::Uuid::new_v4().to_string() }
     }
 
@@ -45,13 +45,16 @@ impl<'a> Counter<'a> {
                 Instant::now(),
                 Presence { instance: self.name.clone(), stall: health.get().stall() },
             );
-            let result = self.leases.renew(own, lease).await;
+            let result = self.leases.renew(own).await;
             let counts = match &result {
                 Ok(Some(all)) => Some(all.first().is_some_and(|first| first.instance == self.name)),
                 // Without the schema step or its grant, a backlog that shows twice is better than one unseen.
                 Ok(None) => Some(true),
                 Err(error) => (error.kind == ErrorKind::Setup).then_some(true),
             };
+            health.update(|it| {
+                it.instances = result.as_ref().ok().and_then(|all| Some(all.as_ref()?.len()))
+            });
             if let Some(counts) = counts {
                 health
                     .update(|it| it.counts_until = counts.then(|| asked_at + lease.mul_f64(0.85)));

@@ -12,12 +12,14 @@ use itertools::Itertools;
 use tokio::time::{sleep, timeout};
 
 use super::dead_letters::DeadLetters;
+use super::losses::LossWatch;
 use super::{Inbox, InboxError};
 use crate::broker::{BATCH_BYTES, Delivery, Subscription};
 use crate::domain::batch_size::BatchSize;
 use crate::domain::message::PRIORITY_REORDERS;
 use crate::domain::progress::Stage;
-use crate::domain::received::Body;
+use crate::domain::received::{Body, Received};
+use crate::domain::repeats::Placement;
 use crate::store::{ErrorKind, InboxWriter, StoreError, Stored};
 use crate::telemetry::{Condition, Reception};
 
@@ -31,17 +33,19 @@ const MAX_KEPT_BYTES: usize = 32 << 20;
 const SLOW_CHECK: Duration = Duration::from_secs(3);
 
 /// Lives as long as one subscription.
-pub struct Intake<'a> {
-    inbox: &'a Inbox<'a>,
+pub struct Intake<'a, 'inbox> {
+    inbox: &'inbox Inbox<'inbox>,
     store: &'a mut InboxWriter,
+    losses: &'a mut LossWatch<'inbox>,
     waiting: VecDeque<Delivery>,
     size: BatchSize,
-    dead_letters: DeadLetters<'a>,
+    dead_letters: DeadLetters<'inbox>,
     /// Why the first waiting message is in doubt, and when to try it again.
     doubt: Option<(String, Instant)>,
     /// Where the search for a later message that the table takes goes on.
     next_witness: usize,
     has_seen_priority: bool,
+    has_seen_clash: bool,
     condition: Condition,
 }
 
@@ -51,8 +55,12 @@ enum Verdict {
     Doubt(StoreError),
 }
 
-impl<'a> Intake<'a> {
-    pub fn new(inbox: &'a Inbox<'a>, store: &'a mut InboxWriter) -> Self {
+impl<'a, 'inbox> Intake<'a, 'inbox> {
+    pub fn new(
+        inbox: &'inbox Inbox<'inbox>,
+        store: &'a mut InboxWriter,
+        losses: &'a mut LossWatch<'inbox>,
+    ) -> Self {
         // Half of the prefetch, so that the next batch arrives while one is stored.
         let batch = usize::from(inbox.settings.prefetch).div_ceil(2);
         Self {
@@ -64,6 +72,8 @@ impl<'a> Intake<'a> {
             doubt: None,
             next_witness: 0,
             has_seen_priority: false,
+            has_seen_clash: false,
+            losses,
             condition: Condition::new("store the next message, which is kept meanwhile"),
         }
     }
@@ -102,9 +112,6 @@ impl<'a> Intake<'a> {
                 "a message has both an ordering key and a priority; {PRIORITY_REORDERS}"
             );
         }
-        if batch.iter().any(Delivery::is_redelivered) {
-            self.store.expect_repeats();
-        }
         self.waiting.extend(batch);
         while !self.waiting.is_empty()
             && self.doubt.as_ref().is_none_or(|it| Instant::now() >= it.1)
@@ -117,7 +124,11 @@ impl<'a> Intake<'a> {
             let count = self.waiting.iter().take(self.size.get()).take_while(fits).count();
             let verdict = match self.store_first(count).await {
                 Ok(()) => Verdict::Stored,
-                Err(error) if error.kind == ErrorKind::Locked => Verdict::Doubt(error),
+                Err(error)
+                    if matches!(error.kind, ErrorKind::Locked | ErrorKind::SequenceBehind) =>
+                {
+                    Verdict::Doubt(error)
+                }
                 Err(error) if count == 1 => self.judge(error).await?,
                 Err(error) => {
                     self.rule_out_outage(&error).await?;
@@ -175,7 +186,7 @@ impl<'a> Intake<'a> {
             let takes_others =
                 error.may_be_about_a_row() && matches!(self.takes_others().await, Ok(true));
             if tries == TRIES && takes_others {
-                return Ok(Verdict::Guilty(error));
+                return Ok(self.keep_place(error).await);
             }
             // One failure may be chance, such as a connection that was cut.
             if tries > 1 && !takes_others {
@@ -190,17 +201,37 @@ impl<'a> Intake<'a> {
         Ok(Verdict::Doubt(error))
     }
 
+    /// The first waiting message is at fault. The later ones of its key must not be worked on before it.
+    async fn keep_place(&mut self, error: StoreError) -> Verdict {
+        let message = self.waiting[0].received();
+        if message.ordering_key.is_some() {
+            match self.store.keep_place(&message, &error.cause).await {
+                Ok(()) => {}
+                // If the key itself is what the table refuses, no later message of that key gets in either.
+                Err(refusal)
+                    if refusal.may_be_about_a_row() && self.refuses_key_of_first().await => {}
+                Err(other) => {
+                    return Verdict::Doubt(
+                        other.about("a dead row cannot keep its place in the order"),
+                    );
+                }
+            }
+        }
+        Verdict::Guilty(error)
+    }
+
+    async fn refuses_key_of_first(&mut self) -> bool {
+        let unkeyed = Received { ordering_key: None, ..self.waiting[0].received() };
+        matches!(self.store.takes(unkeyed).await, Ok(true))
+    }
+
     async fn takes_others(&mut self) -> Result<bool, StoreError> {
-        let (queue, later) = (&self.inbox.settings.queue, self.waiting.len() - 1);
-        if self.store.takes_a_known_row(queue).await? {
+        let later = self.waiting.len() - 1;
+        if self.store.takes_a_known_row().await? {
             return Ok(true);
         }
         for _ in 0..later.min(WITNESSES_PER_ROUND) {
-            if self
-                .store
-                .takes(queue, self.waiting[1 + self.next_witness % later].received())
-                .await?
-            {
+            if self.store.takes(self.waiting[1 + self.next_witness % later].received()).await? {
                 return Ok(true);
             }
             self.next_witness += 1;
@@ -217,7 +248,10 @@ impl<'a> Intake<'a> {
     }
 
     pub async fn check_database(&mut self) -> Result<(), StoreError> {
-        let mut checking = std::pin::pin!(self.store.check_access());
+        let mut checking = std::pin::pin!(async {
+            self.store.check_access().await?;
+            self.losses.check().await
+        });
         let result = match timeout(SLOW_CHECK, &mut checking).await {
             Ok(result) => result,
             Err(_) => {
@@ -227,21 +261,17 @@ impl<'a> Intake<'a> {
         };
         // Another instance is storing a batch.
         let result = result
-            .map(drop)
             .or_else(|error| if error.kind == ErrorKind::Locked { Ok(()) } else { Err(error) });
         self.inbox.health.update(|it| it.database_up = result.is_ok());
         result
     }
 
     async fn store_first(&mut self, count: usize) -> Result<(), StoreError> {
-        let (Inbox { settings, metrics, traces, .. }, started) = (self.inbox, Instant::now());
-        let part = self.waiting.range(..count);
-        let messages = part.clone().map(Delivery::received).collect_vec();
-        let traced = part.enumerate().filter(|_| traces.is_some());
-        let (watched, traced): (Vec<_>, Vec<_>) =
-            traced.filter_map(|(n, it)| Some((n, it.traced()?))).unzip();
-        let Stored { new_rows, known } = loop {
-            match self.store.store(&settings.queue, &messages, &watched).await {
+        let Inbox { settings, metrics, traces, .. } = self.inbox;
+        let started = Instant::now();
+        let messages = self.waiting.range(..count).map(Delivery::received).collect_vec();
+        let Stored { placements, tally } = loop {
+            match self.store.store(&messages, self.losses.table()).await {
                 Err(error)
                     if error.kind == ErrorKind::Locked
                         && started.elapsed() < settings.database.timeout =>
@@ -252,21 +282,31 @@ impl<'a> Intake<'a> {
             }
         };
         self.size.succeeded(count, started.elapsed());
-        metrics.stored.inc_by(new_rows as u64);
-        metrics.duplicate.inc_by(count.saturating_sub(new_rows) as u64);
+        let count_of = |is_meant: fn(Placement) -> bool| {
+            placements.iter().filter(|it| is_meant(**it)).count() as u64
+        };
+        let stored = count_of(Placement::is_stored);
+        let clashes = count_of(Placement::is_clash);
+        metrics.stored.inc_by(stored);
+        metrics.duplicate.inc_by(count as u64 - stored);
+        metrics.id_clashes.inc_by(clashes);
         metrics
             .without_id
             .inc_by(messages.iter().filter(|it| it.message_id.is_none()).count() as u64);
-        for (n, traced) in watched.into_iter().zip(traced) {
-            let id = messages[n].message_id;
-            let is_repeat = known.contains(&n)
-                || (id.is_some() && messages[..n].iter().any(|it| it.message_id == id));
-            self.inbox.trace(
-                traced,
-                started,
-                if is_repeat { Reception::Duplicate } else { Reception::Stored },
-            );
+        if clashes > 0 && !std::mem::replace(&mut self.has_seen_clash, true) {
+            tracing::warn!(id_clash = ?settings.id_clash, "different messages have the same id; have the sender give each its own");
         }
+        for (delivery, placement) in
+            self.waiting.iter().zip(placements).filter(|_| traces.is_some())
+        {
+            let reception =
+                if placement.is_stored() { Reception::Stored } else { Reception::Duplicate };
+            delivery
+                .traced()
+                .into_iter()
+                .for_each(|traced| self.inbox.trace(traced, started, reception));
+        }
+        self.losses.note_batch(tally, stored).await;
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! Consuming one queue into its table: store, commit, and only then ack.
 //!
-//! A message leaves the queue in one of two ways: its row, or a row with its id, is committed; or
+//! A message leaves the queue in one of two ways: its row, or that of an earlier copy, is committed; or
 //! the table rejects this very message while it takes others, and a copy is confirmed in the dead-letter
 //! queue. An outage ends the subscription, and the broker keeps what was not acked.
 
 mod backlog;
 mod dead_letters;
 mod intake;
+mod losses;
+mod turn;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -14,17 +16,17 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::broker::{BrokerError, BrokerErrorKind, Declarer, Delivery, NOT_FOUND, Subscription};
+use crate::broker::{BrokerError, BrokerErrorKind, Delivery, Keeper, NOT_FOUND, Subscription};
 use crate::config::InboxSettings;
 use crate::domain::message::trace::{Parent, TracedMessage};
 use crate::domain::progress::Stage;
 use crate::domain::retry::Reconnects;
-use crate::domain::topology::Topology;
 use crate::retention::retain;
 use crate::store::{Database, ErrorKind, INBOX, InboxWriter, Purge, StoreError};
 use crate::telemetry::{Condition, InboxHealth, InboxMetrics, InboxState, Reception, Traces};
 use backlog::Counter;
 use intake::Intake;
+use losses::LossWatch;
 
 /// How long the queue may be quiet before the database and any held message are looked at.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -42,7 +44,7 @@ pub enum InboxError {
 
 pub struct Inbox<'a> {
     pub settings: &'a InboxSettings,
-    pub topology: &'a Topology,
+    pub keeper: &'a Keeper,
     pub database: Database,
     pub health: Arc<InboxHealth>,
     pub metrics: InboxMetrics,
@@ -72,6 +74,8 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
     let (settings, database, counter) = (inbox.settings, &inbox.database, Counter::new(inbox));
     let mut consumer = Consumer {
         inbox,
+        store: InboxWriter::new(database, settings),
+        losses: LossWatch::new(inbox),
         condition: Condition::new("consume the queue"),
         reconnects: Reconnects::default(),
         must_migrate: inbox.migrate,
@@ -82,6 +86,7 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
         // Every wait of the consumer has a deadline, so only a stuck thread can hang it.
         while timeout(IDLE_CHECK, stop.cancelled()).await.is_err() {
             inbox.health.beat();
+            inbox.health.update(|it| it.stale_primaries = database.stale_primaries());
             database.tidy().await;
         }
         sleep(settings.shutdown_timeout).await;
@@ -91,13 +96,15 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
         never = counter.run() => match never {},
         () = overdue => Ok(()),
     };
-    counter.leave().await;
+    tokio::join!(counter.leave(), consumer.losses.leave());
     database.close().await;
     result
 }
 
 struct Consumer<'a> {
     inbox: &'a Inbox<'a>,
+    store: InboxWriter,
+    losses: LossWatch<'a>,
     condition: Condition,
     reconnects: Reconnects,
     must_migrate: bool,
@@ -114,21 +121,15 @@ enum Ended {
 
 impl Consumer<'_> {
     async fn run(&mut self, stop: &CancellationToken) -> Result<(), InboxError> {
-        let Inbox { settings, topology, health, .. } = self.inbox;
+        let Inbox { settings, database, health, .. } = self.inbox;
         let report_failing = |is_failing| health.update(|it| it.retention_failing = is_failing);
-        let (database, mut declarer) =
-            (&self.inbox.database, Declarer::new(&settings.broker, topology));
-        let mut store = InboxWriter::new(database);
-        while let Some(subscribed) =
-            stop.run_until_cancelled(self.subscribe(&store, &mut declarer)).await
-        {
+        while let Some(subscribed) = stop.run_until_cancelled(self.subscribe()).await {
             let ended = match subscribed {
-                Ok((mut subscription, is_declared)) => {
+                Ok(None) => Ok(Ended::ForGood),
+                Ok(Some(mut subscription)) => {
                     health.update(|it| it.subscribed = true);
                     let ended = tokio::select! {
-                        ended = self.work(&mut store, &mut subscription, stop) => ended,
-                        // A held message may be waiting for a dead-letter queue that was deleted.
-                        never = declarer.complete(is_declared, || health.get().held > 0) => match never {},
+                        ended = self.work(&mut subscription, stop) => ended,
                         never = retain(settings.retention, report_failing, |age| Purge::of_inbox(database, age)) => match never {},
                     };
                     health.update(|it| (it.subscribed, it.held) = (false, 0));
@@ -143,7 +144,7 @@ impl Consumer<'_> {
                 Ok(Ended::InDoubt(message)) => {
                     stop.run_until_cancelled(timeout(
                         MAX_ABSENCE,
-                        await_verdict(&mut store, &settings.queue, &message),
+                        await_verdict(&mut self.store, &message),
                     ))
                     .await;
                 }
@@ -157,42 +158,42 @@ impl Consumer<'_> {
     }
 
     /// Only once the database works, since the broker counts every delivery that comes to nothing.
-    /// Also says whether the topology is all there.
-    async fn subscribe(
-        &mut self,
-        store: &InboxWriter,
-        declarer: &mut Declarer<'_>,
-    ) -> Result<(Subscription, bool), InboxError> {
+    /// `None` if another instance has done the draining.
+    async fn subscribe(&mut self) -> Result<Option<Subscription>, InboxError> {
         let InboxSettings { broker, queue, prefetch, .. } = self.inbox.settings;
         if self.must_migrate {
             INBOX.migrate(&self.inbox.settings.database).await?;
             self.must_migrate = false;
         }
-        store.check_access().await?;
+        self.store.check_access().await?;
+        self.store.check_storage().await?;
+        self.losses.check().await?;
         self.inbox.health.update(|it| it.database_up = true);
-        let is_declared = declarer.apply().await;
-        let subscription =
-            Subscription::open(broker, queue, if self.careful_for > 0 { 1 } else { *prefetch })
-                .await?;
+        self.inbox.keeper.apply().await;
+        let prefetch = if self.careful_for > 0 { 1 } else { *prefetch };
+        let subscription = match self.inbox.keeper.has_single_consumer(queue) {
+            true => Some(Subscription::open(broker, queue, prefetch).await?),
+            false => turn::subscribe_alone(self.inbox, &self.store, prefetch).await?,
+        };
         if std::mem::take(&mut self.may_fail) || !self.condition.is_failing() {
             tracing::info!("consuming");
-            for cause in store.frailties().await? {
+            for cause in self.store.frailties().await? {
                 tracing::warn!(
                     cause,
                     "a crash of the database can lose messages that have been acked"
                 );
             }
         }
-        Ok((subscription, is_declared))
+        Ok(subscription)
     }
 
     async fn work(
         &mut self,
-        store: &mut InboxWriter,
         subscription: &mut Subscription,
         stop: &CancellationToken,
     ) -> Result<Ended, InboxError> {
-        let (mut intake, mut was_empty) = (Intake::new(self.inbox, store), false);
+        let mut intake = Intake::new(self.inbox, &mut self.store, &mut self.losses);
+        let mut was_empty = false;
         while let Some(batch) =
             stop.run_until_cancelled(next_batch(subscription, intake.room())).await
         {
@@ -263,11 +264,11 @@ impl Consumer<'_> {
 }
 
 /// Until the table takes the message, or shows that it takes others.
-async fn await_verdict(store: &mut InboxWriter, queue: &str, message: &Delivery) {
+async fn await_verdict(store: &mut InboxWriter, message: &Delivery) {
     loop {
         sleep(IDLE_CHECK).await;
-        let verdict = match store.takes(queue, message.received()).await {
-            Ok(false) => store.takes_a_known_row(queue).await,
+        let verdict = match store.takes(message.received()).await {
+            Ok(false) => store.takes_a_known_row().await,
             other => other,
         };
         // The stall has been reported, with its cause.

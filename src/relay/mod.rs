@@ -15,6 +15,7 @@ pub use leadership::relay;
 
 use crate::broker::BrokerState;
 use crate::config::OutboxSettings;
+use crate::domain::topology::DeadEnd;
 use crate::store::Database;
 use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, Traces};
 
@@ -28,6 +29,7 @@ pub struct Outbox<'a> {
     pub lease_error: LastError,
     pub database: Database,
     pub broker: watch::Receiver<BrokerState>,
+    pub dead_ends: watch::Receiver<Arc<[DeadEnd]>>,
     pub balancer: &'a Balancer,
     /// A fault in the set-up ends the run, if it is there from the start.
     pub is_strict: bool,

@@ -1,6 +1,6 @@
 //! Takes the rows of a source over into the outbox, in order, and works round those that will not go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -14,11 +14,14 @@ use crate::domain::batch_size::BatchSize;
 use crate::domain::bisection::Bisection;
 use crate::domain::progress::Unwritable;
 use crate::domain::retry::Reconnects;
+use crate::domain::source_order::{Held, OrderHold};
 use crate::store::{ErrorKind, SourceKey, SourceTable, StoreError};
 use crate::telemetry::Condition;
 
 /// The source may have to be sorted for each list, so one list serves many batches.
 const LIST_ROWS: usize = 20_000;
+/// How far to search for a row whose ordering key cannot be computed.
+const SEARCH_ROWS: usize = 1_000_000;
 const BATCH_ROWS: usize = 1000;
 /// Each of them is named in every list. Beyond this, the source stalls.
 const MAX_ASIDE: usize = 10_000;
@@ -71,6 +74,7 @@ pub async fn take_over(
             table: SourceTable::new(&outbox.database, source),
             size: BatchSize::new(BATCH_ROWS / 4, BATCH_ROWS, outbox.settings.database.timeout),
             aside: BTreeMap::new(),
+            order_hold: None,
             last_place: 0,
         };
         taker.run()
@@ -87,6 +91,7 @@ struct Taker<'a> {
     table: SourceTable,
     size: BatchSize,
     aside: BTreeMap<SourceKey, Aside>,
+    order_hold: Option<OrderHold>,
     last_place: u64,
 }
 
@@ -160,17 +165,25 @@ impl Taker<'_> {
     /// Gives the number of rows moved, and the least rest unless more are waiting.
     async fn round(&mut self) -> Result<(u64, Option<Duration>), StoreError> {
         let (mut taken, started) = (self.retry().await?, Instant::now());
-        let held =
-            self.aside.values().map(|it| &it.holds[..]).filter(|it| !it.is_empty()).collect_vec();
-        let keys = self.table.list(&self.aside.keys().collect_vec(), &held, LIST_ROWS).await?;
+        let keys = match self.list().await {
+            Err(error) if error.kind == ErrorKind::Rejected => {
+                return self.set_aside_rows_without_key(error).await.map(|()| (taken, None));
+            }
+            keys => keys?,
+        };
+        let Some(keys) = keys else { return Ok((taken, None)) };
         let (listed, rest) = (keys.len(), (started.elapsed() * REST_PER_LIST).min(MAX_REST));
         let (is_well, name) = (
             listed == 0
+                && self.stalling_hold().is_none()
                 && self.aside.values().map(|it| it.suspicion).sum::<usize>() < SUSPECT_MISFITS,
             &self.table.settings.table,
         );
         self.report(|state| {
             state.is_caught_up = listed == 0;
+            if let Some(hold) = self.stalling_hold() {
+                state.cause = hold.describe();
+            }
             if is_well {
                 (state.was_well_at, state.cause) =
                     (Instant::now(), format!("source {name}: its rows do not move"));
@@ -193,6 +206,53 @@ impl Taker<'_> {
         Ok((taken, (listed < LIST_ROWS || taken == 0).then_some(rest)))
     }
 
+    /// The next rows, without those that are set aside, wait for one of those, or have no known order.
+    /// `None` if only another list can tell whether there are any.
+    async fn list(&mut self) -> Result<Option<Vec<SourceKey>>, StoreError> {
+        let aside = self.aside.keys().collect_vec();
+        let list = async |order_hold: &Option<OrderHold>| {
+            let behind_aside =
+                self.aside.values().map(|it| it.holds.clone()).filter(|it| !it.is_empty());
+            let held = order_hold.as_ref().map(|it| it.held.clone()).unwrap_or_default();
+            self.table.list(&aside, &held.and(behind_aside), LIST_ROWS).await
+        };
+        let mut keys = list(&self.order_hold).await?;
+        if keys.is_empty() && self.order_hold.is_none() {
+            return Ok(Some(keys));
+        }
+        let hold = self.table.order_hold(&aside).await?;
+        let mut is_whole = true;
+        if hold.as_ref().map(|it| &it.held) != self.order_hold.as_ref().map(|it| &it.held) {
+            // The hold says nothing of rows that have come since the first list.
+            let judged: HashSet<SourceKey> = keys.into_iter().collect();
+            keys = list(&hold).await?;
+            is_whole = keys.extract_if(.., |key| !judged.contains(key)).count() == 0;
+        }
+        self.order_hold = hold;
+        self.report_aside();
+        Ok((is_whole || !keys.is_empty()).then_some(keys))
+    }
+
+    /// A hold on every ordering key is a stall, even while rows without one move.
+    fn stalling_hold(&self) -> Option<&OrderHold> {
+        self.order_hold.as_ref().filter(|it| it.held == Held::AllKeys)
+    }
+
+    /// A list has failed over a value. Passes its error on, unless some row's ordering key explains it.
+    async fn set_aside_rows_without_key(&mut self, error: StoreError) -> Result<(), StoreError> {
+        let keys =
+            self.table.list(&self.aside.keys().collect_vec(), &Held::default(), SEARCH_ROWS).await;
+        let found =
+            self.table.without_ordering_key(keys.map_err(StoreError::without_values)?).await?;
+        if found.is_empty() {
+            return Err(error.without_values());
+        }
+        for (key, error) in found {
+            self.set_aside(key, error, FIRST_RETRY).await?;
+        }
+        Ok(())
+    }
+
     /// The inner error is the rows' fault.
     async fn take(&mut self, keys: &[SourceKey]) -> Result<Result<u64, StoreError>, StoreError> {
         let started = Instant::now();
@@ -202,7 +262,11 @@ impl Taker<'_> {
             Ok(_) => {
                 self.size.succeeded(keys.len(), started.elapsed());
                 self.aside.values_mut().for_each(|it| it.suspicion = 0);
-                self.states.send_modify(|states| states[self.index].was_well_at = Instant::now());
+                self.states.send_modify(|states| {
+                    if self.stalling_hold().is_none() {
+                        states[self.index].was_well_at = Instant::now();
+                    }
+                });
                 // SQLite has one writer, and the application's must get its turn.
                 if self.outbox.settings.database.url.dialect() == Dialect::Sqlite {
                     sleep(started.elapsed()).await;
@@ -221,7 +285,7 @@ impl Taker<'_> {
         Ok(result)
     }
 
-    /// Says whether the row holds back its ordering key. It does unless it is known not to fit.
+    /// Says whether the row holds back its ordering key. Without `hold_key`, one that does not fit does not.
     async fn set_aside(
         &mut self,
         key: SourceKey,
@@ -268,7 +332,12 @@ impl Taker<'_> {
             ids: Vec::new(),
             cause: it.cause.clone(),
         });
-        self.report(|state| state.aside = rows);
+        let held = self.order_hold.as_ref().map(|it| Unwritable {
+            rows: it.rows,
+            ids: Vec::new(),
+            cause: it.describe(),
+        });
+        self.report(|state| state.aside = held.into_iter().chain(rows).reduce(Unwritable::and));
     }
 
     /// Tries some of the rows that are set aside again, but not for so long that others wait.

@@ -4,6 +4,7 @@ mod runtime;
 mod signals;
 mod systemd;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,10 +15,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{Span, error_span};
 
-use crate::broker::{BrokerError, BrokerState, stay_connected};
+use crate::broker::{BrokerError, BrokerState, Keeper, stay_connected};
 use crate::config::{DEFAULT_OUTBOX, Settings};
 use crate::domain::progress::Unwritable;
-use crate::domain::topology::Topology;
+use crate::http;
 use crate::inbox::{Inbox, InboxError, consume};
 use crate::relay::{Balancer, Outbox, relay};
 use crate::store::{Database, StoreError};
@@ -79,7 +80,7 @@ async fn serve_traced(
     let inbox_databases: Vec<_> = settings
         .inboxes
         .iter()
-        .map(|inbox| Database::wary(&inbox.database, Duration::MAX))
+        .map(|inbox| Database::new(&inbox.database).wary(Duration::MAX))
         .collect();
     match listen(settings, metrics.clone(), &[&databases[..], &inbox_databases].concat()).await {
         // A drain is often run by hand, beside a relay that has the port.
@@ -88,6 +89,7 @@ async fn serve_traced(
     }
     tokio::spawn(systemd::keep_informed(metrics.health.clone(), stop.clone()));
 
+    let keepers = keep_topology(settings, &metrics.health);
     // One shard's wrong password must not take the others down.
     let is_strict = drain || settings.outboxes.len() <= 1;
     let (balancer, outboxes_drained) = (Arc::new(Balancer::default()), CancellationToken::new());
@@ -105,8 +107,8 @@ async fn serve_traced(
         } else {
             error_span!("outbox", name = outbox.name)
         };
-        let (balancer, topology, stop, draining) =
-            (balancer.clone(), settings.topology.clone(), stop.clone(), draining.clone());
+        let keeper = keepers[&outbox.broker.place()].clone();
+        let (balancer, stop, draining) = (balancer.clone(), stop.clone(), draining.clone());
         let traces = traces.clone();
         on_own_thread(&mut threads, span, async move || {
             let _draining = draining;
@@ -120,12 +122,13 @@ async fn serve_traced(
                 lease_error: LastError::default(),
                 database,
                 broker,
+                dead_ends: keeper.dead_ends(),
                 balancer: &balancer,
                 is_strict,
                 migrate,
                 drain,
             };
-            relay_connected(&outbox, &topology, broker_state, &stop).await
+            relay_connected(&outbox, &keeper, broker_state, &stop).await
         });
     }
     drop(draining);
@@ -135,12 +138,12 @@ async fn serve_traced(
         metrics.inboxes.clone(),
         inbox_databases
     ) {
-        let (topology, stop, drain, traces) =
-            (settings.topology.clone(), stop.clone(), outboxes_drained.clone(), traces.clone());
+        let keeper = keepers[&inbox.broker.place()].clone();
+        let (stop, drain, traces) = (stop.clone(), outboxes_drained.clone(), traces.clone());
         on_own_thread(&mut threads, error_span!("inbox", queue = inbox.queue), async move || {
             let inbox = Inbox {
                 settings: &inbox,
-                topology: &topology,
+                keeper: &keeper,
                 database,
                 health,
                 metrics,
@@ -166,6 +169,20 @@ async fn serve_traced(
     })
 }
 
+/// Starts a keeper for each broker, and gives them by its place.
+fn keep_topology(settings: &Settings, health: &Health) -> HashMap<String, Arc<Keeper>> {
+    let mut keepers = HashMap::new();
+    for broker in settings.brokers() {
+        let keeper =
+            Arc::new(Keeper::new(broker, settings.topology.clone(), health.topology.clone()));
+        keepers.insert(broker.place(), keeper.clone());
+        if !settings.topology.is_empty() {
+            tokio::spawn(async move { keeper.keep().await });
+        }
+    }
+    keepers
+}
+
 /// One core outruns a database, and handing work between threads would cost more than it gains.
 /// So each table has one thread, and more tables use more cores.
 fn on_own_thread(
@@ -178,7 +195,7 @@ fn on_own_thread(
 
 async fn relay_connected(
     outbox: &Outbox<'_>,
-    topology: &Topology,
+    keeper: &Keeper,
     broker_state: watch::Sender<BrokerState>,
     stop: &CancellationToken,
 ) -> Outcome {
@@ -191,7 +208,7 @@ async fn relay_connected(
     let connecting = async {
         let Outbox { settings, health, broker_error, is_strict, .. } = outbox;
         let (broker, ended) = (&settings.broker, relay_ended.clone());
-        Ok(stay_connected(broker, topology, *is_strict, broker_state, health, broker_error, ended)
+        Ok(stay_connected(broker, keeper, *is_strict, broker_state, health, broker_error, ended)
             .await?)
     };
     tokio::try_join!(relaying, connecting).map(drop)
@@ -202,9 +219,19 @@ async fn listen(settings: &Settings, metrics: Arc<Metrics>, databases: &[Databas
     let fail = |error| ServiceError::Listen(settings.http.listen, error);
     let listener = TcpListener::bind(settings.http.listen).await.map_err(fail)?;
     let address = listener.local_addr().map_err(fail)?;
+    let token = settings.http.token.clone().unwrap_or_else(http::make_token);
+    let mut sign_in = "";
+    if settings.http.token.is_none() {
+        match http::offer_token(settings, address, &token) {
+            Ok(()) => sign_in = "; `outbox-relay dashboard` prints a link that signs in",
+            Err(error) => {
+                tracing::warn!(%error, "cannot hand out the dashboard's token; set http.token to sign in")
+            }
+        }
+    }
     tracing::info!(
-        "serving metrics at http://{address}/metrics, and the dashboard at http://{address}/"
+        "serving metrics at http://{address}/metrics, and the dashboard at http://{address}/{sign_in}"
     );
-    tokio::spawn(crate::http::serve(listener, crate::http::router(settings, metrics, databases)));
+    tokio::spawn(http::serve(listener, http::router(settings, metrics, databases, token)));
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Database errors, sorted by what can be done about them.
 
 use sqlx::mysql::MySqlDatabaseError;
+use sqlx::postgres::PgDatabaseError;
 use sqlx::sqlite::SqliteError;
 
 use crate::error::Error;
@@ -8,8 +9,10 @@ use crate::error::Error;
 /// One for the lease, and two so that delivery goes on beside a slow count.
 pub const CONNECTIONS_NEEDED: usize = 3;
 
-/// The word by which a transaction fails on purpose.
+/// The words by which a transaction fails on purpose.
 const ABORTED: &str = "outbox_relay_aborts";
+const REJECTED: &str = "outbox_relay_rejects";
+const IDS_FALL: &str = "outbox_relay_ids_fall";
 
 pub type StoreError = Error<ErrorKind>;
 
@@ -25,6 +28,8 @@ pub enum ErrorKind {
     Rejected,
     /// A transaction did not commit, as through `Syntax::abort_if`.
     Aborted,
+    /// The table's sequence gives ids below the stored ones, which is no row's fault.
+    SequenceBehind,
     /// The statement outlasted its deadline.
     TimedOut,
     /// The server allows no more connections.
@@ -52,15 +57,33 @@ impl StoreError {
         self.answer().is_some()
     }
 
+    /// The server has turned the statement down, and not for lack of resources or because it is stopping.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.answer().is_some_and(|it| !is_about_resources(it))
+    }
+
     /// A code cannot prove a row's guilt, but it can rule it out: a full disk may still take a small row.
     pub fn may_be_about_a_row(&self) -> bool {
         match self.kind {
             ErrorKind::Rejected | ErrorKind::AlreadyExists => true,
-            ErrorKind::Setup | ErrorKind::Outage => {
-                self.answer().is_some_and(|it| !is_about_resources(it))
-            }
+            ErrorKind::Setup | ErrorKind::Outage => self.is_refusal(),
             _ => false,
         }
+    }
+
+    /// An insert into this PostgreSQL table got an id that is taken, or too low.
+    pub(super) fn is_about_ids_of(&self, table: &str) -> bool {
+        let Some(error) = self.answer().and_then(|it| it.try_downcast_ref::<PgDatabaseError>())
+        else {
+            return false;
+        };
+        // Row security hides the detail.
+        let is_on_id = error.detail().map_or_else(
+            || error.constraint().is_some_and(|name| name.ends_with("_pkey")),
+            |detail| detail.contains("(id)="),
+        );
+        self.kind == ErrorKind::SequenceBehind
+            || (error.code() == "23505" && error.table() == Some(table) && is_on_id)
     }
 
     /// For a log or a probe.
@@ -104,6 +127,10 @@ impl From<sqlx::Error> for StoreError {
     fn from(error: sqlx::Error) -> Self {
         const TLS: &str = "check the TLS parameters in database.url and the server's certificate";
         let (cause, (kind, remedy)) = match &error {
+            sqlx::Error::Database(error) if error.message().contains(REJECTED) => (
+                "the insert succeeds and stores no row, as under a trigger".to_owned(),
+                (ErrorKind::Rejected, ""),
+            ),
             sqlx::Error::Database(error) => (error.message().to_owned(), classify(error.as_ref())),
             sqlx::Error::Configuration(cause) => {
                 (cause.to_string(), (ErrorKind::Setup, "check database.url"))
@@ -145,6 +172,9 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (ErrorKind, &'static str)
     );
     if error.message().contains(ABORTED) {
         return (ErrorKind::Aborted, "");
+    }
+    if error.message().contains(IDS_FALL) {
+        return (ErrorKind::SequenceBehind, "");
     }
     let code = error.code().unwrap_or_default();
     if let Some(mysql) = error.try_downcast_ref::<MySqlDatabaseError>() {

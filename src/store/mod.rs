@@ -18,6 +18,7 @@ mod lease;
 mod operator;
 mod partitions;
 mod retention;
+mod sequence;
 mod sources;
 mod states;
 #[cfg(test)]
@@ -25,7 +26,7 @@ mod states;
 mod tests;
 
 pub use error::{CONNECTIONS_NEEDED, ErrorKind, StoreError};
-pub use inbox::{INBOX, InboxLeases, InboxRows, InboxWriter, Presence, Stored};
+pub use inbox::{INBOX, InboxLeases, InboxRows, InboxWriter, Presence, Stored, Tallies};
 pub use lease::{Lease, Leases, Offer, Report, Term};
 pub use operator::browse::{Browser, Grouping, Summary};
 pub use operator::edit::{Amendment, Editor, NewRow};
@@ -41,7 +42,7 @@ pub use outbox::wake::{ParkedRows, Woken};
 pub use partitions::{Partitions, partitioned_script};
 pub use retention::Purge;
 pub use schema::{Migrated, Shape};
-pub use session::Database;
+pub use session::{Database, STALE_PRIMARY_REMEDY};
 pub use sources::{SourceKey, SourceTable, TotalBacklog};
 pub use states::Match;
 

@@ -1,20 +1,55 @@
 //! How each outbox and inbox stands. The loops keep this and decide by it; metrics and probes only read it.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
 use crate::domain::progress::{Stage, Stall, Trouble};
+use crate::domain::topology::Gap;
 
 /// A loop runs at least every few seconds, even in an outage.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
+
+const MAX_GAPS: usize = 20;
 
 /// In the order of the settings.
 #[derive(Clone)]
 pub struct Health {
     pub outboxes: Vec<Arc<OutboxHealth>>,
     pub inboxes: Vec<Arc<InboxHealth>>,
+    pub topology: Arc<TopologyHealth>,
+}
+
+/// Of the declared exchanges and queues, on all brokers.
+#[derive(Default)]
+pub struct TopologyHealth(Mutex<TopologyState>);
+
+#[derive(Clone, Default)]
+pub struct TopologyState {
+    /// How many cannot be put back, by broker.
+    pub missing: HashMap<String, usize>,
+    /// How often one was found deleted, and the latest of those times.
+    pub gap_count: u64,
+    pub gaps: VecDeque<Gap>,
+}
+
+impl TopologyHealth {
+    pub fn get(&self) -> TopologyState {
+        locked(&self.0).clone()
+    }
+
+    pub fn set_missing(&self, broker: &str, objects: usize) {
+        locked(&self.0).missing.insert(broker.to_owned(), objects);
+    }
+
+    pub fn add_gap(&self, gap: Gap) {
+        let mut state = locked(&self.0);
+        state.gap_count += 1;
+        state.gaps.push_front(gap);
+        state.gaps.truncate(MAX_GAPS);
+    }
 }
 
 pub type OutboxHealth = Tracked<OutboxState>;
@@ -33,6 +68,8 @@ pub struct OutboxState {
     pub broker_up: bool,
     pub broker_blocked: bool,
     pub lease_readable: bool,
+    /// Hosts that still take writes, though another has been promoted.
+    pub stale_primaries: Vec<String>,
     pub trouble: Trouble,
     pub term: TermState,
 }
@@ -54,6 +91,7 @@ pub struct TermState {
 pub struct InboxState {
     pub subscribed: bool,
     pub database_up: bool,
+    pub stale_primaries: Vec<String>,
     pub retention_failing: bool,
     /// Messages that wait for the dead-letter queue.
     pub held: usize,
@@ -62,6 +100,8 @@ pub struct InboxState {
     pub backlog: Option<InboxBacklog>,
     /// Until then this instance is the one that counts.
     pub counts_until: Option<Instant>,
+    /// How many serve the queue, if the table of leases tells.
+    pub instances: Option<usize>,
     holdup: Option<Holdup>,
 }
 
@@ -108,6 +148,7 @@ impl Health {
         Self {
             outboxes: settings.outboxes.iter().map(|outbox| Tracked::new(&outbox.name)).collect(),
             inboxes: settings.inboxes.iter().map(|inbox| Tracked::new(&inbox.queue)).collect(),
+            topology: Arc::default(),
         }
     }
 

@@ -22,6 +22,9 @@ const DELIVERY_BUCKETS: [f64; 16] = [
     3600.0,
 ];
 
+const STALE_PRIMARIES: &str =
+    "Listed hosts that still take writes, though another has been promoted";
+
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
@@ -47,6 +50,8 @@ pub struct InboxMetrics {
     pub duplicate: Counter,
     pub dead_lettered: Counter,
     pub without_id: Counter,
+    pub id_clashes: Counter,
+    pub lost: Counter,
 }
 
 impl OutboxMetrics {
@@ -90,6 +95,12 @@ impl Metrics {
             "inbox_without_id",
             "Messages stored with no id, and so without deduplication",
         );
+        let id_clashes =
+            counters("inbox_id_clashes", "Messages whose id an earlier, different message had");
+        let lost = counters(
+            "inbox_lost",
+            "Messages that were stored and acked, and that the database has lost",
+        );
         let delivery =
             Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(DELIVERY_BUCKETS));
         registry.register("delivery_seconds", "Time from first due to confirmed", delivery.clone());
@@ -112,6 +123,8 @@ impl Metrics {
                 duplicate: outcome("duplicate"),
                 dead_lettered: outcome("dead_lettered"),
                 without_id: without_id.get_or_create_owned(&own),
+                id_clashes: id_clashes.get_or_create_owned(&own),
+                lost: lost.get_or_create_owned(&own),
             }
         });
         Self {
@@ -126,6 +139,7 @@ impl Metrics {
         let (mut current, mut text) = (Registry::with_prefix("outbox"), String::new());
         self.read_outboxes(&mut current);
         self.read_inboxes(current.sub_registry_with_prefix("inbox"));
+        self.read_topology(current.sub_registry_with_prefix("topology"));
         let help = "Log lines that standard error did not take";
         register::<Counter>(&mut current, "log_lines_dropped", help).inc_by(dropped_lines());
         prometheus_text::encode(&mut text, &current)?;
@@ -133,11 +147,25 @@ impl Metrics {
         Ok(text)
     }
 
+    fn read_topology(&self, registry: &mut Registry) {
+        let state = self.health.topology.get();
+        let help = "Times that a declared exchange or queue was found deleted";
+        register::<Counter>(registry, "gaps", help).inc_by(state.gap_count);
+        let help =
+            "Declared exchanges and queues that are missing, and that the relay cannot declare";
+        register::<Gauge>(registry, "missing", help)
+            .set(state.missing.values().sum::<usize>() as i64);
+    }
+
     fn read_inboxes(&self, registry: &mut Registry) {
         let mut gauges = |name, help| -> Gauges { register(registry, name, help) };
         let held = gauges("held_messages", "Messages that can be neither stored nor dead-lettered");
-        let subscribed = gauges("subscribed", "1 if this instance is a consumer of the queue");
+        let subscribed = gauges(
+            "subscribed",
+            "1 if this instance consumes the queue, or stands by for its consumer",
+        );
         let database_up = gauges("database_up", "1 if the table is usable");
+        let stale_primaries = gauges("stale_primaries", STALE_PRIMARIES);
         let task_failing =
             gauges("task_failing", "1 if the last try of a task beside storing failed");
         let backlog_rows = gauges("backlog_rows", "Unprocessed rows, by state");
@@ -158,6 +186,7 @@ impl Metrics {
             set(&held, &own, state.held as f64);
             set(&subscribed, &own, state.subscribed);
             set(&database_up, &own, state.database_up);
+            set(&stale_primaries, &own, state.stale_primaries.len() as f64);
         }
     }
 
@@ -177,6 +206,7 @@ impl Metrics {
         let leader = gauges("leader", "1 if this instance holds the lease");
         let paused = gauges("paused", "1 if publishing is paused");
         let database_up = gauges("database_up", "1 if the database is usable");
+        let stale_primaries = gauges("stale_primaries", STALE_PRIMARIES);
         let broker_up = gauges("broker_up", "1 if the broker is connected");
         let broker_blocked =
             gauges("broker_blocked", "1 if the broker blocks publishers because of an alarm");
@@ -220,6 +250,7 @@ impl Metrics {
             set(&leader, &own, term.leads);
             set(&paused, &own, state.paused);
             set(&database_up, &own, state.is_database_up());
+            set(&stale_primaries, &own, state.stale_primaries.len() as f64);
             set(&broker_up, &own, state.broker_up);
             set(&broker_blocked, &own, state.broker_blocked);
         }

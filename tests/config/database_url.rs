@@ -48,6 +48,17 @@ fn each_framework_s_form_reaches_the_same_database() {
         (&["jdbc:mysql:///db?socket=s&user=u"], "mysql://u@localhost/db?socket=s"),
         (&["postgres:///db?user=u"], "postgres:///db?user=u"),
         (
+            &[
+                r"host=h port = 1 dbname=my_db user=u password='a+b \'c' connect_timeout=5",
+                r" user=x password=a+b\ \'c host='h' user=u port=1 dbname=my_db sslmode=''",
+                "postgres://h:1/my_db?user=u&password=a+b%20'c",
+                "jdbc:postgres://h:1/my_db?user=u&password=a%2Bb+'c",
+            ],
+            "postgres://u:a%2Bb%20%27c@h:1/my_db",
+        ),
+        (&["host=a,b dbname=db"], "postgres://a/db postgres://b/db"),
+        (&["sqlite:////a.db", "sqlite+pysqlite:////a.db", "sqlite:/a.db"], "sqlite:///a.db"),
+        (
             &["sqlite+aiosqlite:///a.db", "jdbc:sqlite:a.db", "sqlite://a.db?mode=rwc"],
             "sqlite://a.db",
         ),
@@ -71,7 +82,7 @@ fn no_translation_weakens_tls() {
         ("postgres://h/d?sslrootcert=system", "verify-full"),
         ("mysql://h/d?useSSL=false", "disabled"),
         ("mysql://h/d?useSSL=false&requireSSL=true", "required"),
-        ("mysql://h/d?useSSL=true&verifyServerCertificate=true", "verify_ca"),
+        ("mysql://h/d?useSSL=true&verifyServerCertificate=true", "verify_identity"),
         ("mysql://h/d?sslMode=VERIFY_IDENTITY", "verify_identity"),
         ("mysql://h/d?ssl={\"rejectUnauthorized\":true}", "verify_identity"),
         ("mysql://h/d?sslaccept=accept_invalid_certs", "required"),
@@ -107,6 +118,32 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         let error =
             format!("postgres://u:sesame@h/d?{query}").parse::<DatabaseUrl>().err().expect(query);
         assert!(error.contains(name) && !error.contains("sesame"), "{query}: {error}");
+    }
+}
+
+#[test]
+fn prisma_s_sslcert_is_the_authority_and_a_client_s_comes_with_its_key() {
+    let root = |text: &str| {
+        text.parse::<DatabaseUrl>().unwrap().servers().unwrap().root_certificate.clone()
+    };
+    assert_eq!(root("postgres://h/d?sslmode=require&sslcert=ca.pem").unwrap(), "ca.pem");
+    assert_eq!(
+        root("postgres://h/d?sslrootcert=r.pem&sslcert=c.pem&sslkey=c.key").unwrap(),
+        "r.pem"
+    );
+    assert_eq!(read("mysql://h/d?sslcert=ca.pem"), "mysql://h/d?ssl-ca=ca.pem&ssl-mode=verify_ca");
+}
+
+#[test]
+fn a_broken_keyword_form_and_a_public_authority_without_a_name_are_refused() {
+    for (text, cause) in [
+        ("host=h password='sesame", "single quotes"),
+        ("host=h password=open sesame", "single quotes"),
+        ("host=h password=sesame sslmod=require", "sslmod"),
+        ("mysql://u:sesame@h/d?ssl-mode=verify_ca", "needs ssl-ca"),
+    ] {
+        let error = text.parse::<DatabaseUrl>().err().expect(text);
+        assert!(error.contains(cause) && !error.contains("sesame"), "{text}: {error}");
     }
 }
 

@@ -18,7 +18,7 @@ async fn send_inserts_text_as_text(flavor: Flavor) {
     rig.succeed(&["send", "--exchange", &rig.name, "--routing-key", "ok", "--file", "body"]).await;
     rig.succeed(&["send", "--queue", &rig.name, "--delay", "1h", "later"]).await;
     assert_eq!(
-        output(rig.command(&["send", "--queue", "q", "--headers", "[]"])).await.status.code(),
+        output(rig.command(&["send", "--queue", "q", "--headers", "[1]"])).await.status.code(),
         Some(2)
     );
     rig.drain().await;

@@ -122,7 +122,7 @@ async fn headers_and_properties_arrive_typed(flavor: Flavor) {
         texts.map(|text| text.as_ref().unwrap().as_str()),
         ["my-id", "application/json", "identity", "c", "r", "t", "a", "600000"]
     );
-    assert_eq!(*p.priority(), Some(5));
+    assert_eq!(*p.priority(), None, "the row has a key");
 }
 
 async fn the_default_exchange_routes_by_routing_key_or_else_queue(flavor: Flavor) {

@@ -74,7 +74,7 @@ async fn stuck_rows_are_named_and_left_alone(flavor: Flavor) {
         Row::new(0).to("full"),
     ];
     rig.insert(rows.into_iter().chain(["a", "a", "b"].map(|key| Row::new(0).to(key)))).await;
-    rig.sql("UPDATE {t} SET headers = '[]' WHERE content = 'dead'").await;
+    rig.sql("UPDATE {t} SET headers = '[1]' WHERE content = 'dead'").await;
     let relay = rig.start().await;
     rig.await_count("last_error IS NOT NULL", 6).await;
     relay.stop().await;
@@ -99,6 +99,7 @@ async fn unsafe_storage_narrow_columns_and_a_long_transaction_are_named(flavor: 
         .await;
     let found = findings(&rig).await;
     expect(&found, "problem engine", flavor.pick("UNLOGGED", "MyISAM", ""));
+    rig.fail(&["run", "--migrate"], 1, flavor.pick("SET LOGGED", "ENGINE = InnoDB", "")).await;
     expect(&found, "problem schema", "");
     expect(
         &found,

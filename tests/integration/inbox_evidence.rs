@@ -13,7 +13,7 @@ on_databases!(
 );
 
 /// Refuses the rows that meet the condition, with PostgreSQL's code or MySQL's number.
-async fn refuse(rig: &Rig, condition: &str, code: &str, number: u16) {
+pub async fn refuse(rig: &Rig, condition: &str, code: &str, number: u16) {
     let sql = rig.flavor.pick(
         format!(
             "CREATE OR REPLACE FUNCTION {{t}}_flaws() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no: %', NEW.content USING ERRCODE = '{code}'; END $$;
@@ -27,7 +27,7 @@ async fn refuse(rig: &Rig, condition: &str, code: &str, number: u16) {
     rig.sql(&sql).await;
 }
 
-async fn relent(rig: &Rig) {
+pub async fn relent(rig: &Rig) {
     rig.sql(rig.flavor.pick(
         "DROP TRIGGER {t}_rule ON {t}",
         "DROP TRIGGER {t}_rule",
@@ -101,7 +101,6 @@ async fn so_is_one_by_row_security_but_not_one_for_a_full_disk() {
 /// A plain insert still works then.
 async fn a_fault_in_the_search_for_repeats_blames_no_message(flavor: Flavor) {
     let (rig, queue) = inbox(flavor, "", "").await;
-    // On MySQL, the search runs only after a repeat.
     rig.broker.publish(&queue, ["old", "old"].map(message)).await;
     let relay = rig.start().await;
     relay.await_metric("inbox_messages_total:duplicate", 1).await;
@@ -117,13 +116,12 @@ async fn a_fault_in_the_search_for_repeats_blames_no_message(flavor: Flavor) {
 }
 
 #[tokio::test]
-async fn a_table_that_cannot_roll_back_gets_no_trial() {
+async fn a_table_that_cannot_roll_back_is_refused() {
     let (rig, queue) = inbox(Flavor::Mariadb, "", "").await;
     rig.sql("ALTER TABLE {t} CONVERT TO CHARACTER SET latin1, ENGINE = MyISAM").await;
-    refuse(&rig, "NEW.content = 'bad'", "", 1644).await;
-    rig.broker.publish(&queue, ["bad"].map(message)).await;
-    rig.start().await.await_metric("inbox_stalled", 1).await;
-    assert_eq!(rig.count("1 = 1").await, 0);
+    rig.broker.publish(&queue, [message(0)]).await;
+    rig.fail(&["run"], 1, "ENGINE = InnoDB").await;
+    assert_eq!(rig.broker.depth(&queue).await, 1);
     assert!(rig.finding("durability").await.contains("not transactional"));
 }
 

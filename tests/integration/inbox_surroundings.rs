@@ -27,14 +27,18 @@ async fn a_repeat_does_not_wait_for_the_worker_that_has_its_row(flavor: Flavor) 
 async fn a_commit_is_synchronous_whatever_the_default() {
     let (mut rig, queue) = inbox(Flavor::Postgres, "", "").await;
     rig.sql("ALTER TABLE {t} ADD how text DEFAULT current_setting('synchronous_commit')").await;
-    for (n, default) in ["off", "remote_apply"].into_iter().enumerate() {
+    for (n, default) in ["off", "local", "remote_write", "remote_apply"].into_iter().enumerate() {
         rig.broker.publish(&queue, [message(n)]).await;
         let url = format!("{}?options=-c%20synchronous_commit%3D{default}", rig.database_url);
         rig.set("database.url", url).drain().await;
     }
-    assert_eq!(rig.column("SELECT how FROM {t} ORDER BY id").await, ["on", "remote_apply"]);
+    assert_eq!(
+        rig.column("SELECT how FROM {t} ORDER BY id").await,
+        ["on", "on", "on", "remote_apply"]
+    );
     rig.sql("ALTER TABLE {t} SET UNLOGGED").await;
     assert!(rig.finding("durability").await.contains("UNLOGGED"));
+    rig.fail(&["run"], 1, "SET LOGGED").await;
 }
 
 #[tokio::test]
@@ -53,16 +57,17 @@ async fn a_stream_is_refused_and_doctor_says_what_to_check_of_any_other_queue() 
 }
 
 #[tokio::test]
-async fn a_priority_on_a_keyed_message_is_pointed_out_on_both_sides() {
+async fn an_inbox_points_out_a_keyed_message_that_has_a_priority() {
     let mut rig = Rig::new(Flavor::Sqlite).await;
-    rig.configure("[[inboxes]]\nqueue = '{t}'\ntable = '{t}_in'").succeed(&["migrate"]).await;
+    rig.configure("[[inboxes]]\nqueue = '{t}'\ntable = '{t}_in'\n[[routes]]\nexchange = '{t}'\nkeep_priority = true");
+    rig.succeed(&["migrate"]).await;
     rig.insert([Row::new(1).key("k"), Row::new(2).properties(r#"{"priority":9}"#)]).await;
     assert_eq!(rig.finding("priority").await, "");
     rig.insert([Row::new(3).key("k").properties(r#"{"priority":9}"#)]).await;
     let relay = rig.start().await;
     relay.await_metric("inbox_messages_total:stored", 3).await;
-    assert_eq!(relay.stop().await.matches("both an ordering key and a priority").count(), 2);
-    assert_eq!(rig.finding("priority").await.matches("row 3 has both").count(), 2);
+    assert_eq!(relay.stop().await.matches("both an ordering key and a priority").count(), 1);
+    assert_eq!(rig.finding("priority").await.matches("has both").count(), 1);
 }
 
 /// Two are larger than what the inbox reads ahead.

@@ -31,7 +31,7 @@ async fn backlog_figures_agree_with_the_table(flavor: Flavor) {
         flavor.in_seconds(3600)
     ))
     .await;
-    rig.sql("UPDATE {t} SET headers = '[]' WHERE content = 'dead'").await;
+    rig.sql("UPDATE {t} SET headers = '[1]' WHERE content = 'dead'").await;
     rig.sql(&format!(
         "UPDATE {{t}} SET discarded_at = {} WHERE content = 'discarded'",
         flavor.in_seconds(0)

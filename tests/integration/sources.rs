@@ -11,7 +11,7 @@ on_databases!(
     a_status_table_works_as_the_guide_shows,
     a_key_of_any_type_finds_its_row,
     a_row_that_does_not_fit_is_kept_and_reported,
-    a_misfit_can_hold_its_key,
+    a_misfit_holds_its_key,
     a_done_that_leaves_rows_pending_sends_nothing_and_stalls,
     a_wrong_mapping_is_named,
     the_backlog_counts_and_a_vanished_source_is_a_stall,
@@ -45,7 +45,7 @@ fn from_the_guide(table: &str) -> String {
     guide.split_once(&start).unwrap().1.split("```").next().unwrap().replace("'events'", "'{t}'")
 }
 
-async fn insert(rig: &Rig, columns: &str, rows: impl Iterator<Item = String>) {
+pub async fn insert(rig: &Rig, columns: &str, rows: impl Iterator<Item = String>) {
     rig.sql(&format!("INSERT INTO {{t}}_source ({columns}) VALUES ({})", rows.format("), (")))
         .await;
 }
@@ -57,7 +57,7 @@ async fn await_pending(rig: &Rig, expected: &[&str]) {
     await_value("pending rows", expected.join(" "), pending).await;
 }
 
-fn uuid(n: usize) -> String {
+pub fn uuid(n: usize) -> String {
     format!("{:08x}-0000-4000-8000-{n:012x}", n.wrapping_mul(2_654_435_761) % (1 << 32))
 }
 
@@ -68,8 +68,10 @@ async fn debezium_s_table_works_as_the_guide_shows(flavor: Flavor) {
         "id {id} PRIMARY KEY, aggregatetype varchar(255), aggregateid varchar(255), type varchar(255), payload {json}"
     );
     let rig = with_source(flavor, &columns, &from_the_guide("outboxevent")).await;
+    let class = r#"App\new\"Placed""#;
+    let literal = class.replace('\\', flavor.pick(r"\", r"\\", r"\"));
     let row = |n| {
-        format!("'{}', 'ok', '{}', 'Placed', '{{\"n\": {n}, \"s\": \"it''s\"}}'", uuid(n), n % 7)
+        format!("'{}', 'ok', '{}', '{literal}', '{{\"n\": {n}, \"s\": \"it''s\"}}'", uuid(n), n % 7)
     };
     insert(&rig, "id, aggregatetype, aggregateid, type, payload", (0..1500).map(row)).await;
     rig.drain().await;
@@ -80,7 +82,7 @@ async fn debezium_s_table_works_as_the_guide_shows(flavor: Flavor) {
     let expected = (0..1500).map(|n| (uuid(n), json!({ "n": n, "s": "it's" })));
     assert!(sent.sorted_by_key(|it| it.1["n"].as_i64()).eq(expected));
     assert_eq!(rig.column("SELECT COUNT(*) FROM {t}_source").await, ["0"]);
-    assert!(rig.finding("source").await.contains("may not be that of their inserts"));
+    assert!(messages.iter().all(|it| it.properties.kind().as_ref().unwrap().as_str() == class));
 }
 
 async fn a_published_at_table_works_as_the_guide_shows(flavor: Flavor) {
@@ -194,7 +196,7 @@ async fn with_a_misfit(flavor: Flavor, mapping: &str) -> Rig {
 }
 
 async fn a_row_that_does_not_fit_is_kept_and_reported(flavor: Flavor) {
-    let mut rig = with_a_misfit(flavor, PLAIN_MAPPING).await;
+    let mut rig = with_a_misfit(flavor, &format!("hold_key = false\n{PLAIN_MAPPING}")).await;
     rig.fail(&["run", "--drain"], 1, "1 row(s) cannot be taken from source {t}_source, key 4")
         .await;
     assert!(rig.numbers().await.into_iter().sorted().eq((1..=30).filter(|n| *n != 4)));
@@ -211,8 +213,8 @@ async fn a_row_that_does_not_fit_is_kept_and_reported(flavor: Flavor) {
     relay.await_metric("unwritable_rows", 0).await;
 }
 
-async fn a_misfit_can_hold_its_key(flavor: Flavor) {
-    let rig = with_a_misfit(flavor, &format!("hold_key = true\n{PLAIN_MAPPING}")).await;
+async fn a_misfit_holds_its_key(flavor: Flavor) {
+    let rig = with_a_misfit(flavor, PLAIN_MAPPING).await;
     let _relay = rig.start().await;
     await_pending(&rig, &["4", "7", "10", "13", "16", "19", "22", "25", "28"]).await;
     rig.sql("UPDATE {t}_source SET topic = 'fits' WHERE id = 4").await;

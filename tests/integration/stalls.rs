@@ -105,7 +105,7 @@ async fn a_pause_and_recorded_trouble_are_no_stall(flavor: Flavor) {
         Row::new(4).to("full").key("full"),
     ];
     rig.insert(rows.clone().into_iter().chain(rows)).await;
-    rig.sql(&format!("UPDATE {{t}} SET headers = '[]' WHERE id = 1; UPDATE {{t}} SET deliver_at = {} WHERE id = 2", flavor.in_seconds(3600))).await;
+    rig.sql(&format!("UPDATE {{t}} SET headers = '[1]' WHERE id = 1; UPDATE {{t}} SET deliver_at = {} WHERE id = 2", flavor.in_seconds(3600))).await;
     let relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
     let outlast = async |seconds| relay.await_metric_above("oldest_pending_seconds", seconds).await;
     outlast(8.0).await;

@@ -1,9 +1,11 @@
 //! TLS with a private CA and client certificates, and passwords from files.
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use testkit::rig::output;
+use testkit::rig::{output, succeed};
 use testkit::server::{Server, turn};
 use testkit::{Flavor, Rig, Row, on_private_servers};
+
+use crate::replication::with_addresses;
 
 on_private_servers!(the_database_is_reached_with_a_private_ca_and_a_client_certificate);
 
@@ -21,7 +23,8 @@ fn write_certificates(server: &Server) -> String {
     let issuer = authority("test CA");
     for name in ["server", "relay"] {
         let key = KeyPair::generate().unwrap();
-        let mut parameters = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let mut parameters =
+            CertificateParams::new(["127.0.0.1", "database.test"].map(String::from)).unwrap();
         parameters.distinguished_name.push(DnType::CommonName, name);
         server.write(&format!("{name}.pem"), &parameters.signed_by(&key, &issuer).unwrap().pem());
         server.write(&format!("{name}.key"), &key.serialize_pem());
@@ -89,8 +92,14 @@ async fn the_database_is_reached_with_a_private_ca_and_a_client_certificate(flav
         "invalid peer certificate",
     )
     .await;
+    // A certificate is checked against the name, whichever of its addresses answers.
+    let by_name =
+        rig.set("database.url", url.replace("127.0.0.1", "database.test")).command(&["status"]);
+    succeed(with_addresses(&rig, by_name, &["127.0.0.2", "127.0.0.1"]).await).await;
     if flavor == Flavor::Postgres {
         expect_the_root_file_to_mean_what_it_does_to_libpq(&mut rig, &url, &folder).await;
+        expect_the_environment_to_mean_what_it_does_to_libpq(&mut rig, &server.url(), &folder)
+            .await;
     }
     expect_refusal(
         rig.set("database.url", anonymous),
@@ -139,6 +148,83 @@ async fn expect_the_root_file_to_mean_what_it_does_to_libpq(
         command.env("PGSSLMODE", "verify-full");
         let result = output(command).await;
         assert_eq!(result.status.success(), works, "{result:?}");
+    }
+}
+
+/// The server takes this login with or without TLS, and `psql` is the judge of each case.
+async fn expect_the_environment_to_mean_what_it_does_to_libpq(
+    rig: &mut Rig,
+    url: &str,
+    folder: &str,
+) {
+    let home = rig.folder.path().to_owned();
+    let default_root = home.join(".postgresql/root.crt");
+    std::fs::create_dir(home.join(".postgresql")).unwrap();
+    rig.set("database.password_file", "");
+    for (query, variable, root, works) in [
+        ("", ("PGSSLMODE", "verify_full"), None, false),
+        ("", ("PGSSLMODE", "REQUIRE"), None, false),
+        ("", ("PGSSLMODE", "verify-ca"), None, false),
+        ("", ("PGSSLMODE", "verify-full"), None, false),
+        ("", ("PGSSLMODE", "verify-full"), Some("ca.pem"), true),
+        ("?sslmode=require", ("PGSSLMODE", "nonsense"), None, true),
+        ("?sslmode=verify-ca", ("PGAPPNAME", "a"), None, false),
+        ("?sslmode=require", ("PGAPPNAME", "a"), Some("other-ca.pem"), false),
+        ("", ("PGREQUIRESSL", "1"), Some("other-ca.pem"), false),
+        ("", ("PGCHANNELBINDING", "always"), None, false),
+        ("", ("PGGSSENCMODE", "require"), None, false),
+        ("", ("PGSERVICE", "shop"), None, false),
+        ("", ("PGTARGETSESSIONATTRS", "standby"), None, false),
+        ("", ("PGSSLMINPROTOCOLVERSION", "TLSv1.2"), None, true),
+    ] {
+        let _ = std::fs::remove_file(&default_root);
+        if let Some(file) = root {
+            std::fs::copy(format!("{folder}/{file}"), &default_root).unwrap();
+        }
+        let url = format!("{url}{query}");
+        let mut psql = testkit::server::tool("postgres", "env");
+        psql.args([&format!("HOME={}", home.display()), "psql", &url, "-c", "SELECT 1"]);
+        let mut relay = rig.set("database.url", &url).command(&["status"]);
+        // The server's authority stands for a public one here.
+        relay.env("HOME", &home).env("SSL_CERT_FILE", format!("{folder}/ca.pem"));
+        for mut command in [psql, relay] {
+            command.env(variable.0, variable.1);
+            let result = output(command).await;
+            assert_eq!(result.status.success(), works, "{query} {variable:?} {root:?}: {result:?}");
+        }
+    }
+    // Prisma's name for the authority's file.
+    for (file, works) in [("ca.pem", true), ("other-ca.pem", false)] {
+        let command =
+            rig.set("database.url", format!("{url}?sslcert={folder}/{file}")).command(&["status"]);
+        assert_eq!(output(command).await.status.success(), works, "{file}");
+    }
+    rig.set("database.password_file", "password");
+}
+
+#[tokio::test]
+async fn an_expired_certificate_is_refused_though_sslrootcert_lists_it_on_postgres() {
+    let _turn = turn().await;
+    let mut server = Server::new("postgres");
+    let key = KeyPair::generate().unwrap();
+    let mut parameters = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+    parameters.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    let expired = parameters.self_signed(&key).unwrap().pem();
+    let certificate = server.write("server.pem", &expired);
+    let key = server.write("server.key", &key.serialize_pem());
+    server.options = vec![
+        "--ssl=on".into(),
+        format!("--ssl_cert_file={}", certificate.display()),
+        format!("--ssl_key_file={}", key.display()),
+    ];
+    server.start().await;
+    let mut rig = Rig::on(Flavor::Postgres, Some(server.url()), None, &[]).await;
+    for (others, cause) in
+        [(String::new(), "is expired"), (authority("valid").pem(), "invalid peer certificate")]
+    {
+        let roots = rig.write("roots.pem", format!("{expired}{others}"));
+        let url = format!("{}?sslmode=verify-full&sslrootcert={}", server.url(), roots.display());
+        rig.set("database.url", url).fail(&["migrate"], 1, cause).await;
     }
 }
 

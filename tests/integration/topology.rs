@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 use serde_json::Value;
-use testkit::broker::message;
+use testkit::broker::{body, message};
+use testkit::rig::output;
 use testkit::server::{Server, turn};
-use testkit::{Flavor, Rig, Row};
+use testkit::{Flavor, Rig, Row, await_that};
 
 const BILLING: &str = "
     [[topology.exchanges]]
@@ -77,6 +78,75 @@ async fn run_applies_it_before_publishing_and_at_every_connect() {
     rig.insert([order(2)]).await;
     rig.await_delivered(2).await;
     assert_eq!(rig.broker.depth(&queue).await, 1);
+}
+
+#[tokio::test]
+async fn what_is_deleted_is_put_back_and_the_gap_is_reported() {
+    let rig = rig_with(BILLING).await;
+    let name = rig.fill("{t}.q");
+    rig.insert([order(1)]).await;
+    let relay = rig.start().await;
+    rig.await_delivered(1).await;
+    // With another queue bound, the broker returns nothing.
+    rig.broker.bind(&rig.name, &name, "#").await;
+    let arrives = async || {
+        await_that("a row to reach the queue", async || {
+            let before = rig.count("ack = 1 AND return_message = 1").await;
+            rig.insert([order(2)]).await;
+            rig.await_delivered(before + 1).await;
+            !rig.broker.take_all(&name).await.is_empty()
+        })
+        .await;
+    };
+    rig.broker.delete_queue(&name).await;
+    relay.await_metric("topology_gaps_total", 1).await;
+    await_that("the queue", async || {
+        output(rig.command(&["topology", "check"])).await.status.success()
+    })
+    .await;
+    arrives().await;
+    relay.await_log(&format!("queue \"{name}\" of the topology was deleted between")).await;
+    assert_eq!(
+        relay.read("overview").await["topology_gaps"][0]["object"],
+        format!("queue \"{name}\"")
+    );
+
+    rig.broker.unbind(&name, &name, "order.*").await;
+    arrives().await;
+    rig.broker.delete_exchange(&name).await;
+    relay.await_metric("topology_gaps_total", 2).await;
+    arrives().await;
+}
+
+#[tokio::test]
+async fn rows_wait_for_a_queue_that_the_relay_cannot_put_back() {
+    let rig = rig_with(
+"[[topology.queues]]\nname = '{t}.q'\ndeclare = false\nbindings = [{ exchange = '{t}', routing_key = 'ok.billing' }]",
+).await;
+    rig.insert([Row::new(1).to("ok.billing").key("k"), Row::new(2).key("k"), Row::new(3)]).await;
+    let relay = rig.start().await;
+    rig.await_count("last_error LIKE 'queue missing: %' AND attempts = 0", 1).await;
+    rig.await_delivered(1).await;
+    relay.await_metric("topology_missing", 1).await;
+    assert!(rig.finding("missing_queue").await.contains("would miss the message"));
+    rig.broker.declare_queue(&rig.fill("{t}.q"), &[]).await;
+    rig.await_delivered(3).await;
+    assert_eq!(rig.numbers_as_arrived().await, [3, 1, 2]);
+    assert_eq!(rig.broker.depth(&rig.fill("{t}.q")).await, 1);
+}
+
+#[tokio::test]
+async fn a_raw_length_limit_drops_no_confirmed_message() {
+    let rig =
+        rig_with(&format!("{BILLING}dead_letter = false\narguments = {{ x-max-length = 2 }}"))
+            .await;
+    let relay = rig.start().await;
+    rig.insert((0..10).map(|n| order(n).key("k"))).await;
+    rig.await_count("last_error LIKE 'nacked%'", 1).await;
+    let mut arrived = Vec::new();
+    rig.broker.consume(&rig.fill("{t}.q"), 10, |message| arrived.push(body(&message))).await;
+    assert_eq!(arrived, (0..10).map(|n| n.to_string()).collect_vec());
+    relay.stop().await;
 }
 
 #[tokio::test]

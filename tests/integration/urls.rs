@@ -35,6 +35,34 @@ async fn a_framework_s_url_works(flavor: Flavor) {
 }
 
 #[tokio::test]
+async fn libpq_s_keyword_form_and_a_plus_in_a_password_work_on_postgres() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    rig.use_own_user().await.sql("ALTER USER {t} PASSWORD 'a+b c'").await;
+    let url = url::Url::parse(&rig.database_url).unwrap();
+    let (host, port, database) = (url.host_str().unwrap(), url.port().unwrap(), &url.path()[1..]);
+    for form in [
+        format!("host={host} port={port} dbname={database} user={{t}} password='a+b c'"),
+        format!("postgres://{host}:{port}/{database}?user={{t}}&password=a+b%20c"),
+    ] {
+        rig.insert([Row::new(1)]).await;
+        rig.set("database.url", rig.fill(&form)).drain().await;
+        assert_eq!(rig.numbers().await, [1]);
+    }
+}
+
+#[tokio::test]
+async fn three_slashes_mean_the_sqlite_file_that_exists_and_make_none_by_guessing() {
+    let mut rig = Rig::new(Flavor::Sqlite).await;
+    rig.insert([Row::new(1)]).await;
+    rig.set("database.url", "sqlite:///outbox.db").succeed(&["run", "--migrate", "--drain"]).await;
+    assert_eq!(rig.numbers().await, [1]);
+    rig.set("database.url", rig.fill("sqlite:///{t}.db"))
+        .fail(&["migrate"], 2, "write sqlite://{t}.db for")
+        .await;
+    assert!(!std::path::Path::new(&rig.fill("/{t}.db")).exists());
+}
+
+#[tokio::test]
 async fn the_url_s_schema_holds_the_table_on_postgres() {
     let mut rig = Rig::unmigrated(Flavor::Postgres).await;
     rig.sql("CREATE SCHEMA {t}").await;

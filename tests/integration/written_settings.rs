@@ -58,6 +58,36 @@ async fn passwords_and_urls_work_or_are_refused_with_the_cause() {
 }
 
 #[tokio::test]
+async fn yaml_aliases_work_but_cannot_take_all_memory() {
+    let rig = Rig::new(Flavor::Sqlite).await;
+    rig.write(
+        "a.yaml",
+        "routes:\n- {exchange: a, headers: &h {x: 1}}\n- {exchange: b, headers: *h}",
+    );
+    rig.succeed(&["status", "--config", "a.yaml"]).await;
+    let levels = |count: usize, width: usize| {
+        let level =
+            |n: usize| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(width));
+        format!("a0: &a0 x\n{}", String::from_iter((0..count).map(level)))
+    };
+    for (text, cause) in [
+        (levels(12, 9), "larger than 32 MiB"),
+        (levels(500, 1), "deeper than 64"),
+        ("- ".repeat(100_000) + "x", "deeper than 64"),
+    ] {
+        rig.write("a.yaml", text);
+        rig.fail(&["status", "--config", "a.yaml"], 2, cause).await;
+    }
+}
+
+#[tokio::test]
+async fn an_inbox_does_not_fall_back_on_a_sqlite_file_beside_database_url() {
+    let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
+    rig.as_inbox("", "").set("database.url", "").export("DATABASE_URL", "postgres://db/shop");
+    rig.fail(&["run", "--migrate"], 2, "set OUTBOX_DATABASE__URL").await;
+}
+
+#[tokio::test]
 async fn a_token_of_digits_keeps_its_zeros_or_is_refused() {
     let rig = Rig::new(Flavor::Sqlite).await;
     rig.write("a.yaml", "http:\n  token: 007");

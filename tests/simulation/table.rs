@@ -121,7 +121,7 @@ impl Table {
         let rows: Vec<_> =
             self.ids(|row| row.place == Place::Ready).take(limit).map(listed).collect();
         let fetched = inline_bytes.map_or(Vec::new(), |bytes| self.fetch(&rows, bytes));
-        Listing { seen: rows.len(), rows, fetched, unstamped: None }
+        Listing { seen: rows.len(), rows, fetched, ..Listing::default() }
     }
 
     fn look(&self, LookRequest { before, rows, .. }: LookRequest) -> Looked {

@@ -86,6 +86,7 @@ pub struct Relay {
 pub fn builder(retry: RetryPolicy, unroutable: Unroutable, is_urgent: bool) -> MessageBuilder {
     MessageBuilder {
         is_tracing: false,
+        dead_ends: Default::default(),
         outbox_id: Default::default(),
         routes: [Route { exchange: "a".into(), unroutable, is_urgent, ..Route::default() }].into(),
         max_message_bytes: 1000,

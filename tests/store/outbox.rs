@@ -138,13 +138,21 @@ async fn the_note_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor
     let report =
         |trouble| Report { has_broker: true, is_blocked: false, load: 1, delivered: 0, trouble };
     let (stalled, free) = (report(trouble), leases.read().await.unwrap());
-    let lease = leases.acquire(&free.term, "leader", DEADLINE, &stalled).await.unwrap();
+    let lease = leases.acquire(&free, "leader", DEADLINE, &stalled).await.unwrap();
     let lease = leases.offer(&lease, Offer { by: "standby".into(), load: 0 }).await.unwrap();
     assert!(lease.report.trouble.wants_takeover);
-    // However slow the test, the offer stands.
-    rig.sql("UPDATE {t}_lease SET offered_at = 2 * offered_at").await;
     for report in [report(Trouble::default()), stalled] {
-        let lease = leases.renew(&lease.term, DEADLINE, &report).await.unwrap();
+        // An offer stands for two seconds, which a slow machine can let pass.
+        let renew = async || {
+            leases.offer(&lease, Offer { by: "standby".into(), load: 0 }).await.unwrap();
+            leases.renew(&lease.term, DEADLINE, &report).await.unwrap()
+        };
+        let mut lease = renew().await;
+        testkit::await_that("the offer to outlast a renewal", async || {
+            lease = renew().await;
+            lease.offer.is_some()
+        })
+        .await;
         assert_eq!(lease.report.trouble.wants_takeover, report.trouble.wants_takeover);
         assert_eq!(lease.offer.unwrap().by, "standby");
     }

@@ -183,6 +183,9 @@ async fn fill(rig: &Rig, table: &Table, statistics: &str) {
     rig.sql(&format!("INSERT INTO {{t}} (id, wake_at) VALUES ({}, 1)", 2 * DELIVERED)).await;
     let discarded = format!("n + 1 + 3 * {DELIVERED}, {}, {now}, -3", table.hash.of("''"));
     rig.generate(DELIVERED, "id, parked_key, discarded_at, wake_at", &discarded).await;
+    if flavor == Flavor::Postgres {
+        rig.sql("SELECT setval('{t}_id_seq', 1000000)").await;
+    }
     if statistics == "current" {
         analyze().await;
     }

@@ -56,7 +56,15 @@ fn statements(dialect: Dialect) -> String {
         ("Find timers that have run out", wake::marked(t, "id", 1, &t.now_micros, 100)),
         ("Sweep", sweep::slice(t, None, &[DestinationId(0)]).text),
         ("Count the backlog", backlog::statement(t, false).text),
-        ("Store a message in the inbox", inbox::insert::statement(&inbox, "q", &[message("m")])),
+        ("Find the ids that an inbox knows", inbox::lookup::known_ids(&inbox, "q", &["m"]).text),
+        (
+            "Store a message in the inbox",
+            inbox::insert::statement(
+                &inbox,
+                "q",
+                &[inbox::layout::values(dialect, "q", &message("m"))],
+            ),
+        ),
     ];
     let options = FormatOptions {
         max_inline_block: 120,

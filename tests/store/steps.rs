@@ -45,7 +45,7 @@ async fn with_old_row(flavor: Flavor, shape: &'static Shape) -> Rig {
 
 /// Of the first step and the trial.
 async fn history(rig: &Rig) -> String {
-    rig.column("SELECT version FROM {t}_migrations WHERE version <> -2 ORDER BY version")
+    rig.column("SELECT version FROM {t}_migrations WHERE version NOT IN (-2, -3) ORDER BY version")
         .await
         .join(" ")
 }

@@ -64,7 +64,7 @@ pub async fn look_for_queues(inbox: &InboxSettings, findings: &mut Findings) {
     let dead_letters = dead_letter_queue(&inbox.queue);
     for (queue, severity) in [(&inbox.queue, Severity::Problem), (&dead_letters, Severity::Advice)]
     {
-        match client.depth(queue).await {
+        match client.look_at(queue).await.map(|it| it.ready) {
             Err(error) if error.kind == BrokerErrorKind::Refused(NOT_FOUND) => {
                 findings.add(
                     severity,

@@ -22,7 +22,8 @@ pub async fn examine(
     let inspector = Inspector::new(database);
     let facts = findings.require("database", inspector.server_facts().await)?;
     let is_postgres = outbox.database.url.dialect() == Dialect::Postgres;
-    judge_server(outbox, &facts, is_postgres, findings);
+    findings.require("engine", inspector.check_storage().await);
+    judge_server(&facts, findings);
     findings.require_schema("schema", inspector.check_schema().await)?;
     let lease = findings.require("schema", Leases::new(database).read().await)?;
     // Logging statements fails every write, and is reported already.
@@ -35,10 +36,27 @@ pub async fn examine(
         findings.problem("indexes", cause, remedy);
     }
     for source in &outbox.sources {
-        let advice = findings.require("source", SourceTable::new(database, source).check().await);
-        for (cause, remedy) in advice.unwrap_or_default() {
+        let table = SourceTable::new(database, source);
+        let Some(advice) = findings.require("source", table.check().await) else { continue };
+        for (cause, remedy) in advice {
             findings.add(Severity::Advice, "source", cause, remedy);
         }
+        // A row whose key cannot be computed fails this, and the leader reports that row.
+        if let Ok(Some(hold)) = table.order_hold(&[]).await {
+            findings.problem("source", hold.cause, hold.remedy);
+        }
+    }
+    if let Some((cause, remedy)) =
+        findings.require("id_order", inspector.check_id_order().await).flatten()
+    {
+        let cause =
+            format!("{cause}, so keyed rows go in the order of inserted_at, which slows a backlog");
+        findings.add(
+            Severity::Advice,
+            "id_order",
+            cause,
+            format!("while no keyed row waits: {remedy}"),
+        );
     }
     judge_lease(&lease, findings);
     judge_progress(outbox, database, &lease, findings).await;
@@ -75,26 +93,7 @@ pub async fn examine(
     Some(())
 }
 
-fn judge_server(
-    outbox: &OutboxSettings,
-    facts: &ServerFacts,
-    is_postgres: bool,
-    findings: &mut Findings,
-) {
-    let table = &outbox.database.table;
-    if let Some(storage) = &facts.unsafe_storage {
-        let (harm, change) = match is_postgres {
-            true => ("a crash empties it", "SET LOGGED"),
-            false => {
-                ("that engine is not transactional: rolled-back rows are sent", "ENGINE = InnoDB")
-            }
-        };
-        findings.problem(
-            "engine",
-            format!("table {table} is {storage}, and {harm}"),
-            format!("ALTER TABLE {table} {change}"),
-        );
-    }
+fn judge_server(facts: &ServerFacts, findings: &mut Findings) {
     if facts.logs_statements {
         let cause = "binlog_format is STATEMENT, under which the relay's writes fail";
         findings.problem("binlog_format", cause, "set binlog_format to ROW or MIXED");
@@ -109,7 +108,7 @@ fn judge_server(
         let (severity, harm) = match facts.truncates {
             true => (
                 Severity::Problem,
-                "sql_mode is not strict, so a longer value is silently truncated",
+                "sql_mode is not strict, so a longer value is silently truncated, and a row that fills one is dead",
             ),
             false => (
                 Severity::Advice,

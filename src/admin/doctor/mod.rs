@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::Target;
 use crate::config::{InboxSettings, OutboxSettings, Settings};
 use crate::error::Error;
-use crate::store::{Database, StoreError};
+use crate::store::{Database, STALE_PRIMARY_REMEDY, StoreError};
 use crate::telemetry::Collector;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -72,6 +72,16 @@ impl Findings {
             self.problem(check, cause, remedy.as_deref().unwrap_or("see the server's log"))
         };
         result.map_err(note).ok()
+    }
+
+    /// Call once the database has been used.
+    fn look_for_stale_primaries(&mut self, database: &Database) {
+        for host in database.stale_primaries() {
+            let cause = format!(
+                "{host} is an old primary that still takes writes; the relay does not use it"
+            );
+            self.problem("stale_primary", cause, STALE_PRIMARY_REMEDY);
+        }
     }
 
     fn require_schema(
@@ -135,6 +145,7 @@ async fn examine_outbox(outbox: &OutboxSettings, long_transaction: Duration) -> 
         let exchanges = findings.require("database", exchanges).unwrap_or_default();
         broker::look_for_exchanges(outbox, exchanges, &mut findings).await;
     }
+    findings.look_for_stale_primaries(&store);
     store.close().await;
     findings
 }
@@ -143,6 +154,7 @@ async fn examine_inbox(inbox: &InboxSettings) -> Findings {
     let mut findings = Findings::about(format!("inbox {}", inbox.queue));
     let store = Database::new(&inbox.database);
     inbox::examine(inbox, &store, &mut findings).await;
+    findings.look_for_stale_primaries(&store);
     store.close().await;
     broker::look_for_queues(inbox, &mut findings).await;
     findings

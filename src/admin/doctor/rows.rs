@@ -53,24 +53,14 @@ pub async fn examine(
             remedy,
         );
     }
-    let routes = target.outbox().into_iter().flat_map(|outbox| outbox.routes.iter());
-    let of_route = routes
-        .filter(|it| it.properties.priority > Some(0))
-        .map(|it| format!("a route for exchange {:?} gives rows a priority", it.exchange));
-    let of_row = browser
-        .keyed_row_with_priority()
-        .await?
-        .map(|id| format!("row {id} has both an ordering key and a priority"));
-    if let Some(cause) = of_row.into_iter().chain(of_route).next() {
-        let remedy = "give all messages of a key the same priority, or none";
-        findings.add(
-            Severity::Advice,
-            "priority",
-            format!("{cause}, and {PRIORITY_REORDERS}"),
-            remedy,
-        );
-    }
     if target.outbox().is_none() {
+        if let Some(id) = browser.keyed_row_with_priority().await? {
+            let cause = format!(
+                "row {id} has both an ordering key and a priority, and {PRIORITY_REORDERS}"
+            );
+            let remedy = "have the sender give all messages of a key the same priority, or none";
+            findings.add(Severity::Advice, "priority", cause, remedy);
+        }
         return Ok(Vec::new());
     }
     Ok(browser
@@ -95,6 +85,9 @@ fn remedy(last_error: &str) -> (&'static str, &'static str) {
         ),
         Some(Refused | EndedConnection) => {
             ("refused", "change the broker's permission or size limit")
+        }
+        Some(QueueMissing) => {
+            ("missing_queue", "declare the queue, or take it out of the topology")
         }
         Some(Nacked) => ("full_queue", "consume from the full queue, or raise its limit"),
         Some(Unconfirmed) => ("no_majority", "bring back the queue's nodes"),

@@ -16,7 +16,7 @@ pub use self::copy::UNSENDABLE;
 use self::copy::{properties_of_copy, publish_copy};
 use self::decode::{decode, ordering_key, traced};
 pub(super) use self::decode::{header_object, other_properties};
-use crate::broker::client::{Client, answer, depth, short};
+use crate::broker::client::{Client, answer, look_at, short};
 use crate::broker::connection::Gate;
 use crate::broker::error::{BrokerError, outage};
 use crate::config::BrokerSettings;
@@ -43,10 +43,6 @@ impl Delivery {
     /// Of its body.
     pub fn size(&self) -> usize {
         self.0.data.len()
-    }
-
-    pub fn is_redelivered(&self) -> bool {
-        self.0.redelivered
     }
 
     pub fn has_key_and_priority(&self) -> bool {
@@ -216,7 +212,7 @@ impl Subscription {
     }
 
     pub async fn is_queue_empty(&self) -> Result<bool, BrokerError> {
-        Ok(depth(&self.channel, &self.queue).await? == 0)
+        Ok(look_at(&self.channel, &self.queue).await?.ready == 0)
     }
 
     pub async fn close(self) {

@@ -7,7 +7,7 @@ use lapin::options::{BasicAckOptions, BasicGetOptions};
 
 use super::copy::{UNSENDABLE, properties_of_copy, publish_copy};
 use super::decode::ordering_key;
-use crate::broker::client::{Client, answer, depth, short};
+use crate::broker::client::{Client, answer, look_at, short};
 use crate::broker::error::{BrokerError, outage};
 use crate::domain::topology::dead_letter_queue;
 
@@ -71,7 +71,7 @@ impl Client {
                 moved();
             }
             // The answer shows that the broker has read the acks.
-            depth(&channel, &source).await?;
+            look_at(&channel, &source).await?;
             if confirmed.len() < fetched {
                 return Err(outage(format!(
                     "queue {queue:?} is full or failing, and takes no more"

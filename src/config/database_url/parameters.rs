@@ -32,8 +32,8 @@ const HARMLESS: &str = "\
     advisorylocks strict workaround xmigrationstable";
 
 const HONOURED: [&str; 2] = [
-    "sslmode, sslrootcert, sslcert, sslkey, host, port, dbname, user, password, application_name, options, schema, connect_timeout, target_session_attrs",
-    "ssl-mode, ssl-ca, ssl-cert, ssl-key, socket, user, password, connect_timeout",
+    "sslmode, sslrootcert, sslcert, sslkey, host, port, dbname, user, password, application_name, options, schema, connect_timeout, target_session_attrs, allow_replica",
+    "ssl-mode, ssl-ca, ssl-cert, ssl-key, socket, user, password, connect_timeout, allow_replica",
 ];
 
 #[derive(Default)]
@@ -48,8 +48,11 @@ pub struct Parameters {
     pub root_certificate: Option<String>,
     pub schema: Option<String>,
     pub connect_timeout: Option<Duration>,
-    /// Only Prisma has `sslaccept`, and it calls the authority's file `sslcert`.
+    /// Only Prisma has `sslaccept`.
     pub is_prisma: bool,
+    pub allows_replica: bool,
+    /// The letters of each name that was taken.
+    names: Vec<String>,
 }
 
 fn letters(name: &str) -> String {
@@ -57,6 +60,10 @@ fn letters(name: &str) -> String {
 }
 
 impl Parameters {
+    pub fn has(&self, name: &str) -> bool {
+        self.names.contains(&letters(name))
+    }
+
     /// No error quotes a value, which may be a misplaced password.
     pub fn take(
         &mut self,
@@ -65,6 +72,7 @@ impl Parameters {
         name: &str,
         value: &str,
     ) -> Result<(), String> {
+        self.names.push(letters(name));
         let refuse = |why: &str| format!("parameter {name:?} {why}");
         let word = value.to_lowercase();
         let is_on = || match word.as_str() {
@@ -100,7 +108,7 @@ impl Parameters {
             }
             (Postgres, "schema" | "currentschema" | "searchpath" | "schemasearchpath") => {
                 match list().collect::<Vec<_>>().as_slice() {
-                    // PgBouncer would refuse a search path, so one schema goes into the tables' names.
+                    // PgBouncer would refuse a search path at connect, so one schema goes into the tables' names.
                     // Only Prisma's parameter is a name as it stands; the others are SQL.
                     [one] if name == "schema" || one.starts_with('"') => {
                         self.schema = Some(one.trim_matches('"').into())
@@ -127,6 +135,7 @@ impl Parameters {
                 return Err(refuse("forbids the writes that the relay needs"));
             }
 
+            (_, "allowreplica") => self.allows_replica = is_on()?,
             (_, "sslmode") => tls.name(mode()?),
             (_, "ssl" | "tls") => match (mode(), is_on()) {
                 (Ok(mode), _) => tls.name(mode),
@@ -176,7 +185,13 @@ impl Parameters {
             (Postgres, "channelbinding") if word == "require" => tls.demand(Mode::VerifyFull),
             (Postgres, "channelbinding" | "gssencmode")
                 if word == "prefer" || word == "disable" => {}
-            (Postgres, "sslnegotiation") if word == "postgres" || word == "direct" => {}
+            (Postgres, "sslnegotiation") if word == "postgres" => {}
+            (Postgres, "sslnegotiation") if word == "direct" => tls.demand(Mode::Required),
+            // The relay speaks TLS 1.2 and 1.3.
+            (Postgres, "sslminprotocolversion")
+                if ["tlsv1", "tlsv1.1", "tlsv1.2"].contains(&word.as_str()) => {}
+            (Postgres, "sslmaxprotocolversion") if word == "tlsv1.3" => {}
+            (Postgres, "sslcertmode") if word == "allow" => {}
             (_, "sslrootcert" | "sslca" | "serversslcert") => {
                 self.root_certificate = Some(value.into())
             }
@@ -198,8 +213,15 @@ impl Parameters {
             ) => {}
             (
                 _,
-                "authplugin" | "sslfactory" | "sslaccept" | "channelbinding" | "gssencmode"
-                | "sslnegotiation",
+                "authplugin"
+                | "sslfactory"
+                | "sslaccept"
+                | "channelbinding"
+                | "gssencmode"
+                | "sslnegotiation"
+                | "sslminprotocolversion"
+                | "sslmaxprotocolversion"
+                | "sslcertmode",
             ) => {
                 return Err(refuse("has a value that the relay cannot honour"));
             }

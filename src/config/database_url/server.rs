@@ -1,7 +1,5 @@
 //! Turns a server's URL into one for each of its hosts, in the words of our driver.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -10,7 +8,7 @@ use url::Url;
 
 use super::parameters::Parameters;
 use super::tls::Mode;
-use super::{Dialect, FORMS};
+use super::{Dialect, FORMS, libpq};
 use crate::config::secret::parse_server_url;
 
 const MAX_HOSTS: usize = 16;
@@ -22,8 +20,8 @@ const FAILOVER_MODES: [&str; 5] =
 pub struct Servers {
     /// At least one.
     pub urls: Vec<Url>,
-    /// Which of them was last found writable. Every connection made from these settings goes there.
-    pub primary: Arc<AtomicUsize>,
+    /// The primary may copy another server too, as each of two primaries in a ring does.
+    pub allows_replica: bool,
     pub connect_timeout: Option<Duration>,
     /// PostgreSQL only: for tables that name none.
     pub schema: Option<String>,
@@ -33,7 +31,12 @@ pub struct Servers {
 
 impl Servers {
     /// `rest` follows the scheme's colon.
-    pub(super) fn parse(dialect: Dialect, scheme: &str, rest: &str) -> Result<Self, String> {
+    pub(super) fn parse(
+        dialect: Dialect,
+        scheme: &str,
+        rest: &str,
+        is_java: bool,
+    ) -> Result<Self, String> {
         let rest = FAILOVER_MODES.iter().find_map(|mode| rest.strip_prefix(mode)).unwrap_or(rest);
         let rest = rest
             .strip_prefix("//")
@@ -61,9 +64,12 @@ impl Servers {
             return Err("it names no database; add /NAME after the host".into());
         }
         let mut given = Parameters::default();
-        urls[0]
-            .query_pairs()
-            .try_for_each(|(name, value)| given.take(dialect, scheme, &name, &value))?;
+        for (name, value) in query_pairs(&urls[0], is_java) {
+            given.take(dialect, scheme, &name, &value)?;
+        }
+        if dialect == Dialect::Postgres {
+            libpq::add_variables(&mut given, !hosts.is_empty())?;
+        }
         let root_certificate = settle_tls(&mut given, dialect, scheme)?;
         if !given.hosts.is_empty() {
             let mut with_host = |host: &String| match dialect {
@@ -83,9 +89,21 @@ impl Servers {
         for (n, url) in urls.iter_mut().enumerate() {
             complete(url, &given, given.ports.get(n).or(given.ports.first()))?;
         }
-        let Parameters { connect_timeout, schema, .. } = given;
-        Ok(Self { urls, primary: Arc::default(), connect_timeout, schema, root_certificate })
+        let Parameters { allows_replica, connect_timeout, schema, .. } = given;
+        Ok(Self { urls, allows_replica, connect_timeout, schema, root_certificate })
     }
+}
+
+/// A plus sign stands for itself, as in libpq. Java's drivers read it as a space, and in `options`
+/// it can mean nothing else.
+fn query_pairs(url: &Url, is_java: bool) -> Vec<(String, String)> {
+    let pairs = url.query().unwrap_or_default().split('&').map(|pair| {
+        match is_java || pair.starts_with("options=") {
+            true => pair.to_owned(),
+            false => pair.replace('+', "%2B"),
+        }
+    });
+    url::form_urlencoded::parse({ pairs }.join("&").as_bytes()).into_owned().collect()
 }
 
 /// A `host` parameter: a name, an address or a socket's folder, with its own port or else the URL's.
@@ -107,19 +125,28 @@ fn settle_tls(
     dialect: Dialect,
     scheme: &str,
 ) -> Result<Option<String>, String> {
-    if given.is_prisma
+    // Prisma calls the authority's file `sslcert`. A client's certificate would come with its key.
+    let has_key = given.has("sslkey")
+        || (dialect == Dialect::Postgres && std::env::var_os("PGSSLKEY").is_some());
+    if (given.is_prisma || !(has_key || given.root_certificate.is_some()))
         && let Some(at) = given.passed_on.iter().position(|it| it.0 == "sslcert")
     {
         given.root_certificate = Some(given.passed_on.remove(at).1);
+        given.tls.imply(Mode::VerifyCa);
     }
-    let from_environment = || {
-        std::env::var("PGSSLROOTCERT")
-            .ok()
-            .filter(|it| !it.is_empty() && dialect == Dialect::Postgres)
-    };
     let mut own_root = None;
-    match (given.root_certificate.take().or_else(from_environment), dialect) {
-        (None, _) => {}
+    match (given.root_certificate.take(), dialect) {
+        (None, Dialect::Postgres) => {
+            let file = libpq::default_file("root.crt");
+            let is_used = file.exists() || given.tls.names_verification();
+            own_root = is_used.then(|| file.to_string_lossy().into_owned());
+        }
+        (None, _) if given.tls.mode() != Some(Mode::VerifyCa) => {}
+        (None, _) if given.tls.names_verification() => {
+            return Err("ssl-mode=verify_ca needs ssl-ca, since anyone can get a certificate from a public authority; or use verify_identity".into());
+        }
+        // Only the host's name makes a public authority's certificate worth anything.
+        (None, _) => given.tls.demand(Mode::VerifyFull),
         (Some(root), Dialect::Postgres) if root == "system" => {
             given.tls.imply(Mode::VerifyFull);
             if given.tls.mode() != Some(Mode::VerifyFull) {
@@ -133,8 +160,13 @@ fn settle_tls(
             given.passed_on.push(("ssl-ca", root));
         }
     }
-    let variable = std::env::var("PGSSLMODE").ok().filter(|_| dialect == Dialect::Postgres);
-    given.tls.respect(variable.as_deref().and_then(Mode::parse));
+    let revocations = libpq::default_file("root.crl");
+    if own_root.is_some() && given.tls.mode() >= Some(Mode::Required) && revocations.exists() {
+        return Err(format!(
+            "the relay cannot check the revocations in {}; run it as a user without that file",
+            revocations.display()
+        ));
+    }
     given.passed_on.extend(
         given
             .tls

@@ -19,6 +19,8 @@ pub struct Tls {
     /// What other parameters mean if none does.
     implied: Option<Mode>,
     at_least: Option<Mode>,
+    /// PostgreSQL's variable, which counts if no parameter names a mode.
+    of_variable: Option<Mode>,
 }
 
 impl Mode {
@@ -60,15 +62,21 @@ impl Tls {
         self.at_least = self.at_least.max(Some(mode));
     }
 
-    /// The variable's mode stands unless the URL names another.
-    pub fn respect(&mut self, variable: Option<Mode>) {
-        if self.named.is_none() && self.mode().is_some() {
-            self.at_least = self.at_least.max(variable);
-        }
+    pub fn respect(&mut self, variable: Mode) {
+        self.of_variable = Some(variable);
     }
 
-    /// `None` leaves it to the driver and its variables.
+    pub fn is_named(&self) -> bool {
+        self.named.is_some()
+    }
+
+    /// A mode that verifies was asked for by name, and not by another driver's word for TLS.
+    pub fn names_verification(&self) -> bool {
+        self.named.or(self.of_variable) >= Some(Mode::VerifyCa)
+    }
+
+    /// `None` leaves it to the driver.
     pub fn mode(&self) -> Option<Mode> {
-        self.named.or(self.implied).max(self.at_least)
+        self.named.or(self.implied).max(self.at_least).max(self.of_variable)
     }
 }

@@ -30,7 +30,7 @@ pub enum TextProperty {
     Expiration,
 }
 
-/// Reads a JSON object. Blank text and `null` are an empty one.
+/// Reads a JSON object. Blank text and `null` are an empty one, as is `[]`, PHP's empty map.
 pub fn parse_object(column: &str, text: &str) -> Result<Map<String, Value>, String> {
     let text = text.trim_start_matches('\u{feff}').trim();
     if text.is_empty() {
@@ -39,6 +39,7 @@ pub fn parse_object(column: &str, text: &str) -> Result<Map<String, Value>, Stri
     match serde_json::from_str(text) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(Value::Null) => Ok(Map::new()),
+        Ok(Value::Array(items)) if items.is_empty() => Ok(Map::new()),
         Ok(_) => Err(format!("{column} is not a JSON object")),
         Err(error) => Err(format!("{column} is not valid JSON: {error}")),
     }
@@ -228,7 +229,7 @@ mod tests {
 
     #[test]
     fn blank_and_null_mean_absent() {
-        for json in ["", " \r\n", "null", "\u{feff}{}", r#"{"priority":null,"type":null}"#] {
+        for json in ["", " \r\n", "null", "[]", "\u{feff}{}", r#"{"priority":null,"type":null}"#] {
             assert_eq!(properties(json), Ok(Properties::default()));
         }
     }

@@ -14,8 +14,9 @@ use crate::domain::change::{Change, Until};
 use crate::domain::failure::{FailureKind, is_confirmed};
 use crate::domain::retry::RetryPolicy;
 use crate::domain::row::{Columns, Key, Listed, RowRef, Unreadable};
+use crate::domain::topology::DeadEnd;
 
-const NO_TIME: &str = "deliver_at is not a time; in SQLite write ISO 8601 text or Unix seconds, \
+const NO_TIME: &str = "deliver_at is not a time; in SQLite write ISO 8601 text, or Unix seconds or milliseconds, \
     and in MySQL make the column datetime(6) for dates after January 2038";
 
 /// Beyond RabbitMQ's default `frame_max`, a header frame would end the whole connection.
@@ -33,6 +34,8 @@ pub struct MessageBuilder {
     pub retry: RetryPolicy,
     /// Rows with a sampled `traceparent` get a span.
     pub is_tracing: bool,
+    /// Rows that should reach one of these queues wait for it.
+    pub dead_ends: Arc<[DeadEnd]>,
 }
 
 #[derive(Debug)]
@@ -145,6 +148,16 @@ impl MessageBuilder {
         if !is_due {
             return Ok(Plan::Park(Change::SetAside));
         }
+        let dead_end = self.dead_ends.iter().find(|it| it.is_on_the_way_of(&message.destination));
+        if let Some(DeadEnd { queue, .. }) = dead_end.filter(|_| !is_confirmed) {
+            let cause = format!(
+                "queue {queue:?} of the topology does not exist, and would miss the message"
+            );
+            return Ok(Plan::Park(Change::Waiting {
+                until: Until::Elapsed(self.retry.delay_at_age(age)),
+                failure: FailureKind::QueueMissing.because(cause),
+            }));
+        }
         Ok(Plan::Send(
             Box::new(message),
             Handling { attempts, refused_before, is_confirmed, unroutable, age },
@@ -191,6 +204,10 @@ impl MessageBuilder {
         if let Some(route) = route {
             route.apply(&mut message)?;
             self.check_size("with its format's envelope, the body", message.body.len() as u64)?;
+        }
+        // A queue hands out higher priorities first, which would undo the order of a key.
+        if message.ordering_key.is_some() && !route.is_some_and(|route| route.keeps_priority) {
+            message.properties.priority = None;
         }
         // Headers copied from a received message must not pass for ours.
         message.headers.remove(ID_HEADER);

@@ -19,6 +19,8 @@ pub struct Route {
     pub unroutable: Unroutable,
     /// Its rows without a key pass a backlog.
     pub is_urgent: bool,
+    /// Its keyed rows are sent with their priority, which can reorder them.
+    pub keeps_priority: bool,
 }
 
 /// A part of a row that a header can copy.
@@ -108,7 +110,7 @@ pub fn first_match<'a>(routes: &'a [Route], destination: &Destination) -> Option
 }
 
 /// As in a topic exchange: `*` is one word and `#` is any number of words.
-fn topic_matches(pattern: &str, routing_key: &str) -> bool {
+pub fn topic_matches(pattern: &str, routing_key: &str) -> bool {
     // reached[n]: the pattern so far can match the first n words.
     let key: Vec<&str> = words(routing_key).collect();
     let mut reached = vec![false; key.len() + 1];

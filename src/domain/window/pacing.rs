@@ -72,8 +72,10 @@ pub enum ReadEnd {
 
 pub struct Pacer {
     limits: ReadLimits,
-    builder: MessageBuilder,
-    pub unstamped: Option<Unwritable>,
+    pub builder: MessageBuilder,
+    pub unidentified: Option<Unwritable>,
+    /// Rows that count as due, and wait for a row with a higher id.
+    pub out_of_turn: usize,
     /// Listed and not yet fetched.
     queue: VecDeque<Listed>,
     look_ahead: Option<LookAhead>,
@@ -105,7 +107,8 @@ impl Pacer {
             look_ahead: LookAhead::new(&builder.routes, now),
             has_urgent_rows: false,
             builder,
-            unstamped: None,
+            unidentified: None,
+            out_of_turn: 0,
             queue: VecDeque::new(),
             rewinds: 0,
             sizes: HashMap::new(),
@@ -254,7 +257,8 @@ impl Pacer {
     ) {
         let is_full = listing.seen == request.limit;
         self.last_list_rows = listing.seen;
-        self.unstamped = listing.unstamped;
+        self.unidentified = listing.unidentified;
+        self.out_of_turn = listing.out_of_turn;
         let is_void = is_full && request.inline_bytes.is_some();
         let unseen =
             if is_void { VecDeque::new() } else { window.unseen(listing.rows, is_full, now) };
@@ -364,7 +368,7 @@ impl Pacer {
 
     /// When the last list began, if it showed that the window has every ready row.
     pub fn caught_up_at(&self, window: &Window) -> Option<Instant> {
-        self.empty_since.filter(|_| self.rewinds == window.rewinds() && self.unstamped.is_none())
+        self.empty_since.filter(|_| self.rewinds == window.rewinds() && self.unidentified.is_none())
     }
 
     /// Whether a list that began after `instant` found nothing new.
@@ -392,6 +396,7 @@ mod tests {
                 max_message_bytes: 1,
                 retry,
                 is_tracing: false,
+                dead_ends: Default::default(),
             };
             let mut pacer = Pacer::new(ReadLimits::new(second, second, second), builder, start);
             let mut window = Window::new(Limits::new(2000, second), retry);

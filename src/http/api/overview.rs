@@ -74,7 +74,17 @@ pub async fn overview(State(api): Shared) -> Json<Value> {
 fn describe(api: &Api, entry: impl Fn(Line) -> Value) -> Value {
     let [outboxes, inboxes] =
         lines(api).map(|lines| Value::from_iter(lines.into_iter().map(&entry)));
-    json!({ "version": env!("CARGO_PKG_VERSION"), "outboxes": outboxes, "inboxes": inboxes })
+    let gaps = api.metrics.health.topology.get().gaps.into_iter().map(|gap| {
+        let [from, until] = [gap.last_seen, gap.noticed]
+            .map(|it| humantime::format_rfc3339_seconds(it).to_string());
+        json!({ "object": gap.object.to_string(), "from": from, "until": until })
+    });
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "outboxes": outboxes,
+        "inboxes": inboxes,
+        "topology_gaps": Value::from_iter(gaps),
+    })
 }
 
 fn lines(api: &Api) -> [Vec<Line<'_>>; 2] {
@@ -100,6 +110,7 @@ fn outbox_line<'a>(served: &'a Arc<Served>, health: &OutboxHealth) -> Line<'a> {
         "broker_up": state.broker_up,
         "broker_blocked": state.broker_blocked,
         "stalled": state.trouble.stall,
+        "stale_primaries": state.stale_primaries,
     });
     let status =
         state.term.backlog.as_ref().filter(|_| state.term.leads && state.is_database_up()).map(
@@ -132,6 +143,7 @@ fn inbox_line<'a>(
         "dead_lettered": counts.dead_lettered.get(),
         "held": state.held,
         "stalled": state.stall(),
+        "stale_primaries": state.stale_primaries,
     });
     Line { served, view, status: None }
 }

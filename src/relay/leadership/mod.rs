@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Outbox;
 use crate::broker::BrokerState;
+use crate::domain::lease::RenewalWatch;
 use crate::domain::progress::{Stall, TakeoverBackoff, Unwritable};
 use crate::domain::retry::Reconnects;
 use crate::store::{Database, ErrorKind, Inspector, Lease, Leases, Report, StoreError};
@@ -55,6 +56,7 @@ struct Instance<'a> {
     reconnects: Reconnects,
     /// A little less than `relay.lease`, so that a standby has taken over by then.
     lasts: Duration,
+    renewals: RenewalWatch,
     backoff: TakeoverBackoff,
     takeover_check: Condition,
     /// What the last leader reported.
@@ -65,7 +67,8 @@ struct Instance<'a> {
 
 impl<'a> Instance<'a> {
     fn new(outbox: &'a Outbox<'a>) -> Self {
-        let database = Database::wary(&outbox.settings.database, LEASE_DEADLINE);
+        let database = outbox.database.wary(LEASE_DEADLINE);
+        let lasts = outbox.settings.relay.lease.mul_f64(0.85);
         let host: String =
             gethostname::gethostname().to_string_lossy().escape_default().take(200).collect();
         Self {
@@ -76,7 +79,9 @@ impl<'a> Instance<'a> {
             database,
             condition: Condition::new("use the database").reporting_to(&outbox.lease_error),
             reconnects: Reconnects::default(),
-            lasts: outbox.settings.relay.lease.mul_f64(0.85),
+            lasts,
+            // A leader with a longer lease of its own renews it less often.
+            renewals: RenewalWatch::new(lasts.max(2 * MAX_RENEWAL_INTERVAL)),
             backoff: TakeoverBackoff::new(outbox.settings.relay.stall_timeout),
             takeover_check: Condition::new("relieve the stalled leader"),
             known_stall: None,
@@ -89,6 +94,7 @@ impl<'a> Instance<'a> {
         let health = &self.outbox.health;
         health.beat();
         health.update(|it| it.lease_readable = result.is_ok());
+        health.update(|it| it.stale_primaries = self.database.stale_primaries());
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Crowded) {
             self.outbox.database.give_way();
         }

@@ -43,6 +43,7 @@ impl Instance<'_> {
         if self.outbox.migrate {
             OUTBOX.migrate(&self.outbox.settings.database).await?;
         }
+        self.inspector.check_storage().await?;
         for misfit in self.inspector.check_column_types().await? {
             tracing::warn!("a column's type is not known to work: {misfit}");
         }

@@ -77,7 +77,8 @@ impl Instance<'_> {
         self.known_stall = stall.filter(|_| lease.unrenewed < 2 * self.outbox.settings.relay.lease);
         let (outbox, own) = (self.outbox, Report { trouble: Trouble::default(), ..self.report() });
         // The lease can be ours already if the answer to an earlier try was lost.
-        let is_free = !lease.is_live || lease.term.holder == self.name;
+        let is_abandoned = self.renewals.has_stopped(lease.expires_at, Instant::now());
+        let is_free = lease.has_expired || is_abandoned || lease.term.holder == self.name;
         let is_unclaimed = lease.offer.as_ref().is_none_or(|offer| offer.by == self.name);
         let would_rescue = own.has_broker && !lease.report.has_broker;
         // Taking over in vain would only repeat messages.
@@ -100,7 +101,7 @@ impl Instance<'_> {
                 ..own
             };
             let asked_at = Instant::now();
-            let result = self.leases.acquire(&lease.term, &self.name, self.lasts, &own).await;
+            let result = self.leases.acquire(&lease, &self.name, self.lasts, &own).await;
             self.unled_since =
                 (result.is_err() && !lease.paused).then(|| unled_since.unwrap_or(asked_at));
             result

@@ -22,7 +22,6 @@ use super::sources::SourceState;
 use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, DestinationId};
 use crate::domain::failure::FailureKind;
-use crate::domain::message::PRIORITY_REORDERS;
 use crate::domain::progress::{Stage, Stall, Unwritable};
 use crate::domain::window::{Changes, Limits, Window};
 use crate::relay::Outbox;
@@ -59,7 +58,6 @@ pub struct Pipeline<'a> {
     detector: StallDetector,
     is_publishing: bool,
     was_lease_renewed: bool,
-    has_seen_priority: bool,
     next_review: Instant,
     /// The last time that the relay itself may have made rows ready.
     last_change: Instant,
@@ -89,7 +87,6 @@ impl<'a> Pipeline<'a> {
             detector: StallDetector::new(&settings.relay, inherited),
             is_publishing: false,
             was_lease_renewed: false,
-            has_seen_priority: false,
             next_review: Instant::now(),
             last_change: Instant::now(),
             logged: HashMap::new(),
@@ -146,6 +143,7 @@ impl<'a> Pipeline<'a> {
             }
             _ => None,
         };
+        self.reader.pacer.builder.dead_ends = self.outbox.dead_ends.borrow().clone();
         if now >= self.next_review {
             self.next_review = now + REVIEW_INTERVAL;
             if let Some(connection) = &connection {
@@ -174,16 +172,6 @@ impl<'a> Pipeline<'a> {
         while let Some(connection) = &connection
             && let Some(publish) = self.window.next_publish(now)
         {
-            if publish.message.properties.priority > Some(0)
-                && publish.message.ordering_key.is_some()
-                && !std::mem::replace(&mut self.has_seen_priority, true)
-            {
-                let row = publish.message.row_id;
-                tracing::warn!(
-                    row,
-                    "a row has both an ordering key and a priority; {PRIORITY_REORDERS}"
-                );
-            }
             self.publisher.publish(connection, publish);
         }
         self.writer.advance(&mut self.window, now);

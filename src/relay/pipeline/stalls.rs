@@ -79,8 +79,11 @@ impl Pipeline<'_> {
     }
 
     pub(super) fn unwritable(&self) -> Option<Unwritable> {
-        let all =
-            [self.window.unwritable(), self.reader.pacer.unstamped.clone(), self.waker.left_out()];
+        let all = [
+            self.window.unwritable(),
+            self.reader.pacer.unidentified.clone(),
+            self.waker.left_out(),
+        ];
         let sources = self.signals.sources.borrow();
         all.into_iter()
             .chain(sources.iter().map(|it| it.aside.clone()))
@@ -180,7 +183,7 @@ impl Pipeline<'_> {
             None => health.get().trouble.stall.is_some(),
             Some(Count { began, .. }) if Some(*began) <= self.window.last_commit() => false,
             Some(Count { result: Ok(backlog), .. }) => {
-                backlog.due > self.window.unsettled() as i64
+                backlog.due > (self.window.unsettled() + self.reader.pacer.out_of_turn) as i64
                     && backlog.oldest_due_seconds >= settings.relay.compensate_after.as_secs_f64()
             }
             // The table may be hidden, or too full to count with no reader to say otherwise.
@@ -225,7 +228,7 @@ impl Pipeline<'_> {
                     .reader
                     .last_error
                     .since(since)
-                    .or_else(|| rows(self.reader.pacer.unstamped.clone()));
+                    .or_else(|| rows(self.reader.pacer.unidentified.clone()));
                 let otherwise = match self.reader.worker.trying_since() {
                     Some(started) if started.elapsed() > Duration::from_secs(1) => {
                         "the database does not answer a read"

@@ -13,6 +13,16 @@ use crate::store::states::{Register, States};
 pub const CURES: Step =
     Step { version: 2, name: "cures", witness: "parked", script: script!("inbox", "0002_cures") };
 
+/// Lets the inbox notice that the database has lost commits. It adds a table and no column, so it
+/// needs no witness of its own.
+pub const TALLY: Step =
+    Step { version: 3, name: "tally", witness: "spelling", script: script!("inbox", "0003_tally") };
+
+/// Starts the `last_error` of a row that keeps the place of a dead-lettered message.
+pub const PLACEHOLDER_PREFIX: &str = "dead-lettered: ";
+pub const IS_PLACEHOLDER: &str =
+    "(exchange IS NULL AND COALESCE(last_error, '') LIKE 'dead-lettered: %')";
+
 pub static INBOX: Shape = Shape {
     noun: "inbox table",
     remedy: "run `outbox-relay migrate`",
@@ -24,6 +34,7 @@ pub static INBOX: Shape = Shape {
             script: script!("inbox", "0001_table"),
         },
         CURES,
+        TALLY,
         #[cfg(feature = "trial-step")]
         crate::store::schema::TRIAL_STEP,
     ],
@@ -43,12 +54,26 @@ pub const TEXT_COLUMNS: usize = 7;
 pub struct Values<'a> {
     pub texts: [Option<Cow<'a, str>>; TEXT_COLUMNS],
     pub bytes: Option<&'a [u8]>,
-    pub spelling: usize,
+    /// Negative for an id clash, whose slot it is.
+    pub spelling: i64,
 }
 
 impl Values<'_> {
     pub fn message_id(&self) -> Option<&str> {
         self.texts[2].as_deref()
+    }
+
+    pub fn ordering_key(&self) -> Option<&str> {
+        self.texts[3].as_deref()
+    }
+
+    /// The exchange and the routing key.
+    pub fn destination(&self) -> [&str; 2] {
+        [0, 1].map(|column| self.texts[column].as_deref().unwrap_or_default())
+    }
+
+    pub fn content(&self) -> &str {
+        self.texts[4].as_deref().unwrap_or_default()
     }
 }
 
@@ -79,7 +104,7 @@ pub fn values<'a>(dialect: Dialect, queue: &str, message: &'a Received<'_>) -> V
         message.headers.as_deref().map(Cow::from),
         message.properties.as_deref().map(Cow::from),
     ];
-    Values { texts, bytes, spelling }
+    Values { texts, bytes, spelling: spelling as i64 }
 }
 
 /// Before the step, no row has an error, or is dead or skipped.

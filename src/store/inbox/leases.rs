@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::layout::{CURES, INBOX};
+use crate::config::InboxSettings;
 use crate::domain::progress::Stall;
 use crate::store::Result;
 use crate::store::schema::CheckedSession;
@@ -15,6 +16,7 @@ pub struct InboxLeases {
     session: CheckedSession,
     table: Table,
     queue: String,
+    lasts: Duration,
 }
 
 pub struct Presence {
@@ -23,9 +25,10 @@ pub struct Presence {
 }
 
 impl InboxLeases {
-    pub fn new(database: &Database, queue: &str) -> Self {
+    pub fn new(database: &Database, inbox: &InboxSettings) -> Self {
         let session = CheckedSession::new(database, Priority::Side, &INBOX);
-        Self { table: session.unchecked.table.sibling("lease"), session, queue: queue.to_owned() }
+        let table = session.unchecked.table.sibling("lease");
+        Self { session, table, queue: inbox.queue.clone(), lasts: inbox.lease }
     }
 
     /// The live instances, the one that has been there longest first. `None` before the schema step.
@@ -34,20 +37,21 @@ impl InboxLeases {
     }
 
     /// Answers as `read` does. An instance whose row has run out goes to the back.
-    pub async fn renew(&self, own: Presence, lasts: Duration) -> Result<Option<Vec<Presence>>> {
+    pub async fn renew(&self, own: Presence) -> Result<Option<Vec<Presence>>> {
         let t = &self.table;
         let stall = own
             .stall
             .map(|it| Stall { cause: it.cause.chars().take(MAX_CAUSE_CHARS).collect(), ..it });
         self.run(sql!(
-            "DELETE FROM {t} WHERE expires_at < {now} AND {is_ours}; \
+            "DELETE FROM {t} WHERE NOT {is_live} AND {is_ours}; \
              UPDATE {t} SET expires_at = {now} + {lasts}, stall = {stall} WHERE instance = {instance}; \
              INSERT INTO {t} (instance, queue, since, expires_at, stall) SELECT {instance}, {queue}, {now}, {now} + {lasts}, {stall} \
              FROM (SELECT 1 AS one) one WHERE NOT EXISTS (SELECT 1 FROM {t} WHERE instance = {instance}); ",
             t,
             now = t.now_micros,
             is_ours = t.equals("queue", &self.queue),
-            lasts = lasts.as_micros(),
+            is_live = self.is_live(),
+lasts = self.lasts.as_micros(),
             stall = t.text(serde_json::json!(stall).to_string()),
             instance = t.text(own.instance),
             queue = t.text(&self.queue),
@@ -79,13 +83,24 @@ impl InboxLeases {
             .map(Some)
     }
 
+    /// A row that would outlast any renewal was written before the clock went back. The second lease
+    /// is slack for a renewal that commits during the statement.
+    fn is_live(&self) -> Sql {
+        let now = &self.table.now_micros;
+        sql!(
+            "(expires_at BETWEEN {now} AND {now} + 2 * {lasts})",
+            now,
+            lasts = self.lasts.as_micros()
+        )
+    }
+
     fn live(&self) -> Query<Presence> {
         let t = &self.table;
         let rest = sql!(
-            "{t} WHERE {is_ours} AND expires_at >= {now} ORDER BY since, instance",
+            "{t} WHERE {is_ours} AND {is_live} ORDER BY since, instance",
             t,
             is_ours = t.equals("queue", &self.queue),
-            now = t.now_micros
+            is_live = self.is_live()
         );
         // A later release may report a stage that this one does not know.
         let presence = columns! { instance: String, stall: String }.map(|it| Presence {

@@ -1,12 +1,15 @@
 //! The relay's statements on an inbox table.
 
 pub mod insert;
-mod layout;
+pub mod layout;
 mod leases;
+pub mod lookup;
 mod rows;
+mod tally;
 mod writer;
 
 pub use layout::{INBOX, lifetime, register};
 pub use leases::{InboxLeases, Presence};
 pub use rows::InboxRows;
+pub use tally::Tallies;
 pub use writer::{InboxWriter, Stored};

@@ -1,6 +1,6 @@
 //! Counts and changes the rows that are in an inbox.
 
-use super::layout::{CURES, INBOX, register};
+use super::layout::{CURES, INBOX, IS_PLACEHOLDER, register};
 use crate::domain::backlog::InboxBacklog;
 use crate::domain::filter::State;
 use crate::domain::row::Micros;
@@ -70,9 +70,16 @@ impl InboxRows {
             Amendment::Replay { .. } => (
                 "processed_at = NULL, attempts = 0, next_attempt_at = NULL",
                 ", last_error = NULL, dead_at = NULL, skipped_at = NULL, parked = 0",
-                "1 = 1",
+                // A placeholder has no message to work on. Only a redrive revives it.
+                if schema.has(&CURES) {
+                    Form("NOT ?").of(IS_PLACEHOLDER)
+                } else {
+                    Sql::of("1 = 1")
+                },
             ),
-            Amendment::Discard => ("processed_at = ?", ", skipped_at = ?", "processed_at IS NULL"),
+            Amendment::Discard => {
+                ("processed_at = ?", ", skipped_at = ?", Sql::of("processed_at IS NULL"))
+            }
         };
         let assignments = [assignments, if schema.has(&CURES) { since_the_step } else { "" }];
         let update = sql!(

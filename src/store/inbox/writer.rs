@@ -1,127 +1,175 @@
 //! Stores batches in the inbox table, and tries out whether it would take a message.
 
-use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::insert;
-use super::layout::{INBOX, values};
-use crate::config::Dialect;
+use super::layout::{CURES, INBOX, Values, values};
+use super::{Tallies, insert, lookup};
+use crate::config::{Dialect, InboxSettings};
 use crate::domain::received::{Body, Received};
-use crate::store::schema::CheckedSession;
-use crate::store::session::{Database, Priority, one};
-use crate::store::sql::{Form, Sql};
+use crate::domain::repeats::{FIRST_SLOT, IdClash, Occupant, Placement, Slot, place};
+use crate::domain::row::Micros;
+use crate::domain::tally::Reading;
+use crate::store::schema::{CheckedSession, require_safe_storage};
+use crate::store::sequence::blame_sequence;
+use crate::store::session::{Database, Priority, Query};
+use crate::store::sql::{Form, Sql, Table};
 use crate::store::{ErrorKind, Result, StoreError};
-
-/// Repeats come in runs.
-const SIFTING_TIME: Duration = Duration::from_secs(60);
 
 pub struct InboxWriter {
     session: CheckedSession,
+    queue: String,
+    id_clash: IdClash,
     /// The longest statement that the server takes, and the generation in which it said so.
     statement_limit: Option<(Option<u64>, u64)>,
-    last_sign_of_repeats: Option<Instant>,
 }
 
 pub struct Stored {
-    pub new_rows: usize,
-    /// The places of those watched messages that the table already had.
-    pub known: HashSet<usize>,
+    /// One for each message.
+    pub placements: Vec<Placement>,
+    /// The tally before this batch, and the time of the batch.
+    pub tally: Option<(Reading, Micros)>,
 }
 
 impl InboxWriter {
-    pub fn new(database: &Database) -> Self {
+    pub fn new(database: &Database, settings: &InboxSettings) -> Self {
         Self {
             session: CheckedSession::new(database, Priority::Delivery, &INBOX),
+            queue: settings.queue.clone(),
+            id_clash: settings.id_clash,
             statement_limit: None,
-            last_sign_of_repeats: None,
         }
+    }
+
+    fn table(&self) -> &Table {
+        &self.session.unchecked.table
+    }
+
+    fn values<'a>(&self, message: &'a Received<'_>) -> Values<'a> {
+        values(self.table().dialect, &self.queue, message)
     }
 
     /// Fails unless a batch could be stored now. Names the steps that `migrate` would add.
     pub async fn check_access(&self) -> Result<Vec<String>> {
         let nothing = "INSERT INTO {table} (queue) SELECT queue FROM {table} WHERE 1 = 0";
         // There is nothing to keep, and an idle inbox asks every second.
-        self.in_turn("", self.session.unchecked.table.fill(nothing)).await?;
+        self.in_turn::<()>("", self.table().fill(nothing).into()).await?;
         self.session.missing_steps().await
     }
 
-    /// The reasons why a crash of the server could lose a message that has been acked.
-    pub async fn frailties(&self) -> Result<Vec<String>> {
-        let table = &self.session.unchecked.table;
-        self.session.query(table.fill(table.catalogue.frailties)).await
+    /// Fails if the table would not keep a commit through a crash, or would keep a trial's row.
+    pub async fn check_storage(&self) -> Result<()> {
+        require_safe_storage(&self.session.unchecked, self.table()).await
     }
 
-    /// Stores all of the messages or none, in order. `watched` are places among them.
+    /// The server's settings under which a crash could lose a message that has been acked.
+    pub async fn frailties(&self) -> Result<Vec<String>> {
+        self.session.query(Sql::of(self.table().catalogue.frailties)).await
+    }
+
+    /// Stores all of the messages that are no repeats, or none, in order, and adds them to the tally.
+    /// If another instance stores one of them meanwhile, the unique index fails the batch.
     pub async fn store(
         &mut self,
-        queue: &str,
         messages: &[Received<'_>],
-        watched: &[usize],
+        tallies: Option<&Tallies>,
     ) -> Result<Stored> {
-        // MySQL's insert waits for a worker that has locked a repeat's first row, until the lock timeout
-        // of a second. Sifting out repeats avoids that, but would slow every batch.
-        let sifts = self.session.unchecked.table.dialect == Dialect::Mysql
-            && self.last_sign_of_repeats.is_some_and(|at| at.elapsed() < SIFTING_TIME);
-        let result = self.insert(queue, messages, watched, sifts).await;
-        if result
-            .as_ref()
-            .map_or_else(|it| it.kind == ErrorKind::Locked, |it| it.new_rows < messages.len())
-        {
-            self.expect_repeats();
+        let rows = messages.iter().map(|it| self.values(it)).collect_vec();
+        let placements = place(messages, &self.occupants(messages, &rows).await?, self.id_clash);
+        let mut new_rows = Vec::new();
+        let mut updates = Vec::new();
+        for ((message, mut row), placement) in messages.iter().zip(rows).zip(&placements) {
+            match *placement {
+                Placement::New => new_rows.push(row),
+                Placement::Clash(slot) => {
+                    row.spelling = slot;
+                    if self.id_clash == IdClash::Dead {
+                        self.session.require(&CURES).await?;
+                        updates.push(insert::mark_dead(self.table(), &self.queue, &row));
+                    }
+                    new_rows.push(row);
+                }
+                Placement::FillsPlaceholder => {
+                    // An update would pass a trigger that guards inserts.
+                    self.try_insert(message.clone()).await?;
+                    updates.push(insert::fill_placeholder(self.table(), &self.queue, &row));
+                }
+                Placement::NoSlot => {
+                    return Err(StoreError::new(
+                        ErrorKind::Rejected,
+                        "too many different messages have this id",
+                    ));
+                }
+                Placement::DroppedClash | Placement::Repeat => {}
+            }
         }
-        result
-    }
-
-    pub fn expect_repeats(&mut self) {
-        self.last_sign_of_repeats = Some(Instant::now());
-    }
-
-    async fn insert(
-        &mut self,
-        queue: &str,
-        messages: &[Received<'_>],
-        watched: &[usize],
-        sifts: bool,
-    ) -> Result<Stored> {
-        let table = self.session.unchecked.table.clone();
-        let places = if sifts { (0..messages.len()).collect() } else { watched.to_vec() };
-        let known = self.known(queue, messages, places).await?;
-        let fresh = messages.iter().enumerate().filter(|(n, _)| !sifts || !known.contains(n));
-        let fresh = fresh.map(|it| it.1).collect_vec();
-        if fresh.is_empty() {
-            return Ok(Stored { new_rows: 0, known });
-        }
-        let statement = self.if_it_fits(insert::statement(&table, queue, fresh)).await?;
-        Ok(Stored { new_rows: one(self.in_turn(table.durably, statement).await?)? as usize, known })
-    }
-
-    async fn known(
-        &self,
-        queue: &str,
-        messages: &[Received<'_>],
-        places: Vec<usize>,
-    ) -> Result<HashSet<usize>> {
-        let table = &self.session.unchecked.table;
-        let identities = places.into_iter().filter_map(|n| {
-            let row = values(table.dialect, queue, &messages[n]);
-            Some((n, (row.message_id()?.to_owned(), row.spelling as i64)))
+        let insert =
+            (!new_rows.is_empty()).then(|| insert::statement(self.table(), &self.queue, &new_rows));
+        drop(new_rows);
+        let count = placements.iter().filter(|it| it.is_stored()).count();
+        // Repeats alone commit too: their first rows may not have reached the standby yet.
+        let tally = match tallies {
+            Some(tallies) => tallies.addition(count).among_other_rows(),
+            None => Query::new(Sql::of("SELECT 0"), |_| Ok(None)),
+        };
+        let query = tally.within(|tally| {
+            Sql::join(insert.into_iter().chain(updates).chain([tally.clone()]), "; ")
         });
-        let identities = identities.collect_vec();
-        if identities.is_empty() {
-            return Ok(HashSet::new());
+        let tally = self.write(query).await?.into_iter().flatten().next();
+        Ok(Stored { placements, tally })
+    }
+
+    async fn occupants(
+        &mut self,
+        messages: &[Received<'_>],
+        rows: &[Values<'_>],
+    ) -> Result<HashMap<(usize, Slot), Occupant>> {
+        let ids = rows.iter().filter_map(Values::message_id).unique().collect_vec();
+        if ids.is_empty() {
+            return Ok(HashMap::new());
         }
-        let ids = identities.iter().map(|(_, (id, _))| table.text(id)).collect();
-        let known: HashSet<_> =
-            self.session.query(insert::known(table, queue, ids)).await?.into_iter().collect();
-        Ok(identities.iter().filter(|it| known.contains(&it.1)).map(|it| it.0).collect())
+        let found = self.session.query(lookup::known_ids(self.table(), &self.queue, &ids)).await?;
+        let is_cut_short = found.len() > ids.len();
+        let found: HashSet<String> = found.into_iter().collect();
+        let may_be_known =
+            |row: &Values| row.message_id().is_some_and(|id| is_cut_short || found.contains(id));
+        let known = itertools::izip!(0.., messages, rows).filter(|(_, _, row)| may_be_known(row));
+        let query = lookup::occupants(&*self.session.schema().await?, &self.queue, known);
+        self.require_fit(&query.text).await?;
+        Ok(self.session.query(query).await?.into_iter().collect())
+    }
+
+    /// Leaves a dead row in the place of a keyed message that goes to the dead-letter queue, so that
+    /// no later message of its key is worked on before it.
+    pub async fn keep_place(&mut self, message: &Received<'_>, cause: &str) -> Result<()> {
+        self.session.require(&CURES).await?;
+        let row = self.values(message);
+        let occupants =
+            self.occupants(std::slice::from_ref(message), std::slice::from_ref(&row)).await?;
+        match occupants.get(&(0, FIRST_SLOT)) {
+            Some(Occupant::Placeholder) => return Ok(()),
+            None if message.message_id.is_some() => {
+                match self
+                    .write::<()>(insert::placeholder(self.table(), &self.queue, &row, cause).into())
+                    .await
+                {
+                    // The id itself may be what the table refuses.
+                    Err(error) if error.may_be_about_a_row() => {}
+                    result => return result.map(drop),
+                }
+            }
+            _ => {}
+        }
+        let nameless = Received { message_id: None, ..message.clone() };
+        let statement =
+            insert::placeholder(self.table(), &self.queue, &self.values(&nameless), cause);
+        self.write::<()>(statement.into()).await.map(drop)
     }
 
     /// Whether the table would take the like of its newest row. An empty one is offered a made-up row.
-    pub async fn takes_a_known_row(&mut self, queue: &str) -> Result<bool> {
-        let table = &self.session.unchecked.table;
+    pub async fn takes_a_known_row(&mut self) -> Result<bool> {
         let newest = columns! {
             exchange: String,
             routing_key: String,
@@ -131,8 +179,11 @@ impl InboxWriter {
             headers: Option<String>,
             properties: Option<String>,
         };
-        let newest = newest.from(Form("? ORDER BY id DESC LIMIT 1").of(table));
-        let (newest, id) = (self.session.query(newest).await?.pop(), Uuid::new_v4().to_string());
+        // A placeholder has no exchange.
+        let newest = newest
+            .from(Form("? WHERE exchange IS NOT NULL ORDER BY id DESC LIMIT 1").of(self.table()));
+        let newest = self.session.query(newest).await?.pop();
+        let id = Uuid::new_v4().to_string();
         let (word, object) = ("trial", Some("{}".to_owned()));
         let message = match &newest {
             Some(row) => Received {
@@ -154,61 +205,55 @@ impl InboxWriter {
                 properties: object,
             },
         };
-        self.takes(queue, message).await
+        self.takes(message).await
     }
 
-    /// Whether it would take this message. It runs the very statements of `store`, since a fault may lie
-    /// in any of them, and rolls back. An error says that the trial shows nothing.
-    pub async fn takes(&mut self, queue: &str, message: Received<'_>) -> Result<bool> {
-        let (table, id) = (self.session.unchecked.table.clone(), Uuid::new_v4().to_string());
-        self.require_rollback().await?;
-        // To skip a repeat would prove nothing.
-        let is_repeat =
-            !self.known(queue, std::slice::from_ref(&message), vec![0]).await?.is_empty();
+    /// Whether it would take this message. An error says that the trial shows nothing.
+    pub async fn takes(&mut self, message: Received<'_>) -> Result<bool> {
+        match self.try_insert(message).await {
+            Err(error) if error.may_be_about_a_row() => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    /// Runs the very statements of `store`, since a fault may lie in any of them, and rolls back.
+    async fn try_insert(&mut self, message: Received<'_>) -> Result<()> {
+        self.check_storage().await?;
+        let row = self.values(&message);
+        let is_known = !self.occupants(std::slice::from_ref(&message), &[row]).await?.is_empty();
+        // To meet a stored id would prove nothing.
+        let id = Uuid::new_v4().to_string();
         let message = Received {
-            message_id: if is_repeat { Some(&id) } else { message.message_id },
+            message_id: if is_known { Some(&id) } else { message.message_id },
             ..message
         };
-        let mut statements = vec![insert::statement(&table, queue, [&message])];
+        let table = self.table();
+        let mut statements = vec![insert::statement(table, &self.queue, &[self.values(&message)])];
         // A deferred constraint would speak only at the commit.
         statements.extend(
             (table.dialect == Dialect::Postgres).then(|| Sql::of("SET CONSTRAINTS ALL IMMEDIATE")),
         );
         statements.push(table.abort_if.of("1 = 1"));
-        let trial = async {
-            let statement = self.if_it_fits(Sql::join(statements, "; ")).await?;
-            self.in_turn(table.durably, statement).await
-        };
-        match trial.await {
-            Err(error) if error.kind == ErrorKind::Aborted => Ok(true),
-            Err(error) if !error.may_be_about_a_row() => Err(error),
-            _ => Ok(false),
+        match self.write::<()>(Sql::join(statements, "; ").into()).await {
+            Err(error) if error.kind == ErrorKind::Aborted => Ok(()),
+            result => result.map(drop),
         }
     }
 
-    async fn require_rollback(&self) -> Result<()> {
-        let (session, columns) =
-            (&self.session.unchecked, columns! { unsafe_storage: Option<String> });
-        let question = if session.table.dialect == Dialect::Mysql {
-            session.table.catalogue.storage
-        } else {
-            ""
-        };
-        match session.ask(columns, question).await?.pop().and_then(|it| it.unsafe_storage) {
-            Some(engine) => Err(StoreError::setup(
-                format!("the engine {engine} would keep a trial's row"),
-                "use InnoDB",
-            )),
-            None => Ok(()),
+    async fn write<T>(&mut self, query: Query<T>) -> Result<Vec<T>> {
+        self.require_fit(&query.text).await?;
+        match self.in_turn(self.table().durably, query).await {
+            Err(error) => Err(blame_sequence(error, &self.session.unchecked).await),
+            rows => rows,
         }
     }
 
     /// The server would hang up on a statement that is too long, which looks like an outage.
-    async fn if_it_fits(&mut self, statement: Sql) -> Result<Sql> {
-        let (table, generation) =
-            (&self.session.unchecked.table, self.session.unchecked.generation());
+    async fn require_fit(&mut self, statement: &Sql) -> Result<()> {
+        let generation = self.session.unchecked.generation();
         if self.statement_limit.is_none_or(|(_, asked_in)| asked_in != generation) {
-            let limit = self.session.query(Sql::of(table.catalogue.statement_limit)).await?.pop();
+            let limit =
+                self.session.query(Sql::of(self.table().catalogue.statement_limit)).await?.pop();
             self.statement_limit = Some((limit, generation));
         }
         let bytes = statement.as_str().len() as u64;
@@ -219,27 +264,25 @@ impl InboxWriter {
                 );
                 Err(StoreError::new(ErrorKind::Rejected, problem))
             }
-            _ => Ok(statement),
+            _ => Ok(()),
         }
     }
 
     /// Runs while no other instance writes to the table, so that ids commit in order even as one
     /// takes over from another. Lock and commit travel together, so a frozen process holds no lock.
-    async fn in_turn(&self, start: &'static str, statement: Sql) -> Result<Vec<u64>> {
-        let t = &self.session.unchecked.table;
-        let (history, for_update) = (t.history(), t.for_update);
+    async fn in_turn<T>(&self, start: &'static str, mut query: Query<T>) -> Result<Vec<T>> {
+        let t = self.table();
         // Each step replaces the last, since a statement may be many megabytes long.
-        let mut whole = sql!(
+        query.text = sql!(
             "{start}SELECT 0 FROM {history} WHERE version = 1 {for_update}; {statement}",
             start,
-            history,
-            for_update,
-            statement
+            history = t.history(),
+            for_update = t.for_update,
+            statement = query.text
         );
-        drop(statement);
         for form in [t.transaction, t.strictly] {
-            whole = form.of(whole);
+            query.text = form.of(&query.text);
         }
-        self.session.query(whole).await
+        self.session.query(query).await
     }
 }

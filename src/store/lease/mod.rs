@@ -14,6 +14,9 @@ use crate::domain::row::Micros;
 
 /// How long a standby's offer to take over stands.
 const OFFER_LIFETIME: Duration = Duration::from_secs(2);
+/// A renewal can commit between a statement's start and its snapshot. One that is further in the
+/// future was made before the clock went back, and says nothing about its holder.
+const MAX_RENEWAL_LEAD: Micros = 1_000_000;
 
 /// One instance's time as leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,10 +29,13 @@ pub struct Term {
 pub struct Lease {
     pub outbox_id: Uuid,
     pub term: Term,
+    /// Its times say that the holder is at work.
     pub is_live: bool,
+    pub has_expired: bool,
+    pub expires_at: Micros,
     pub report: Report,
     pub renewed_at: Micros,
-    /// The time since then.
+    /// The time since then, or by how much the clock has gone back.
     pub unrenewed: Duration,
     /// Changes whenever the leader should let go of the rows that it has read and not published.
     pub recall: i64,
@@ -74,8 +80,9 @@ pub(super) fn is_publishing(outbox: &Table) -> Sql {
     holds(
         outbox,
         sql!(
-            "expires_at > {now} AND l.paused = 0 AND holder_has_broker = 1",
-            now = outbox.now_micros
+            "expires_at > {now} AND renewed_at < {now} + {MAX_RENEWAL_LEAD} AND l.paused = 0 AND holder_has_broker = 1",
+            now = outbox.now_micros,
+            MAX_RENEWAL_LEAD
         ),
     )
 }
@@ -105,10 +112,10 @@ impl Leases {
         Self { table: session.table.sibling("lease"), session }
     }
 
-    /// Starts a new term after `previous`, if that has run out or was this holder's own.
+    /// Starts a new term, unless another holder has renewed the lease since it was read.
     pub async fn acquire(
         &self,
-        previous: &Term,
+        Lease { term: previous, expires_at, .. }: &Lease,
         holder: &str,
         lasts: Duration,
         report: &Report,
@@ -119,8 +126,13 @@ impl Leases {
             holder = t.text(holder),
             extension
         );
-        let has_run_out =
-            (previous.holder != holder).then(|| sql!("expires_at <= {now}", now = t.now_micros));
+        let has_run_out = (previous.holder != holder).then(|| {
+            sql!(
+                "(expires_at <= {now} OR expires_at = {expires_at})",
+                now = t.now_micros,
+                expires_at
+            )
+        });
         let condition = Sql::join([previous.matches(t)].into_iter().chain(has_run_out), " AND ");
         self.unless_unchanged(previous, self.change(assignments, condition).await?)
     }
@@ -206,7 +218,9 @@ impl Leases {
                 .parse()
                 .map_err(|_| broken("has no UUID in outbox_id", "restore it"))?,
             term: Term { epoch: row.epoch, holder: row.holder },
-            is_live: row.expires_at > row.now,
+            is_live: row.expires_at > row.now && row.renewed_at < row.now + MAX_RENEWAL_LEAD,
+            has_expired: row.expires_at <= row.now,
+            expires_at: row.expires_at,
             report: Report {
                 has_broker: row.holder_has_broker,
                 is_blocked: row.holder_is_blocked,
@@ -215,9 +229,7 @@ impl Leases {
                 trouble,
             },
             renewed_at: row.renewed_at,
-            unrenewed: Duration::from_micros(
-                row.now.saturating_sub(row.renewed_at).try_into().unwrap_or(0),
-            ),
+            unrenewed: Duration::from_micros(row.now.abs_diff(row.renewed_at)),
             recall: row.offered_at,
             offer: row.has_offer.then_some(Offer { by: offered_by, load: row.offered_load }),
             paused: row.paused,
@@ -226,7 +238,7 @@ impl Leases {
 
     fn has_offer(&self) -> Sql {
         sql!(
-            "offered_at > {now} - {lifetime}",
+            "offered_at BETWEEN {now} - {lifetime} AND {now} + {lifetime}",
             now = self.table.now_micros,
             lifetime = OFFER_LIFETIME.as_micros()
         )

@@ -173,12 +173,13 @@ fn replay(t: &Layout, exchange: &Option<String>, routing_key: &Option<String>) -
 
 /// A late answer for the old destination must not be written as the new one's. Results are written
 /// by id and stamp, so a new stamp turns it away. The message id, which was derived from the old
-/// stamp, is kept in its column.
+/// stamp, is kept in its column. The new stamp is earlier, so that where stamps tell the order, the
+/// row stays ahead of those that it holds back.
 fn new_identity(t: &Layout, rows: &[Match], outbox_id: Uuid) -> Sql {
     outbox_sql!(
         t,
-        "{message_id}, inserted_at = CASE WHEN {stamp} > 0 THEN {later} ELSE inserted_at END",
+        "{message_id}, inserted_at = CASE WHEN {stamp} > 0 THEN {earlier} ELSE inserted_at END",
         message_id = t.store_message_ids(&rows.iter().map(|it| it.row).collect_vec(), outbox_id),
-        later = t.a_moment_after.of("inserted_at"),
+        earlier = t.a_moment_before.of("inserted_at"),
     )
 }

@@ -4,18 +4,12 @@ use std::time::Duration;
 
 use crate::config::Dialect;
 use crate::store::outbox::{RowSecurity, adopt};
-use crate::store::schema::index_heads;
+use crate::store::schema::{index_heads, require_safe_storage};
 use crate::store::sql::Sql;
 use crate::store::{ErrorKind, OUTBOX, Result, StoreError};
 
-/// What a new table has room for: any name, and MySQL's `mediumtext`, about the default size limit.
-const FULL_NAME_CHARS: i64 = 255;
-const FULL_CONTENT_CHARS: i64 = 4_000_000;
-
 #[derive(Default)]
 pub struct ServerFacts {
-    /// How the table is kept, if that ignores rollbacks or does not survive a crash.
-    pub unsafe_storage: Option<String>,
     pub logs_statements: bool,
     /// Names and widths.
     pub narrow_columns: Vec<(String, i64)>,
@@ -65,6 +59,16 @@ impl Inspector {
         Ok(missing.chain((!finds_ids).then_some(scan)).collect())
     }
 
+    /// Fails if the table would give rows that were rolled back, or lose committed ones in a crash.
+    pub async fn check_storage(&self) -> Result<()> {
+        require_safe_storage(&self.session.unchecked, &self.table).await
+    }
+
+    /// Why ids do not rise with inserts, if the catalogue shows that, and the remedy.
+    pub async fn check_id_order(&self) -> Result<Option<(String, String)>> {
+        self.id_disorder().await
+    }
+
     /// Fails if the table only looks empty.
     pub async fn check_visible(&self) -> Result<RowSecurity> {
         self.row_security(&self.table).await
@@ -78,7 +82,7 @@ impl Inspector {
             StoreError::new(ErrorKind::Setup, format!("table {}: {misfit}", self.table.name))
         };
         adopt::misfits(&schema)
-            .map(|it| if it.is_harmful { Err(harm(it)) } else { Ok(it.to_string()) })
+            .map(|it| if it.harm.is_some() { Err(harm(it)) } else { Ok(it.to_string()) })
             .collect()
     }
 
@@ -92,17 +96,9 @@ impl Inspector {
     /// Works on a table that is not migrated, too.
     pub async fn server_facts(&self) -> Result<ServerFacts> {
         let (session, catalogue) = (&self.session.unchecked, &self.table.catalogue);
-        let widths = session.ask(columns! { name: String, chars: i64 }, catalogue.widths).await?;
-        let is_narrow = |(name, chars): &(String, i64)| match name.as_str() {
-            "content" => *chars < FULL_CONTENT_CHARS,
-            "exchange" | "queue" | "routing_key" | "ordering_key" | "message_id" => {
-                *chars < FULL_NAME_CHARS
-            }
-            _ => false,
-        };
-        let narrow_columns =
-            widths.iter().map(|it| (it.name.to_lowercase(), it.chars)).filter(is_narrow).collect();
-        let facts = columns!(ServerFacts { unsafe_storage, logs_statements, truncates; narrow_columns: Vec::new() });
+        let narrow_columns = self.narrow_columns().await?;
+        let facts =
+            columns!(ServerFacts { logs_statements, truncates; narrow_columns: Vec::new() });
         Ok(ServerFacts {
             narrow_columns,
             ..session.ask(facts, catalogue.storage).await?.pop().unwrap_or_default()

@@ -22,17 +22,13 @@ pub struct Misfit<'a> {
     column: &'static str,
     kind: &'a str,
     known: String,
-    /// The relay would send wrong messages, and meet no error.
-    pub is_harmful: bool,
+    /// Why the relay would send wrong messages, and meet no error.
+    pub harm: Option<&'static str>,
 }
 
 impl fmt::Display for Misfit<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let harm = if self.is_harmful {
-            ", which holds a large object's number and not its text"
-        } else {
-            ""
-        };
+        let harm = self.harm.unwrap_or_default();
         write!(f, "column {} is {}{harm}; make it {}", self.column, self.kind, self.known)
     }
 }
@@ -68,9 +64,16 @@ pub fn misfits(schema: &Schema) -> impl Iterator<Item = Misfit<'_>> {
         let (kind, lists) =
             (schema.columns.get(column)?, known_types(schema.table.dialect, column)?);
         let known: Vec<&str> = lists.iter().flat_map(|list| list.split_terminator(", ")).collect();
-        let is_harmful = column == "content" && kind == "oid";
+        let harm = match kind.as_str() {
+            "oid" if column == "content" => {
+                Some(", which holds a large object's number and not its text")
+            }
+            "bytea" => Some(", which would be sent as hexadecimal digits"),
+            "character" | "binary" => Some(", which would be sent with its padding"),
+            _ => None,
+        };
         let misfit =
-            || Misfit { column, kind, known: format!("one of {}", known.join(", ")), is_harmful };
+            || Misfit { column, kind, known: format!("one of {}", known.join(", ")), harm };
         (!known.contains(&kind.as_str())).then(misfit)
     })
 }
@@ -89,7 +92,7 @@ pub fn check(schema: &Schema) -> Result<()> {
     }
     // What an earlier release adopted keeps working, unless it does harm.
     let is_adopted = schema.missing_steps().all(|step| step.version > 1);
-    if let Some(misfit) = misfits(schema).find(|misfit| misfit.is_harmful || !is_adopted) {
+    if let Some(misfit) = misfits(schema).find(|misfit| misfit.harm.is_some() || !is_adopted) {
         return refuse(misfit.to_string());
     }
     let instant = match table.dialect {

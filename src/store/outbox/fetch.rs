@@ -59,6 +59,7 @@ impl Outbox {
                 _ => return Err(error),
             }
         }
+        self.mark_cut_rows(fetched.iter_mut().map(|it| &mut it.columns).collect()).await?;
         fetched.sort_unstable_by_key(|fetched| fetched.row.id);
         Ok(fetched)
     }

@@ -31,7 +31,16 @@ pub static OUTBOX: Shape = Shape {
     check: adopt::check,
     base: Some(Base {
         create: script!("outbox", "table"),
-        adopt: script!("adopt", "retire_old_rows"),
+        adopt: |dialect| match dialect {
+            Dialect::Sqlite => concat!(
+                include_str!("../../../migrations/adopt/sqlite/retire_old_rows.sql"),
+                include_str!("../../../migrations/adopt/sqlite/retire_rows_with_unix_times.sql"),
+            ),
+            Dialect::Postgres => {
+                include_str!("../../../migrations/adopt/postgres/retire_old_rows.sql")
+            }
+            Dialect::Mysql => include_str!("../../../migrations/adopt/mysql/retire_old_rows.sql"),
+        },
         sign_of_adoption: "SELECT id FROM {table} WHERE wake_at <> 0 LIMIT 1",
     }),
     extra_indexes: None,

@@ -6,9 +6,10 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::layout::{Extent, Layout};
-use super::mysql;
 use super::scope::Scope;
+use super::{Outbox, mysql};
 use crate::config::Dialect;
+use crate::domain::progress::Unwritable;
 use crate::domain::row::{Columns, Fetched, ListRequest, Listed, Listing};
 use crate::store::Result;
 use crate::store::session::{NO_ID, Query};
@@ -26,8 +27,8 @@ pub(super) struct Memory {
 }
 
 pub struct Ready {
-    listed: Listed,
-    is_keyed: bool,
+    pub(super) listed: Listed,
+    pub(super) is_keyed: bool,
     is_young: bool,
     columns: Option<Box<Columns>>,
 }
@@ -47,20 +48,21 @@ handle! {
 impl ReadyRows {
     /// The lowest ready rows, by id.
     pub async fn list(&self, request: ListRequest) -> Result<Listing> {
-        let (mut rows, mut listing) = (self.ready_rows(request).await?, Listing::default());
-        let unstamped =
-            rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
-        if !unstamped.is_empty() {
-            let t = &self.table;
-            let (stamp, has_none) =
-                (outbox_sql!(t, "inserted_at = {now}"), outbox_sql!(t, "{stamp} = 0"));
-            listing.unstamped = self.update_each(unstamped, stamp, has_none).await?.1;
-            rows = self.ready_rows(request).await?;
+        let mut listing = Listing::default();
+        let (mut rows, without_id) = self.ready_rows(request).await?;
+        if rows.iter().any(Ready::is_unstamped) {
+            rows = self.stamp(&rows, request, &mut listing).await?;
         }
+        listing.unidentified = listing.unidentified.or(self.unusable_ids(without_id));
         listing.seen = rows.len();
         if request.inline_bytes.is_some() && rows.len() == request.limit {
             return Ok(listing);
         }
+        if rows.iter().any(|row| row.is_keyed) {
+            rows = self.keep_insert_order(rows, request, &mut listing).await?;
+        }
+        self.mark_cut_rows(rows.iter_mut().filter_map(|row| row.columns.as_deref_mut()).collect())
+            .await?;
         let (keys, mut held_keys) = (self.keys_if_any_is_held(&rows).await?, HashSet::new());
         for ready in rows.into_iter().take_while(|row| !row.is_young) {
             let (row, key) = (ready.listed.row, keys.get(&ready.listed.row.id));
@@ -72,6 +74,39 @@ impl ReadyRows {
             }
         }
         Ok(listing)
+    }
+
+    fn unusable_ids(&self, rows: usize) -> Option<Unwritable> {
+        let cause = format!(
+            "table {}: the id is NULL or above {}, which the relay cannot address; give such rows lower ids, and lower the counter",
+            self.table.name,
+            i64::MAX
+        );
+        (rows > 0).then(|| Unwritable { rows, ids: Vec::new(), cause })
+    }
+
+    /// Gives the rows without an `inserted_at` one, and lists again. A derived message id depends on
+    /// it, so it must survive a crash.
+    async fn stamp(
+        &self,
+        rows: &[Ready],
+        request: ListRequest,
+        listing: &mut Listing,
+    ) -> Result<Vec<Ready>> {
+        let t = &self.table;
+        let ids =
+            rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
+        let stamp = outbox_sql!(t, "inserted_at = {now}");
+        let has_none = outbox_sql!(t, "{stamp} = 0");
+        listing.unidentified = self.update_each(ids.clone(), stamp, has_none, true).await?.1;
+        let (rows, _) = self.ready_rows(request).await?;
+        let insert_order = &mut self.id_order.lock().await.insert_order;
+        for row in
+            rows.iter().map(|it| it.listed.row).filter(|row| ids.binary_search(&row.id).is_ok())
+        {
+            insert_order.note_own_stamp(row.inserted_at);
+        }
+        Ok(rows)
     }
 
     /// The hashes of the rows' keys, by id, if an unstamped row has one.
@@ -87,7 +122,16 @@ impl ReadyRows {
         Ok(keys.into_iter().map(|it| (it.id, it.hash)).collect())
     }
 
-    async fn ready_rows(&self, request: ListRequest) -> Result<Vec<Ready>> {
+    /// Whether any row is ready, or parked on a timer that has run out.
+    pub async fn has_due_rows(&self, min_age: Duration) -> Result<bool> {
+        let listing = self.list(ListRequest { limit: 1, min_age, inline_bytes: None }).await?;
+        Ok(!listing.rows.is_empty() || !self.due_timers(1).await?.is_empty())
+    }
+}
+
+impl Outbox {
+    /// The lowest by id, and how many others it met whose id is of no use.
+    pub(super) async fn ready_rows(&self, request: ListRequest) -> Result<(Vec<Ready>, usize)> {
         let Memory { last, scope } = &mut *self.reader.lock().await;
         scope.survey(self).await?;
         loop {
@@ -96,20 +140,14 @@ impl ReadyRows {
             let (.., query) = last
                 .get_or_insert_with(|| (request, table.scope.clone(), statement(&table, request)));
             let mut rows = self.query(query.within(Sql::clone)).await?;
-            rows.retain(|row| row.listed.row.id != NO_ID);
+            let without_id = rows.extract_if(.., |row| row.listed.row.id == NO_ID).count();
             rows.sort_unstable_by_key(|row| row.listed.row.id);
             rows.truncate(request.limit);
             let last_id = rows.get(request.limit.saturating_sub(1)).map(|row| row.listed.row.id);
             if !scope.widen(self, rows.iter().any(|row| row.is_keyed), last_id).await? {
-                return Ok(rows);
+                return Ok((rows, without_id));
             }
         }
-    }
-
-    /// Whether any row is ready, or parked on a timer that has run out.
-    pub async fn has_due_rows(&self, min_age: Duration) -> Result<bool> {
-        let listing = self.list(ListRequest { limit: 1, min_age, inline_bytes: None }).await?;
-        Ok(!listing.rows.is_empty() || !self.due_timers(1).await?.is_empty())
     }
 }
 

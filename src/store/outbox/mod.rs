@@ -30,6 +30,7 @@ macro_rules! handle {
 pub mod adopt;
 pub mod backlog;
 pub mod fetch;
+mod id_order;
 pub mod list;
 pub mod look;
 mod mysql;
@@ -37,6 +38,7 @@ pub mod scope;
 pub mod settle;
 pub mod states;
 pub mod sweep;
+mod truncation;
 pub mod wake;
 
 use std::borrow::Cow;
@@ -59,6 +61,8 @@ pub struct Outbox {
     pub(super) session: CheckedSession,
     pub(super) table: Layout,
     reader: tokio::sync::Mutex<list::Memory>,
+    id_order: tokio::sync::Mutex<id_order::Memory>,
+    truncation: tokio::sync::Mutex<truncation::Memory>,
 }
 
 /// PostgreSQL's row security filters reads and writes, and reports no error.
@@ -79,6 +83,8 @@ impl Outbox {
             table: Layout::new(session.unchecked.table.clone()),
             session,
             reader: Default::default(),
+            id_order: Default::default(),
+            truncation: Default::default(),
         }
     }
 
@@ -125,6 +131,7 @@ impl Outbox {
         mut ids: Vec<i64>,
         assignments: Sql,
         before: Sql,
+        is_durable: bool,
     ) -> Result<(usize, Option<Unwritable>)> {
         ids.sort_unstable();
         let t = &self.scoped();
@@ -132,7 +139,12 @@ impl Outbox {
             (sql!("{assignments}, update_time = update_time", assignments), unindexed(before));
         let update = |ids: &[i64]| {
             let rows = Sql::join([&t.ids(ids.iter().copied()), &before], " AND ");
-            t.transaction.of(Sql::join([t.update(&assignments, &rows), t.select_ids(&rows)], "; "))
+            let statements = Sql::join([t.update(&assignments, &rows), t.select_ids(&rows)], "; ");
+            sql!(
+                "{start}{transaction}",
+                start = if is_durable { t.durably } else { "" },
+                transaction = t.transaction.of(statements)
+            )
         };
         let (total, mut parts) = (ids.len(), Bisection::largest_first(ids));
         let (mut waits, mut left_out, mut cause) = (0, Vec::new(), NO_EFFECT.to_owned());
@@ -173,5 +185,6 @@ async fn blame<T>(
             (Err(_), kind) => kind,
         };
     }
-    error
+    // The cause goes to the log too, and a server quotes the value that it rejects.
+    if error.kind == ErrorKind::Rejected { error.without_values() } else { error }
 }

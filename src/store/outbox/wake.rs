@@ -82,7 +82,7 @@ impl Outbox {
 
     pub(in crate::store) async fn make_ready(&self, ids: Vec<i64>) -> Result<Woken> {
         let is_parked = Sql::of("(wake_at <> 0 OR parked_key IS NOT NULL)");
-        let (rows, left_out) = self.update_each(ids, Sql::of(MAKE_READY), is_parked).await?;
+        let (rows, left_out) = self.update_each(ids, Sql::of(MAKE_READY), is_parked, false).await?;
         Ok(Woken { rows, left_out, unfinished: Vec::new() })
     }
 }

@@ -133,6 +133,30 @@ pub async fn indexes(session: &Session) -> Result<BTreeMap<String, bool>> {
     Ok(session.ask(columns, session.table.catalogue.indexes).await?.into_iter().collect())
 }
 
+/// The columns that the database fills with rising numbers.
+pub async fn counters(session: &Session, table: &Table) -> Result<Vec<String>> {
+    session.query(table.fill(table.catalogue.counters)).await
+}
+
+/// Fails for a table that ignores rollbacks, or that a crash empties.
+pub async fn require_safe_storage(session: &Session, table: &Table) -> Result<()> {
+    let columns = columns! { unsafe_storage: Option<String> };
+    let found = session.ask_about(table, columns, table.catalogue.storage).await?.pop();
+    let Some(storage) = found.and_then(|it| it.unsafe_storage) else { return Ok(()) };
+    let (harm, change) = match table.dialect {
+        Dialect::Postgres => ("a crash empties it", "SET LOGGED"),
+        _ => (
+            "that engine is not transactional: it keeps rows that were rolled back",
+            "ENGINE = InnoDB",
+        ),
+    };
+    let name = &table.name;
+    Err(StoreError::setup(
+        format!("table {name} is {storage}, and {harm}"),
+        &format!("ALTER TABLE {name} {change}"),
+    ))
+}
+
 /// The expression that splits the table, if it is partitioned.
 pub async fn partitioning(session: &Session, table: &Table) -> Result<Option<String>> {
     Ok(session.query(table.fill(table.catalogue.partitioning)).await?.pop())

@@ -1,5 +1,6 @@
 //! A connection to any of the databases, with a deadline on every wait.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -9,6 +10,8 @@ use sqlx::{
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
+use super::file::OpenFile;
+use super::hosts::Host;
 use super::row::{DriverRow, Query, Row};
 use crate::store::sql::{Form, Sql};
 use crate::store::{ErrorKind, Result, StoreError};
@@ -25,9 +28,21 @@ pub struct Connection {
     driver: Box<Driver>,
     /// MySQL only: the deadline that it was last given.
     server_deadline: Option<Duration>,
-    /// Of several hosts: which this is, and when it was last seen to take writes.
-    pub as_primary: Option<(usize, Instant)>,
+    pub attachment: Attachment,
+    /// PostgreSQL only: the server has refused to tell its timeline.
+    pub hides_timeline: bool,
     _tunnel: Option<DropGuard>,
+}
+
+/// What a pool's connection leads to.
+pub enum Attachment {
+    None,
+    Server {
+        host: Host,
+        /// When the server last showed that it is fit.
+        checked_at: Instant,
+    },
+    File(Arc<OpenFile>),
 }
 
 pub enum Driver {
@@ -38,7 +53,13 @@ pub enum Driver {
 
 impl Connection {
     pub fn new(driver: Driver, tunnel: Option<DropGuard>) -> Self {
-        Self { driver: Box::new(driver), server_deadline: None, as_primary: None, _tunnel: tunnel }
+        Self {
+            driver: Box::new(driver),
+            server_deadline: None,
+            attachment: Attachment::None,
+            hides_timeline: false,
+            _tunnel: tunnel,
+        }
     }
 
     /// Decodes each row as it comes, so that the driver's copies do not pile up.
@@ -55,7 +76,7 @@ impl Connection {
     pub async fn recover(&mut self, deadline: Duration) -> bool {
         let reset = match *self.driver {
             Driver::Mysql(_) => {
-                "ROLLBACK; UNLOCK TABLES; SET sql_mode = '', wait_timeout = DEFAULT"
+                "ROLLBACK; UNLOCK TABLES; SET sql_mode = 0, time_zone = '+00:00', wait_timeout = DEFAULT"
             }
             // The server has rolled back by itself, unless the text began a transaction.
             Driver::Postgres(_) => "SELECT 1",

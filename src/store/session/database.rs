@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
-use super::connector::Connector;
+use super::connector::{Connector, Place};
 use crate::config::DatabaseSettings;
 use crate::store::sql::Sql;
 use crate::store::{CONNECTIONS_NEEDED, ErrorKind, Result, StoreError};
@@ -67,30 +67,28 @@ pub(super) struct Loan<'a> {
 
 impl Database {
     pub fn new(settings: &DatabaseSettings) -> Self {
-        Self::with(Connector {
-            settings: settings.clone(),
-            deadline: settings.timeout,
-            may_create: false,
-        })
+        Self::with(Connector::new(settings))
     }
 
-    /// Gives each statement at most this long, and takes any unknown error for the connection's: a
-    /// server that has become a replica still answers, and only a new connection finds the primary.
-    pub fn wary(settings: &DatabaseSettings, deadline: Duration) -> Self {
-        let deadline = deadline.min(settings.timeout);
-        Self {
-            is_wary: true,
-            ..Self::with(Connector { settings: settings.clone(), deadline, may_create: false })
-        }
+    /// Another pool for the same database, which agrees with this one on the primary. It gives each
+    /// statement at most this long, and takes any unknown error for the connection's: a server that has
+    /// become a replica still answers, and only a new connection finds the primary.
+    pub fn wary(&self, deadline: Duration) -> Self {
+        let deadline = deadline.min(self.connector().deadline);
+        Self { is_wary: true, ..Self::with(Connector { deadline, ..self.connector().clone() }) }
     }
 
     /// Makes a missing SQLite file.
     pub fn creating(settings: &DatabaseSettings) -> Self {
-        Self::with(Connector {
-            settings: settings.clone(),
-            deadline: settings.timeout,
-            may_create: true,
-        })
+        Self::with(Connector { may_create: true, ..Connector::new(settings) })
+    }
+
+    /// The listed hosts that still take writes, though another has been promoted in their place.
+    pub fn stale_primaries(&self) -> Vec<String> {
+        match &self.connector().place {
+            Place::Servers(hosts) => hosts.stale_primaries(),
+            Place::File(_) => Vec::new(),
+        }
     }
 
     fn with(connector: Connector) -> Self {

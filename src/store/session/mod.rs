@@ -8,16 +8,24 @@ mod row;
 mod connection;
 mod connector;
 mod database;
+mod dial;
+mod file;
+mod hosts;
+mod role;
+mod trust;
 mod tunnel;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 pub use database::{Database, Priority};
+pub use hosts::STALE_PRIMARY_REMEDY;
 pub use row::{Id, NO_ID, Query};
 
+use self::connector::Place;
 use super::sql::{Sql, Table};
 use super::{ErrorKind, Result, StoreError};
+use crate::config::Dialect;
 
 /// Statements that merely happen to run at a rebuild may finish.
 const REBUILD_GRACE: Duration = Duration::from_millis(500);
@@ -65,6 +73,25 @@ impl Session {
         self.run(query, deadline).await
     }
 
+    /// The zone in which the application's sessions start, unless that is UTC.
+    pub async fn server_time_zone(&self) -> Result<Option<String>> {
+        let question = columns! { name: String, is_utc: bool }
+            .within(|_| Sql::of(self.table.catalogue.time_zone));
+        let connector = self.database.connector();
+        let answer = match (&connector.place, self.table.dialect) {
+            // The driver sets its sessions to UTC, and PostgreSQL does not tell them what it would have chosen.
+            (Place::Servers(hosts), Dialect::Postgres) => {
+                let mut connection =
+                    Box::pin(hosts.connect_in_server_zone(connector.deadline)).await?;
+                let answer = connection.run(question, connector.deadline).await;
+                connection.close().await;
+                answer?
+            }
+            _ => self.query(question).await?,
+        };
+        Ok(answer.into_iter().find(|it| !it.is_utc).map(|it| it.name))
+    }
+
     /// Asks the catalogue about the table.
     pub async fn ask<T: 'static>(
         &self,
@@ -101,7 +128,7 @@ impl Session {
 
     async fn run_on_loan<T>(&self, query: Query<T>, deadline: Duration) -> Result<Vec<T>> {
         let mut loan = self.database.borrow(self.priority).await?;
-        let result = loan.connection().run(query, deadline).await;
+        let result = self.database.connector().run(loan.connection(), query, deadline).await;
         let failed_before = self.has_failed.swap(result.is_err(), Relaxed);
         if let Err(error) = &result {
             // Unless it goes on, an error from the server may be one row's.

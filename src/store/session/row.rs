@@ -59,6 +59,11 @@ impl<T: 'static> Query<T> {
         Query::new(text, move |row| Ok(((self.decode)(row)?, (other.decode)(row)?)))
     }
 
+    /// For a transaction whose other statements give rows too. Those read as `None`.
+    pub fn among_other_rows(self) -> Query<Option<T>> {
+        Query::new(self.text, move |row| Ok((self.decode)(row).ok()))
+    }
+
     pub fn map<U: 'static>(self, map: impl Fn(T) -> U + Send + Sync + 'static) -> Query<U> {
         Query::new(self.text, move |row| (self.decode)(row).map(&map))
     }

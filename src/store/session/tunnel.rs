@@ -1,95 +1,134 @@
-//! TLS to PostgreSQL that trusts one file of authorities and no other, as libpq does.
+//! Lets a driver through a connection that the relay has opened, on a socket that only it may use.
 //!
-//! Our driver always adds the system's authorities, and takes no stream that is already open. So the
-//! relay makes the TLS connection, and lets the driver through it on a socket that only it may use.
+//! The drivers take no stream that is already open. But PostgreSQL's always trusts the system's
+//! authorities too and sets the time zone, and MySQL's cannot connect to an address and verify a name.
 
 use std::io;
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixListener};
-use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::client::danger::{
-    HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier,
-};
-use tokio_rustls::rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use tokio_rustls::rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use tokio_rustls::rustls::server::ParsedCertificate;
-use tokio_rustls::rustls::{
-    ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
-};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
 
 use super::connection::CLOSE_TIMEOUT;
+use super::trust::{client_config, parameter};
 
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 
-/// The tunnel lasts as long as the guard.
-pub async fn connect(
+/// What the driver puts into its first message.
+const TIME_ZONE_PARAMETER: &[u8] = b"\0TimeZone\0UTC";
+
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// The socket, named as PostgreSQL's driver expects. The tunnel lasts as long as the guard.
+pub struct Entrance {
+    folder: PathBuf,
+    port: u16,
+    pub guard: DropGuard,
+}
+
+impl Entrance {
+    pub fn path(&self) -> PathBuf {
+        socket_in(&self.folder, self.port)
+    }
+}
+
+/// Carries bytes as they are.
+pub async fn to_address(address: IpAddr, port: u16) -> sqlx::Result<Entrance> {
+    let socket = TcpStream::connect((address, port)).await?;
+    socket.set_nodelay(true)?;
+    Ok(open(Box::new(socket), false)?)
+}
+
+/// Does the driver's TLS for it. `roots` replaces the system's authorities.
+pub async fn to_postgres(
     options: PgConnectOptions,
     url: &Url,
-    roots: &str,
+    address: Option<IpAddr>,
+    roots: Option<&str>,
+    keeps_server_zone: bool,
 ) -> sqlx::Result<(PgConnection, DropGuard)> {
-    let checks_name = matches!(options.get_ssl_mode(), PgSslMode::VerifyFull);
-    let config = client_config(url, roots, checks_name).map_err(sqlx::Error::Tls)?;
-    let remote = handshake(&options, url, config).await?;
+    let remote = reach_postgres(&options, url, address, roots).await?;
+    let Entrance { folder, port, guard } = open(remote, keeps_server_zone)?;
+    Ok((options.socket(folder).port(port).ssl_mode(PgSslMode::Disable).connect().await?, guard))
+}
 
+async fn reach_postgres(
+    options: &PgConnectOptions,
+    url: &Url,
+    address: Option<IpAddr>,
+    roots: Option<&str>,
+) -> sqlx::Result<Box<dyn Stream>> {
+    let folder = options.get_socket().cloned().unwrap_or(options.get_host().into());
+    if folder.is_absolute() {
+        return Ok(Box::new(UnixStream::connect(socket_in(&folder, options.get_port())).await?));
+    }
+    let mode = options.get_ssl_mode();
+    let host = options.get_host().trim_matches(['[', ']']).to_owned();
+    let address = address.map(|it| it.to_string()).or_else(|| parameter(url, "hostaddr"));
+    let mut socket =
+        TcpStream::connect((address.unwrap_or(host.clone()), options.get_port())).await?;
+    socket.set_nodelay(true)?;
+    if matches!(mode, PgSslMode::Disable) {
+        return Ok(Box::new(socket));
+    }
+    let config = client_config(url, roots, matches!(mode, PgSslMode::VerifyFull))
+        .map_err(sqlx::Error::Tls)?;
+    socket.write_all(&SSL_REQUEST).await?;
+    match (socket.read_u8().await?, mode) {
+        (b'S', _) => {}
+        (_, PgSslMode::Allow | PgSslMode::Prefer) => return Ok(Box::new(socket)),
+        _ => return Err(sqlx::Error::Tls("server does not support TLS".into())),
+    }
+    let name = ServerName::try_from(host).map_err(|error| sqlx::Error::Tls(error.into()))?;
+    Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, socket).await?))
+}
+
+fn socket_in(folder: &Path, port: u16) -> PathBuf {
+    folder.join(format!(".s.PGSQL.{port}"))
+}
+
+fn open(remote: Box<dyn Stream>, keeps_server_zone: bool) -> io::Result<Entrance> {
     // Linux has sockets with no file, which work where nothing is writable.
     let folder = if cfg!(target_os = "linux") {
         PathBuf::from("\0outbox-relay")
     } else {
         std::env::temp_dir()
     };
-    let (listener, port, path) = loop {
-        let port = fastrand::u16(1..);
-        let path = folder.join(format!(".s.PGSQL.{port}"));
-        match UnixListener::bind(&path) {
+    let ended = CancellationToken::new();
+    let mut entrance = Entrance { folder, port: 0, guard: ended.clone().drop_guard() };
+    let listener = loop {
+        entrance.port = fastrand::u16(1..);
+        match UnixListener::bind(entrance.path()) {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
-            listener => break (listener?, port, path),
+            listener => break listener?,
         }
     };
-    let ended = CancellationToken::new();
-    let guard = ended.clone().drop_guard();
+    let path = entrance.path();
     tokio::spawn(async move {
         // A failure here reaches the driver as a closed connection.
         tokio::select! {
-            _ = carry(listener, remote) => {}
+            _ = carry(listener, remote, keeps_server_zone) => {}
             () = async { ended.cancelled().await; tokio::time::sleep(CLOSE_TIMEOUT).await } => {}
         }
         let _ = std::fs::remove_file(path);
     });
-    Ok((options.socket(folder).port(port).ssl_mode(PgSslMode::Disable).connect().await?, guard))
+    Ok(entrance)
 }
 
-fn parameter(url: &Url, name: &str) -> Option<String> {
-    let given = url.query_pairs().find(|(it, _)| it == name).map(|(_, value)| value.into_owned());
-    given.or_else(|| std::env::var(format!("PG{}", name.to_uppercase())).ok())
-}
-
-async fn handshake(
-    options: &PgConnectOptions,
-    url: &Url,
-    config: ClientConfig,
-) -> sqlx::Result<TlsStream<TcpStream>> {
-    let host = options.get_host().trim_matches(['[', ']']).to_owned();
-    let address = parameter(url, "hostaddr").unwrap_or(host.clone());
-    let mut socket = TcpStream::connect((address, options.get_port())).await?;
-    socket.set_nodelay(true)?;
-    socket.write_all(&SSL_REQUEST).await?;
-    if socket.read_u8().await? != b'S' {
-        return Err(sqlx::Error::Tls("server does not support TLS".into()));
-    }
-    let name = ServerName::try_from(host).map_err(|error| sqlx::Error::Tls(error.into()))?;
-    Ok(tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, socket).await?)
-}
-
-async fn carry(listener: UnixListener, mut remote: TlsStream<TcpStream>) -> io::Result<()> {
+async fn carry(
+    listener: UnixListener,
+    mut remote: Box<dyn Stream>,
+    keeps_server_zone: bool,
+) -> io::Result<()> {
     let mut local = loop {
         let (local, _) = listener.accept().await?;
         if local.peer_cred()?.pid() == Some(std::process::id() as i32) {
@@ -97,111 +136,21 @@ async fn carry(listener: UnixListener, mut remote: TlsStream<TcpStream>) -> io::
         }
     };
     drop(listener);
+    if keeps_server_zone {
+        // The length counts its own four bytes.
+        let mut startup = vec![0; local.read_u32().await?.saturating_sub(4) as usize];
+        local.read_exact(&mut startup).await?;
+        if let Some(at) =
+            startup.windows(TIME_ZONE_PARAMETER.len()).position(|it| it == TIME_ZONE_PARAMETER)
+        {
+            startup.drain(at..at + TIME_ZONE_PARAMETER.len());
+        }
+        remote
+            .write_all(&[&(startup.len() as u32 + 4).to_be_bytes()[..], &startup].concat())
+            .await?;
+        remote.flush().await?;
+    }
     tokio::io::copy_bidirectional_with_sizes(&mut local, &mut remote, 1 << 16, 1 << 16)
         .await
         .map(drop)
-}
-
-/// The driver's variables may hold the PEM itself, so no error quotes the value.
-fn pem(setting: &str, value: &str) -> Result<Vec<u8>, String> {
-    match value.contains("-----BEGIN") {
-        true => Ok(value.into()),
-        false => std::fs::read(value)
-            .map_err(|error| format!("cannot read the file of {setting}: {error}")),
-    }
-}
-
-fn client_config(
-    url: &Url,
-    roots: &str,
-    checks_name: bool,
-) -> Result<ClientConfig, sqlx::error::BoxDynError> {
-    let certificates = |setting, value: &str| {
-        let all: Result<Vec<_>, _> =
-            CertificateDer::pem_slice_iter(&pem(setting, value)?).collect();
-        all.map_err(|_| format!("{setting} is not valid PEM"))
-    };
-    #[expect(deprecated, reason = "the drivers use ring, and one program has one provider")]
-    let (provider, listed) =
-        (Arc::new(crypto::ring::default_provider()), certificates("sslrootcert", roots)?);
-    let mut store = RootCertStore::empty();
-    if store.add_parsable_certificates(listed.clone()).0 == 0 {
-        return Err("sslrootcert holds no certificate in PEM".into());
-    }
-    let verifier = Verifier {
-        store,
-        listed,
-        checks_name,
-        algorithms: provider.signature_verification_algorithms,
-    };
-
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(match [parameter(url, "sslcert"), parameter(url, "sslkey")] {
-        [Some(chain), Some(key)] => {
-            let key = PrivateKeyDer::from_pem_slice(&pem("sslkey", &key)?)
-                .map_err(|_| "sslkey holds no key in PEM")?;
-            builder.with_client_auth_cert(certificates("sslcert", &chain)?, key)?
-        }
-        [None, None] => builder.with_no_client_auth(),
-        _ => return Err("a client certificate needs both sslcert and sslkey".into()),
-    })
-}
-
-#[derive(Debug)]
-struct Verifier {
-    store: RootCertStore,
-    listed: Vec<CertificateDer<'static>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer,
-        chain: &[CertificateDer],
-        name: &ServerName,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let parsed = ParsedCertificate::try_from(own)?;
-        // A self-signed certificate is its own authority, which the general rules do not allow.
-        if !self.listed.contains(own) {
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                &self.store,
-                chain,
-                now,
-                self.algorithms.all,
-            )?;
-        }
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

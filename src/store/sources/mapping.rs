@@ -2,10 +2,13 @@
 
 use itertools::Itertools;
 
+use super::context::in_utc;
 use crate::config::{Dialect, SourceSettings};
 use crate::domain::row::{Columns, Unreadable};
+use crate::domain::source_order::Held;
 use crate::store::schema::Schema;
 use crate::store::session::Query;
+use crate::store::sql::postgres::FAIL_IF_IDS_FALL;
 use crate::store::sql::{Form, Sql, Table, unindexed};
 
 /// A row's key, of any type, in a form that finds the row again.
@@ -29,9 +32,6 @@ impl std::fmt::Display for SourceKey {
     }
 }
 
-/// An outbox's statistics mislead, but a source's own indexes may need the sorts that its prelude rules out.
-const POSTGRES_PLANNER: &str = "SET LOCAL enable_sort = on; SET LOCAL enable_bitmapscan = on; ";
-
 /// The width of the outbox's column.
 const MAX_KEY_CHARS: usize = 255;
 
@@ -51,7 +51,19 @@ pub struct Mapping {
     targets: Sql,
     values: Sql,
     ordering_key: Sql,
+    /// `order_by`, as rows are grouped by it.
+    order_values: Sql,
+    /// PostgreSQL only: the outbox's next ids must be above those that it holds.
+    checks_ids: bool,
     columns: Vec<(&'static str, Sql)>,
+}
+
+/// What the catalogue adds to the settings.
+pub struct Findings<'a> {
+    pub key: KeyColumn<'a>,
+    pub tie_breaker: Option<&'a str>,
+    pub made_at: Option<Sql>,
+    pub checks_ids: bool,
 }
 
 /// What the catalogue says of the key's column.
@@ -65,8 +77,7 @@ impl Mapping {
     pub fn new(
         source: &SourceSettings,
         outbox: &Schema,
-        key: KeyColumn,
-        made_at: Option<Sql>,
+        Findings { key, tie_breaker, made_at, checks_ids }: Findings,
     ) -> Self {
         let (t, is) =
             (outbox.table.beside(&source.table), |dialect| outbox.table.dialect == dialect);
@@ -78,6 +89,12 @@ impl Mapping {
                 .into_iter()
                 .find(|it| outbox.columns.get(*target).is_some_and(|kind| kind == it));
             let value = match (*target, kind.filter(|_| is(Dialect::Postgres))) {
+                // MySQL itself reads what goes into a `timestamp` in the session's zone.
+                ("deliver_at", _)
+                    if outbox.columns.get("deliver_at").is_none_or(|kind| kind != "timestamp") =>
+                {
+                    in_utc(&t, source, Form("(?)").of(expression))
+                }
                 ("content_bytes" | "deliver_at", _) => Form("(?)").of(expression),
                 (_, Some(kind)) => sql!("{text}::{kind}", text, kind),
                 _ => text,
@@ -95,10 +112,25 @@ impl Mapping {
             }
             _ => Sql::of("'t'"),
         };
-        let ordering_key = source.columns.iter().find(|it| it.0 == "ordering_key");
+        let tie_breaker = tie_breaker.filter(|it| *it != key.name).map(|it| t.identifier(it));
+        let previewed = |(target, expression): &(&'static str, _)| match (
+            *target,
+            Form("(?)").of(expression),
+        ) {
+            ("deliver_at", time) => ("deliver_at", in_utc(&t, source, time)),
+            other => other,
+        };
         Self {
             pending: source.pending.as_ref().map_or(Sql::of("1 = 1"), |it| Form("(?)").of(it)),
-            order: Sql::join(source.order_by.iter().map(Sql::of).chain([name.clone()]), ", "),
+            order: Sql::join(
+                source.order_by.iter().map(Sql::of).chain(tie_breaker).chain([name.clone()]),
+                ", ",
+            ),
+            order_values: source
+                .order_by
+                .as_ref()
+                .map_or(name.clone(), |it| Sql::of(it.without_directions())),
+            checks_ids,
             by_key: if is(Dialect::Mysql) {
                 Form("FORCE INDEX (?)").of(t.identifier(key.index))
             } else {
@@ -109,18 +141,14 @@ impl Mapping {
             values: Sql::join(source.columns.iter().map(value).chain([Sql::of(t.no)]), ", "),
             ordering_key: t
                 .utf8_bytes
-                .of(ordering_key.map_or(Sql::of("NULL"), |it| Form("(?)").of(&it.1))),
-            columns: source.columns.iter().map(|it| (it.0, Form("(?)").of(&it.1))).collect(),
+                .of(source.ordering_key().map_or(Sql::of("NULL"), |it| Form("(?)").of(it))),
+            columns: source.columns.iter().map(previewed).collect(),
             outbox: outbox.table.clone(),
             key: name,
             key_kind,
             made_at,
             table: t,
         }
-    }
-
-    pub fn planner(&self) -> &'static str {
-        if self.table.dialect == Dialect::Postgres { POSTGRES_PLANNER } else { "" }
     }
 
     fn is_one_of<'a>(&self, keys: impl IntoIterator<Item = &'a SourceKey>) -> Sql {
@@ -147,26 +175,60 @@ impl Mapping {
         }
     }
 
-    /// The first pending rows, without those set aside and those of some ordering keys.
-    pub fn list(&self, aside: &[&SourceKey], held: &[&[u8]], limit: usize) -> Query<SourceKey> {
-        let Self { table, key, key_kind, pending, order, ordering_key, .. } = self;
+    /// The ordering key, or NULL if there is none. A row that is set aside counts as having none, since
+    /// its key may fail to compute.
+    fn key_unless_aside(&self, aside: &[&SourceKey]) -> Sql {
+        sql!(
+            "CASE WHEN {is_aside} THEN NULL WHEN octet_length({key}) > 0 THEN {key} END",
+            is_aside = unindexed(self.is_one_of(aside.iter().copied())),
+            key = self.ordering_key
+        )
+    }
+
+    fn is_held(&self, aside: &[&SourceKey], held: &Held) -> Option<Sql> {
+        let key = self.key_unless_aside(aside);
+        match held {
+            Held::Keys(keys) if keys.is_empty() => None,
+            Held::Keys(keys) => {
+                let all = Sql::join(keys.iter().map(|it| self.table.blob(it)), ",");
+                Some(unindexed(sql!("{key} IN ({all})", key, all)))
+            }
+            Held::AllKeys => Some(Form("(? IS NOT NULL)").of(key)),
+        }
+    }
+
+    pub fn count_held(&self, aside: &[&SourceKey], held: &Held) -> Query<u64> {
+        let Self { table, pending, .. } = self;
+        let is_held = self.is_held(aside, held).unwrap_or(Sql::of("1 = 0"));
+        sql!("SELECT COUNT(*) FROM {table} WHERE {pending} AND {is_held}", table, pending, is_held)
+            .into()
+    }
+
+    /// The ordering keys of which two pending rows have the same `order_by`.
+    pub fn tied_keys(&self, aside: &[&SourceKey], limit: usize) -> Query<Vec<u8>> {
+        let Self { table, pending, order_values, .. } = self;
+        sql!(
+"SELECT DISTINCT relay_key FROM (SELECT {key} AS relay_key FROM {table} WHERE {pending} \
+             GROUP BY 1, {order_values} HAVING COUNT(*) > 1) tied WHERE relay_key IS NOT NULL ORDER BY 1 LIMIT {limit}",
+key = self.key_unless_aside(aside),
+table,
+pending,
+order_values,
+limit
+).into()
+    }
+
+    /// The first pending rows, without those set aside and those of the held ordering keys.
+    pub fn list(&self, aside: &[&SourceKey], held: &Held, limit: usize) -> Query<SourceKey> {
+        let Self { table, key, key_kind, pending, order, .. } = self;
         let text = match table.dialect {
             Dialect::Sqlite => Form("CASE typeof(?) WHEN 'real' THEN quote(?) ELSE ? END").of(key),
             _ => table.as_text.of(key),
         };
-        let is_aside = unindexed(self.is_one_of(aside.iter().copied()));
-        let is_held = match held {
-            [] => Sql::of("false"),
-            _ => unindexed(sql!(
-                "{ordering_key} IN ({all})",
-                ordering_key,
-                all = Sql::join(held.iter().map(|it| table.blob(it)), ",")
-            )),
-        };
-        // In this order, since the ordering key of a row that is set aside may fail to compute.
-        let filter = (!aside.is_empty()).then(|| {
-            sql!("AND NOT CASE WHEN {is_aside} THEN true ELSE {is_held} END", is_aside, is_held)
-        });
+        let is_aside =
+            (!aside.is_empty()).then(|| unindexed(self.is_one_of(aside.iter().copied())));
+        let left_out = is_aside.into_iter().chain(self.is_held(aside, held));
+        let filter = Sql::join(left_out.map(|it| Form("AND NOT ? ").of(it)), "");
         let columns =
             columns! { relay_kind: Vec<u8> = key_kind, relay_key: Option<Vec<u8>> = text };
         let keys = columns.map(|it| match (it.relay_key, &it.relay_kind[..]) {
@@ -176,20 +238,19 @@ impl Mapping {
             (Some(text), _) => SourceKey::Text(text),
         });
         keys.within(|columns| {
-            let (planner, filter) = (self.planner(), filter.unwrap_or_default());
-            sql!("{planner}SELECT {columns} FROM {table} WHERE {pending} {filter} ORDER BY {order} LIMIT {limit}", planner, columns, table, pending, filter, order, limit)
-        })
+            sql!("SELECT {columns} FROM {table} WHERE {pending} {filter}ORDER BY {order} LIMIT {limit}", columns, table, pending, filter, order, limit)
+})
     }
 
-    /// Gives the row's ordering key if it is pending.
-    pub fn ordering_key_of(&self, key: &SourceKey) -> Sql {
+    /// Gives the ordering keys of those of the rows that are pending.
+    pub fn ordering_keys_of(&self, keys: &[SourceKey]) -> Sql {
         let Self { table, pending, ordering_key, .. } = self;
         sql!(
-            "SELECT {ordering_key} FROM {table} WHERE {key} AND {pending} LIMIT 1",
+            "SELECT {ordering_key} FROM {table} WHERE {keys} AND {pending}",
             ordering_key,
             table,
             pending,
-            key = self.is_one_of([key])
+            keys = self.is_one_of(keys)
         )
     }
 
@@ -232,15 +293,23 @@ impl Mapping {
             read_at: it.relay_now,
             ..Columns::default()
         });
-        let (planner, keys) = (self.planner(), self.is_one_of(keys));
+        let keys = self.is_one_of(keys);
         row.within(|columns| {
-            sql!("{planner}SELECT {columns} FROM {t} {by_key} WHERE {keys} AND {pending} ORDER BY {order}", planner, columns, t, by_key, keys, pending, order)
+            sql!(
+                "SELECT {columns} FROM {t} {by_key} WHERE {keys} AND {pending} ORDER BY {order}",
+                columns,
+                t,
+                by_key,
+                keys,
+                pending,
+                order
+            )
         })
     }
 
     /// Moves those of the rows that are still pending, in order, and gives their number. It is one
     /// round trip, so a frozen relay holds no lock. It aborts unless exactly the rows that it has
-    /// copied are no longer pending.
+    /// copied are no longer pending. It commits durably: a row that is taken twice gets two derived ids.
     pub fn take(&self, keys: &[SourceKey]) -> Sql {
         let Self { table: t, outbox, key, by_key, pending, order, targets, values, .. } = self;
         let keys = self.is_one_of(keys);
@@ -291,11 +360,19 @@ impl Mapping {
                 let guard = t
                     .abort_if
                     .of("(SELECT COUNT(*) FROM relay_taken) <> (SELECT COUNT(*) FROM relay_done)");
-                let count = Form("SELECT COALESCE((?), COUNT(*)) FROM relay_taken").of(guard);
+                let ids_fall =
+                    Form("(SELECT MIN(id) FROM relay_taken) <= (SELECT MAX(id) FROM ?)").of(outbox);
+                let ids_fall =
+                    FAIL_IF_IDS_FALL.of(if self.checks_ids { ids_fall } else { Sql::of("false") });
+                let count = sql!(
+                    "SELECT COALESCE(({guard}), ({ids_fall}), COUNT(*)) FROM relay_taken",
+                    guard,
+                    ids_fall
+                );
                 vec![
                     sql!(
-                        "{planner}{lock}WITH relay_done AS ({finish} RETURNING {identity}), relay_taken AS ({copy} RETURNING 1) {count}",
-                        planner = self.planner(),
+                        "{durably}{lock}WITH relay_done AS ({finish} RETURNING {identity}), relay_taken AS ({copy} RETURNING id) {count}",
+                        durably = t.durably,
                         lock,
                         finish,
                         identity,
@@ -319,6 +396,6 @@ impl Mapping {
                 t.abort_if.of(Form("? > 0").of(left)),
             ],
         };
-        t.strictly.of(t.transaction.of(Sql::join(statements, "; ")))
+        t.transaction.of(Sql::join(statements, "; "))
     }
 }

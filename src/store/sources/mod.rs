@@ -1,33 +1,43 @@
 //! Tables of the application's own shape, whose rows are moved into the outbox.
 
 mod check;
+mod context;
+mod facts;
 mod mapping;
+mod order;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use check::Facts;
+use context::Context;
+use facts::Facts;
 pub use mapping::SourceKey;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::error::without_values;
 use super::outbox::Outbox;
-use super::session::{Database, Priority, one};
+use super::sequence::blame_sequence;
+use super::session::{Database, Priority, Query, one};
 use super::sql::Sql;
 use super::{BacklogCounter, ErrorKind, Result, StoreError};
 use crate::config::SourceSettings;
 use crate::domain::backlog::{Backlog, SourceBacklog};
 use crate::domain::bisection::Bisection;
 use crate::domain::row::{Columns, Unreadable};
+use crate::domain::source_order::Held;
 
 /// How soon a new policy, index or type is noticed.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
+const KEYS_PER_STATEMENT: usize = 1000;
 const STILL_PENDING: &str =
     "it is still pending after done; check those two settings, and any trigger or policy";
 
 pub struct SourceTable {
     pub settings: SourceSettings,
     outbox: Outbox,
+    context: Context,
+    /// Set once the server has shown that its zone is UTC.
+    server_is_on_utc: OnceCell<()>,
     facts: Mutex<Option<(Instant, Arc<Facts>)>>,
     /// The first pending row, and since when it has been that.
     first: Mutex<Option<(SourceKey, Instant)>>,
@@ -38,6 +48,8 @@ impl SourceTable {
         let outbox = Outbox::new(database, Priority::Side);
         Self {
             settings: settings.clone(),
+            context: Context::new(&outbox.table, settings),
+            server_is_on_utc: OnceCell::new(),
             outbox,
             facts: Mutex::default(),
             first: Mutex::default(),
@@ -52,6 +64,11 @@ impl SourceTable {
         }
     }
 
+    /// For every statement that has SQL from the settings.
+    async fn query<T: 'static>(&self, query: impl Into<Query<T>>) -> Result<Vec<T>> {
+        self.outbox.query(self.context.around(query.into())).await
+    }
+
     pub fn named(&self, error: StoreError) -> StoreError {
         error.about(format!("source {}", self.settings.table))
     }
@@ -60,10 +77,31 @@ impl SourceTable {
     pub async fn list(
         &self,
         aside: &[&SourceKey],
-        held: &[&[u8]],
+        held: &Held,
         limit: usize,
     ) -> Result<Vec<SourceKey>> {
-        self.outbox.query(self.facts().await?.mapping.list(aside, held, limit)).await
+        self.query(self.facts().await?.mapping.list(aside, held, limit)).await
+    }
+
+    /// Those of the rows whose ordering key cannot be computed, each with the error. One such row
+    /// fails every statement that compares ordering keys.
+    pub async fn without_ordering_key(
+        &self,
+        keys: Vec<SourceKey>,
+    ) -> Result<Vec<(SourceKey, StoreError)>> {
+        let mapping = &self.facts().await?.mapping;
+        let mut found = Vec::new();
+        let mut parts = Bisection::in_order(keys);
+        while let Some(part) = parts.next(KEYS_PER_STATEMENT) {
+            match self.query::<()>(mapping.ordering_keys_of(&part)).await {
+                Err(error) if error.kind == ErrorKind::Rejected => {
+                    let alone = parts.halve(part).into_iter().flatten();
+                    found.extend(alone.map(|key| (key, error.clone().without_values())));
+                }
+                read => drop(read?),
+            }
+        }
+        Ok(found)
     }
 
     /// Moves all of the rows that are still pending, or none, and gives their number. The error is
@@ -77,8 +115,7 @@ impl SourceTable {
         let mapping = &self.facts().await.map_err(of_table)?.mapping;
         if keys.contains(&SourceKey::Null) {
             let is_gone = self
-                .outbox
-                .query::<()>(mapping.ordering_key_of(&SourceKey::Null))
+                .query::<()>(mapping.ordering_keys_of(&[SourceKey::Null]))
                 .await
                 .map_err(of_table)?
                 .is_empty();
@@ -89,7 +126,7 @@ impl SourceTable {
                 ));
             }
         }
-        let attempt = |keys: &[SourceKey]| self.outbox.query::<u64>(mapping.take(keys));
+        let attempt = |keys: &[SourceKey]| self.query::<u64>(mapping.take(keys));
         let mut result = attempt(keys).await;
         // The application may have edited a row at that very moment.
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Aborted) {
@@ -97,8 +134,11 @@ impl SourceTable {
         }
         let mut error = match result {
             Ok(taken) => return one(taken),
-            Err(error) => error,
+            Err(error) => blame_sequence(error, &self.outbox.session.unchecked).await,
         };
+        if error.kind == ErrorKind::SequenceBehind {
+            return Err(error);
+        }
         error.cause = without_values(&error.cause);
         match error.kind {
             ErrorKind::Aborted => error.cause = STILL_PENDING.into(),
@@ -116,7 +156,7 @@ impl SourceTable {
         let (mapping, mut rows) = (&self.facts().await?.mapping, Vec::new());
         let mut parts = Bisection::in_order(keys);
         while let Some(part) = parts.next(usize::MAX) {
-            match self.outbox.query(mapping.preview(&part)).await {
+            match self.query(mapping.preview(&part)).await {
                 Err(error) if error.kind == ErrorKind::Rejected => {
                     rows.extend(parts.halve(part).into_iter().flatten().map(|key| {
                         let cause = format!("key {key}: {}", without_values(&error.cause));
@@ -132,7 +172,10 @@ impl SourceTable {
 
     /// Empty if the row has none, or that cannot be computed.
     pub async fn ordering_key_of(&self, key: &SourceKey) -> Result<Vec<u8>> {
-        match self.outbox.query(self.facts().await?.mapping.ordering_key_of(key)).await {
+        match self
+            .query(self.facts().await?.mapping.ordering_keys_of(std::slice::from_ref(key)))
+            .await
+        {
             Err(error) if error.kind == ErrorKind::Rejected => Ok(Vec::new()),
             rows => Ok(rows?.pop().unwrap_or_default()),
         }
@@ -148,10 +191,7 @@ impl SourceTable {
         };
         let count = columns! { relay_rows: i64 = "COUNT(*)", relay_age: Option<i64> = age };
         let count = count.from(sql!("{table} WHERE {pending}", table, pending = mapping.pending));
-        let count = one(self
-            .outbox
-            .query(count.within(|it| sql!("{planner}{it}", planner = mapping.planner(), it)))
-            .await?)?;
+        let count = one(self.query(count).await?)?;
         let age = match (count.relay_rows, count.relay_age) {
             (0, _) => Some(0.0),
             (_, Some(micros)) => Some(micros.max(0) as f64 / 1e6),
@@ -162,7 +202,8 @@ impl SourceTable {
 
     /// Where no column tells a row's age, the first row is at least as old as this.
     async fn time_in_first_place(&self) -> Result<Option<f64>> {
-        let (now_first, mut first) = (self.list(&[], &[], 1).await?.pop(), self.first.lock().await);
+        let (now_first, mut first) =
+            (self.list(&[], &Held::default(), 1).await?.pop(), self.first.lock().await);
         if let Some((_, since)) = first.as_ref().filter(|(key, _)| Some(key) == now_first.as_ref())
         {
             return Ok(Some(since.elapsed().as_secs_f64()));

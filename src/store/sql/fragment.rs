@@ -21,6 +21,7 @@ pub trait Part: Display {
 impl Part for Sql {}
 /// Whoever writes the settings may run any SQL.
 impl Part for crate::config::Expression {}
+impl Part for crate::config::TimeZone {}
 impl Part for &'static str {}
 impl Part for i64 {}
 impl Part for u64 {}

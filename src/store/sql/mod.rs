@@ -60,6 +60,7 @@ impl Table {
         let schema = self.name.schema.as_ref().map(|schema| format!("'{schema}'"));
         Sql((template.trim_end().replace("{table}", &self.to_string()))
             .replace("{lease}", &self.sibling("lease").to_string())
+            .replace("{tally}", &self.sibling("tally").to_string())
             .replace("{history}", &self.history().to_string())
             .replace("{default}", &self.sibling("default").to_string())
             .replace("{schema}", schema.as_deref().unwrap_or("DATABASE()"))

@@ -17,7 +17,7 @@ pub const SYNTAX: Syntax = Syntax {
     checked_micros: Form(
         "CASE WHEN ? > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', ?) WHEN COALESCE(YEAR(?), 1) > 0 THEN 0 END",
     ),
-    a_moment_after: Form("? + INTERVAL 1000 MICROSECOND"),
+    a_moment_before: Form("? - INTERVAL 1000 MICROSECOND"),
     // Applications read a `DATETIME` in the server's zone.
     update_times: ["NOW()", "CONVERT_TZ(NOW(), '+00:00', @@global.time_zone)"],
     zoneless_in_utc: Form("CONVERT_TZ(?, @@global.time_zone, '+00:00')"),
@@ -35,11 +35,17 @@ pub const SYNTAX: Syntax = Syntax {
     index_hint: Form("FORCE INDEX (`?`)"),
     id_in,
     stamp_in,
-    // After an error the server skips the rest, and would wait for hours with the locks held.
-    transaction: Form("SET wait_timeout = 1; BEGIN; ?; COMMIT; SET wait_timeout = DEFAULT"),
+    // After an error the server skips the rest, and would wait for hours with the locks held. A source's
+    // statements run in the server's own `sql_mode`, where BEGIN may start a block.
+    transaction: Form(
+        "SET wait_timeout = 1; START TRANSACTION; ?; COMMIT; SET wait_timeout = DEFAULT",
+    ),
     locking: Form("SET wait_timeout = 1; ?; SET wait_timeout = DEFAULT"),
     abort_if: Form(
         "SET @aborts = (?); SET sql_mode = IF(@aborts, 'outbox_relay_aborts', @@sql_mode)",
+    ),
+    reject_if: Form(
+        "SET @rejects = (?); SET sql_mode = IF(@rejects, 'outbox_relay_rejects', @@sql_mode)",
     ),
     strictly: Form("SET sql_mode = 'STRICT_ALL_TABLES'; ?; SET sql_mode = ''"),
     counting: Form("?; SELECT ROW_COUNT()"),
@@ -54,6 +60,11 @@ pub const SYNTAX: Syntax = Syntax {
             WHERE table_schema = {schema} AND table_name = '{name}'",
         indexes: "SELECT index_name AS name, 1 AS is_valid FROM information_schema.statistics \
             WHERE table_schema = {schema} AND table_name = '{name}'",
+        counters: "SELECT column_name FROM information_schema.columns WHERE table_schema = {schema} AND table_name = '{name}' \
+                   AND (extra LIKE '%auto_increment%' OR column_default LIKE 'nextval(%')",
+        time_zone: "SELECT IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone) AS name, \
+                    CONVERT_TZ(NOW(), '+00:00', @@global.time_zone) = NOW() \
+                    AND CONVERT_TZ(NOW() + INTERVAL 6 MONTH, '+00:00', @@global.time_zone) = NOW() + INTERVAL 6 MONTH AS is_utc",
         migration_lock: "SELECT GET_LOCK(CONCAT('outbox-relay ', CRC32(CONCAT(DATABASE(), 'outbox-relay {name}'))), 0)",
         // Percona's tool adds underscores until it finds a free name.
         rebuilt_copy: "SELECT table_name FROM information_schema.tables WHERE table_schema = {schema} \
@@ -76,10 +87,7 @@ pub const SYNTAX: Syntax = Syntax {
         row_security: "",
         connection_limit: "SELECT NULLIF(@@max_user_connections, 0)",
         statement_limit: "SELECT @@max_allowed_packet",
-        frailties: "SELECT 'innodb_flush_log_at_trx_commit is not 1' FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2) \
-            UNION ALL SELECT 'the table''s engine is not transactional' FROM information_schema.tables t \
-            JOIN information_schema.engines e ON e.engine = t.engine WHERE table_schema = {schema} AND table_name = '{name}' AND transactions <> 'YES'",
-        is_writable: "SELECT CONCAT(@@global.read_only) IN ('0', 'OFF') AND NOT @@innodb_read_only",
+        frailties: "SELECT 'innodb_flush_log_at_trx_commit is not 1' FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)",
         // InnoDB gives this time in the zone of the server's system.
         oldest_transaction: "SET time_zone = 'SYSTEM'; SELECT trx_mysql_thread_id AS backend, \
             TIMESTAMPDIFF(SECOND, trx_started, NOW()) AS seconds FROM information_schema.innodb_trx \

@@ -13,6 +13,9 @@ const NUMBERS: Form = Form("'{?}'::bigint[]");
 /// Before PostgreSQL 15, each row of a range is compared with every gap.
 const MAX_GAPS: usize = 100;
 
+/// Fails an insert whose ids are not above the stored ones, as `ErrorKind::SequenceBehind`.
+pub const FAIL_IF_IDS_FALL: Form = Form("SELECT concat('outbox_relay_ids_fall')::int WHERE ?");
+
 pub const SYNTAX: Syntax = Syntax {
     dialect: Dialect::Postgres,
     text_from_hex: Form("convert_from(decode('?', 'hex'), 'UTF8')"),
@@ -27,7 +30,7 @@ pub const SYNTAX: Syntax = Syntax {
     },
     micros: MICROS,
     checked_micros: MICROS,
-    a_moment_after: Form("? + interval '1 millisecond'"),
+    a_moment_before: Form("? - interval '1 millisecond'"),
     update_times: ["statement_timestamp()"; 2],
     exact: SAME,
     as_text: Form("(?)::text"),
@@ -60,10 +63,12 @@ pub const SYNTAX: Syntax = Syntax {
     transaction: SAME,
     locking: SAME,
     abort_if: Form("SELECT concat('outbox_relay_aborts')::int WHERE ?"),
+    reject_if: Form("SELECT concat('outbox_relay_rejects')::int WHERE ?"),
     counting: Form("WITH written AS (? RETURNING 1) SELECT COUNT(*) FROM written"),
     delete_by_id: Form("DELETE FROM ?"),
-    // Any other value waits for the local disk too, and some for more.
-    durably: "SELECT 0 WHERE CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) = '' END; ",
+    // "on" waits for the local disk and for a synchronous standby's. Only remote_apply waits for more.
+    durably: "SELECT 0 WHERE CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') \
+              THEN set_config('synchronous_commit', 'on', true) = '' END; ",
     for_update: "FOR UPDATE",
     alter,
     catalogue: CATALOGUE,
@@ -77,6 +82,11 @@ const CATALOGUE: Catalogue = Catalogue {
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass('{table}') AND attnum > 0 AND NOT attisdropped",
     indexes: "SELECT relname AS name, indisvalid AS is_valid FROM pg_index JOIN pg_class c ON c.oid = indexrelid \
         WHERE indrelid = to_regclass('{table}')",
+    counters: "SELECT attname FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) \
+               WHERE attrelid = to_regclass('{table}') AND NOT attisdropped \
+               AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%') ORDER BY attnum",
+    time_zone: "SELECT current_setting('TimeZone') AS name, \
+                date_part('timezone', now()) = 0 AND date_part('timezone', now() + interval '6 months') = 0 AS is_utc",
     // Held by a transaction, which a pooler keeps on one server connection. It holds no snapshot,
     // so a concurrent index build does not wait for it.
     migration_lock: "ROLLBACK; BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0; \
@@ -109,9 +119,7 @@ const CATALOGUE: Catalogue = Catalogue {
     connection_limit: "SELECT LEAST(NULLIF(rolconnlimit, -1), NULLIF(datconnlimit, -1)) FROM pg_roles, pg_database \
         WHERE rolname = session_user AND NOT rolsuper AND datname = current_database()",
     statement_limit: "",
-    frailties: "SELECT 'fsync is off' WHERE current_setting('fsync') = 'off' \
-        UNION ALL SELECT 'the table is UNLOGGED' FROM pg_class WHERE oid = to_regclass('{table}') AND relpersistence <> 'p'",
-    is_writable: "SELECT current_setting('transaction_read_only') = 'off'",
+    frailties: "SELECT 'fsync is off' WHERE current_setting('fsync') = 'off'",
     oldest_transaction: "SELECT pid AS backend, date_part('epoch', now() - xact_start)::bigint AS seconds FROM pg_stat_activity \
         WHERE datname = current_database() AND backend_type = 'client backend' AND xact_start IS NOT NULL \
         AND COALESCE(backend_xmin, backend_xid) IS NOT NULL ORDER BY xact_start LIMIT 1",

@@ -5,6 +5,21 @@ use super::{Form, NewIndex, Sql, Syntax, Table};
 use crate::config::Dialect;
 use crate::domain::row::RowRef;
 
+/// A time for SQLite's modifier 'auto', which reads text, Julian days and Unix seconds. Numbers
+/// beyond its last second, up to the year 2286, are Unix milliseconds, as Prisma and JDBC write them.
+macro_rules! time {
+    () => {
+        "iif(? + 0 BETWEEN 253402300800 AND 9999999999999, ? / 1000.0, ?)"
+    };
+}
+
+/// NULL if it is no time.
+macro_rules! micros {
+    () => {
+        concat!("CAST(round(unixepoch(", time!(), ", 'auto', 'subsec') * 1000) AS integer) * 1000")
+    };
+}
+
 pub const SYNTAX: Syntax = Syntax {
     dialect: Dialect::Sqlite,
     quote: '"',
@@ -17,13 +32,17 @@ pub const SYNTAX: Syntax = Syntax {
     after: |delay| {
         Sql(format!("strftime('%Y-%m-%d %H:%M:%fZ', 'now', '+{:.3} seconds')", delay.as_secs_f64()))
     },
-    micros: Form(
-        "max(COALESCE(CAST(round(unixepoch(?, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)",
-    ),
-    checked_micros: Form(
-        "CASE WHEN COALESCE(?, '') = '' THEN 0 ELSE max(CAST(round(unixepoch(?, 'auto', 'subsec') * 1000) AS integer) * 1000, 0) END",
-    ),
-    a_moment_after: Form("strftime('%Y-%m-%d %H:%M:%fZ', ?, 'auto', '+0.001 seconds')"),
+    micros: Form(concat!("max(COALESCE(", micros!(), ", 0), 0)")),
+    checked_micros: Form(concat!(
+        "CASE WHEN COALESCE(?, '') = '' THEN 0 ELSE max(",
+        micros!(),
+        ", 0) END"
+    )),
+    a_moment_before: Form(concat!(
+        "strftime('%Y-%m-%d %H:%M:%fZ', ",
+        time!(),
+        ", 'auto', '-0.001 seconds')"
+    )),
     update_times: ["CURRENT_TIMESTAMP"; 2],
     zoneless_in_utc: SAME,
     exact: Form("CAST(? AS blob)"),
@@ -46,6 +65,7 @@ pub const SYNTAX: Syntax = Syntax {
     transaction: Form("BEGIN IMMEDIATE; ?; COMMIT"),
     locking: SAME,
     abort_if: Form("SELECT json_extract('[]', 'outbox_relay_aborts') WHERE ?"),
+    reject_if: Form("SELECT json_extract('[]', 'outbox_relay_rejects') WHERE ?"),
     strictly: SAME,
     counting: Form("?; SELECT changes()"),
     giving_id: Form("? RETURNING id"),
@@ -57,6 +77,9 @@ pub const SYNTAX: Syntax = Syntax {
     catalogue: Catalogue {
         columns: "SELECT name, type AS kind FROM pragma_table_info('{name}')",
         indexes: "SELECT name, 1 AS is_valid FROM pragma_index_list('{name}')",
+        counters: "SELECT name FROM pragma_table_info('{name}') WHERE pk = 1 AND lower(type) = 'integer' \
+                   UNION ALL SELECT 'rowid' FROM pragma_table_list('{name}') WHERE type = 'table' AND NOT wr",
+        time_zone: "",
         migration_lock: "",
         rebuilt_copy: "",
         index_heads: "SELECT l.name AS name, i.name AS head, \
@@ -75,7 +98,6 @@ pub const SYNTAX: Syntax = Syntax {
         connection_limit: "",
         statement_limit: "",
         frailties: "",
-        is_writable: "",
         oldest_transaction: "",
     },
 };

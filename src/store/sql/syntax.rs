@@ -22,8 +22,8 @@ pub struct Syntax {
     pub micros: Form,
     /// The same, but NULL for what is not a time, which SQLite and MySQL can hold.
     pub checked_micros: Form,
-    /// A millisecond later, which every database can tell apart.
-    pub a_moment_after: Form,
+    /// A millisecond earlier, which every database can tell apart.
+    pub a_moment_before: Form,
     /// The present, for a column with and without a time zone.
     pub update_times: [&'static str; 2],
     /// Undoes the second of those.
@@ -64,13 +64,15 @@ pub struct Syntax {
     pub locking: Form,
     /// Fails the transaction if the condition holds, with no round trip, as `ErrorKind::Aborted`.
     pub abort_if: Form,
+    /// The same as `ErrorKind::Rejected`, for an insert whose rows the table has not kept.
+    pub reject_if: Form,
     /// Makes a write fail rather than cut a value to fit its column.
     pub strictly: Form,
     /// Makes a write give the number of rows that it matched, or an insert its id.
     pub counting: Form,
     pub giving_id: Form,
     pub delete_by_id: Form,
-    /// Goes before a write whose commit must be on disk before it is reported, where a session can ask for that.
+    /// Goes before a write whose commit must survive a crash or a failover, where a session can ask for that.
     pub durably: &'static str,
     pub for_update: &'static str,
 
@@ -93,6 +95,10 @@ pub struct NewIndex {
 pub struct Catalogue {
     pub columns: &'static str,
     pub indexes: &'static str,
+    /// The columns that the database fills with rising numbers.
+    pub counters: &'static str,
+    /// The zone in which the application's sessions start, and whether it is UTC all year.
+    pub time_zone: &'static str,
     /// Says whether it got the lock that keeps other migrations of the table out.
     pub migration_lock: &'static str,
     /// The copy that a tool for online schema changes is filling, to put it in the table's place.
@@ -109,9 +115,8 @@ pub struct Catalogue {
     pub row_security: &'static str,
     pub connection_limit: &'static str,
     pub statement_limit: &'static str,
-    /// Each reason why a crash can lose a commit to the table, even after `durably`.
+    /// Each setting of the server under which a crash can lose a commit, even after `durably`.
     pub frailties: &'static str,
-    pub is_writable: &'static str,
     pub oldest_transaction: &'static str,
 }
 

@@ -9,6 +9,7 @@ pub mod guardian;
 pub mod process;
 pub mod proxy;
 pub mod relay;
+pub mod replica;
 pub mod rig;
 mod row;
 pub mod server;

@@ -46,6 +46,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(server_url: &str) -> Self {
+        Self::at("127.0.0.1:0", server_url).await
+    }
+
+    /// Listens on that loopback address.
+    pub async fn at(address: &str, server_url: &str) -> Self {
         let mut url = url::Url::parse(server_url).unwrap();
         let server = url
             .socket_addrs(|| {
@@ -56,8 +61,8 @@ impl Proxy {
                 })
             })
             .unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        url.set_host(Some("127.0.0.1")).unwrap();
+        let listener = TcpListener::bind(address).await.unwrap();
+        url.set_ip_host(listener.local_addr().unwrap().ip()).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let (state, watcher) = watch::channel(State::default());
         let task = tokio::spawn(async move {

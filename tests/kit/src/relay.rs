@@ -6,7 +6,10 @@ use std::process::Command;
 use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use tokio::sync::OnceCell;
+
 use crate::process::{Process, Signal};
+use crate::rig::output;
 use crate::{await_that, await_value};
 
 /// `TEST_RELAY_BINARY`, or else the one that Cargo built beside the running test or benchmark.
@@ -28,6 +31,8 @@ pub fn program_at(path: impl AsRef<std::ffi::OsStr>) -> Command {
 pub struct Relay {
     pub process: Process,
     pub address: String,
+    /// The header that signs in, if the relay has made its own token.
+    authorization: OnceCell<Option<String>>,
 }
 
 impl Relay {
@@ -42,12 +47,34 @@ impl Relay {
         .await;
         let address =
             process.log().split("http://").nth(1).unwrap().split('/').next().unwrap().to_owned();
-        Self { process, address }
+        Self::at(process, address)
+    }
+
+    pub fn at(process: Process, address: String) -> Self {
+        Self { process, address, authorization: OnceCell::new() }
+    }
+
+    /// With the token that `dashboard` gives for this relay, unless the settings have one.
+    pub async fn signed_in<'a>(&'a self, headers: &[&'a str]) -> Vec<&'a str> {
+        let ask = async || {
+            let mut command = program();
+            command.arg("dashboard").env("OUTBOX_HTTP__LISTEN", &self.address);
+            let link = String::from_utf8(output(command).await.stdout).unwrap();
+            link.trim()
+                .split_once("#token=")
+                .map(|(_, token)| format!("Authorization: Bearer {token}"))
+        };
+        let authorization = self.authorization.get_or_init(ask).await;
+        headers.iter().copied().chain(authorization.as_deref()).collect()
     }
 
     /// The status code and the body.
     pub async fn get(&self, path: &str) -> (u16, String) {
-        self.request(&format!("GET {path}"), &["Host: localhost"], "").await
+        let headers = match path {
+            "/metrics" | "/healthz" => vec!["Host: localhost"],
+            _ => self.signed_in(&["Host: localhost"]).await,
+        };
+        self.request(&format!("GET {path}"), &headers, "").await
     }
 
     /// A `GET` under `/api/v1`, which must succeed.
@@ -58,7 +85,7 @@ impl Relay {
     }
 
     pub async fn post(&self, path: &str, fields: &Value) -> (u16, Value) {
-        let headers = ["Host: localhost", "Content-Type: application/json"];
+        let headers = self.signed_in(&["Host: localhost", "Content-Type: application/json"]).await;
         let (status, body) =
             self.request(&format!("POST /api/v1/{path}"), &headers, &fields.to_string()).await;
         (status, serde_json::from_str(&body).unwrap())

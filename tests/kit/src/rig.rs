@@ -312,7 +312,9 @@ impl Rig {
     /// Leaves nothing behind on servers that outlive the test.
     async fn clean_up(&self) -> Result<(), Box<dyn std::error::Error>> {
         if let Ok(mut connection) = Connection::try_open(&self.database_url).await {
-            for suffix in ["", "_lease", "_migrations", "_source", "_in_lease"] {
+            for suffix in
+                ["", "_lease", "_migrations", "_tally", "_source", "_in_lease", "_in_tally"]
+            {
                 connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
             }
             if self.has_own_user {

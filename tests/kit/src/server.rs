@@ -32,6 +32,13 @@ pub fn tool(package: &str, program: &str) -> Command {
     command
 }
 
+/// The path of a file in one of those packages.
+pub async fn library(package: &str, file: &str) -> String {
+    let mut command = script();
+    command.args(["library", package, file]);
+    succeed(command).await.trim().to_owned()
+}
+
 /// The first of a few free ports, below the range that the kernel hands out by itself.
 pub fn free_port() -> u16 {
     let bind = |port| std::net::TcpListener::bind(("127.0.0.1", port));
@@ -52,7 +59,8 @@ pub struct Server {
     kind: &'static str,
     pub port: u16,
     pub options: Vec<String>,
-    epmd_port: Option<u16>,
+    /// For `scripts/server`, such as a version.
+    pub variables: Vec<(&'static str, String)>,
     folder: TempDir,
 }
 
@@ -64,7 +72,7 @@ impl Server {
             kind,
             port: free_port(),
             options: Vec::new(),
-            epmd_port: None,
+            variables: Vec::new(),
             folder: temporary_folder(),
         }
     }
@@ -90,6 +98,19 @@ impl Server {
         path
     }
 
+    pub fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    /// Gives the first column of the last row, if there is one.
+    pub async fn ask(&self, sql: &str) -> Option<String> {
+        Connection::open(&self.url()).await.run(sql).await.pop()?.swap_remove(0)
+    }
+
     pub fn url(&self) -> String {
         match self.kind {
             "rabbitmq" => format!("amqp://guest:guest@127.0.0.1:{}", self.port),
@@ -101,7 +122,7 @@ impl Server {
     fn command(&self, kind: &str) -> Command {
         let mut command = script();
         command.arg(kind).arg(self.folder.path()).arg(self.port.to_string());
-        command.envs(self.epmd_port.map(|port| ("EPMD_PORT", port.to_string())));
+        command.envs(self.variables.clone());
         command
     }
 
@@ -176,7 +197,7 @@ impl Cluster {
                 n + 1,
                 node.port
             );
-            node.epmd_port = Some(epmd.port);
+            node.variables.push(("EPMD_PORT", epmd.port.to_string()));
             node.write(".erlang.cookie", &cookie);
             node.write("extra.conf", &settings);
             node.start().await;

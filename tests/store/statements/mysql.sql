@@ -378,7 +378,7 @@ WHERE
 
 -- Write confirms
 SET wait_timeout = 1;
-BEGIN;
+START TRANSACTION;
 UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
   ack = 1,
   return_message = 1,
@@ -409,7 +409,7 @@ SET wait_timeout = DEFAULT;
 
 -- Write confirms by deleting
 SET wait_timeout = 1;
-BEGIN;
+START TRANSACTION;
 DELETE `outbox`
 FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
@@ -433,7 +433,7 @@ SET wait_timeout = DEFAULT;
 
 -- Park rows behind an earlier row of their key
 SET wait_timeout = 1;
-BEGIN;
+START TRANSACTION;
 UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
   wake_at = -1,
   parked_key = CRC32(
@@ -487,7 +487,7 @@ SET wait_timeout = DEFAULT;
 
 -- Write a last failed attempt
 SET wait_timeout = 1;
-BEGIN;
+START TRANSACTION;
 UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
   ack = 1,
   return_message = 0,
@@ -817,9 +817,14 @@ WHERE (
   AND 1 = 1
 GROUP BY 1;
 
+-- Find the ids that an inbox knows
+SELECT message_id
+FROM `inbox` FORCE INDEX (`inbox_once`)
+WHERE message_id IN (CONVERT (X'6d' USING utf8mb4))
+  AND queue = CONVERT (X'71' USING utf8mb4)
+LIMIT 2;
+
 -- Store a message in the inbox
-SELECT COALESCE(MAX(id), 0) INTO @last_id
-FROM `inbox`;
 INSERT INTO
   `inbox` (queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling)
 VALUES (
@@ -833,9 +838,7 @@ VALUES (
   NULL,
   NULL,
   0
-) ON DUPLICATE KEY
-UPDATE
-  queue = IF ((message_id, queue, spelling) = (VALUES(message_id), VALUES(queue), VALUES(spelling)), queue, NULL);
-SELECT COUNT(*)
-FROM `inbox`
-WHERE id > @last_id;
+);
+SET @kept = ROW_COUNT();
+SET @rejects = (@kept < 1);
+SET sql_mode = IF (@rejects, 'outbox_relay_rejects', @@ sql_mode);

@@ -628,31 +628,35 @@ WHERE discarded_at IS NULL
   AND 1 = 1
 GROUP BY 1;
 
+-- Find the ids that an inbox knows
+SELECT message_id
+FROM "inbox"
+WHERE message_id = ANY(ARRAY(SELECT E'm'::text))
+  AND queue = convert_from(decode('71', 'hex'), 'UTF8')
+LIMIT 2;
+
 -- Store a message in the inbox
 WITH
 stored AS (
   INSERT INTO
     "inbox" (queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling)
-  SELECT *
-  FROM (
-    SELECT
-      (SELECT convert_from(decode('71', 'hex'), 'UTF8')),
-      E''::text,
-      E''::text,
-      E'm'::text,
-      NULL::text,
-      E'm'::text,
-      NULL::text,
-      NULL::text,
-      unnest(ARRAY[]::bytea[]),
-      unnest('{0}'::int[])
-  ) batch (queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling)
-  WHERE
-    (
-      SELECT 1
-      FROM "inbox" known
-      WHERE (message_id, queue, spelling) = (batch.message_id, batch.queue, batch.spelling)) IS NULL
-  RETURNING 1
+  SELECT
+    (SELECT convert_from(decode('71', 'hex'), 'UTF8')),
+    E''::text,
+    E''::text,
+    E'm'::text,
+    NULL::text,
+    E'm'::text,
+    NULL::text,
+    NULL::text,
+    unnest(ARRAY[]::bytea[]),
+    unnest('{0}'::int[])
+  RETURNING id
 )
-SELECT COUNT(*)
-FROM stored;
+SELECT
+  COALESCE(
+    (
+      SELECT concat('outbox_relay_ids_fall')::int
+      WHERE (SELECT MIN(id) FROM stored) <= (SELECT MAX(id) FROM "inbox")),
+    (SELECT concat('outbox_relay_rejects')::int WHERE (SELECT COUNT(*) FROM stored) < 1)
+  );

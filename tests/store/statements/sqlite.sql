@@ -1,7 +1,17 @@
 -- List a backlog
 SELECT
   r.id AS "id",
-  max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) AS "stamp",
+  max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) AS "stamp",
   CASE
     WHEN octet_length(ordering_key) > 0 THEN COALESCE(
       (
@@ -41,7 +51,17 @@ LIMIT 100;
 -- List a few rows with their messages, and leave the young ones
 SELECT
   r.id AS "id",
-  max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) AS "stamp",
+  max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) AS "stamp",
   CASE
     WHEN octet_length(ordering_key) > 0 THEN COALESCE(
       (
@@ -67,9 +87,34 @@ SELECT
     )
   END AS "first_parked",
   max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
-  ) - max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) BETWEEN -60000000 AND 5000000 AS "is_young",
+  ) - max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) BETWEEN -60000000 AND 5000000 AS "is_young",
   exchange AS "exchange",
   routing_key AS "routing_key",
   queue AS "queue",
@@ -93,12 +138,33 @@ SELECT
     WHEN deliver_at IS NULL THEN 0
     ELSE CASE
       WHEN COALESCE(deliver_at, '') = '' THEN 0
-      ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+      ELSE max(
+        CAST(
+          round(
+            unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      )
     END
   END AS "deliver_at",
   CASE
     WHEN next_attempt_at IS NULL THEN 0
-    ELSE max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)
+    ELSE max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(
+              iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+              'auto',
+              'subsec'
+            ) * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
   END AS "next_attempt_at",
   attempts AS "attempts",
   substr(last_error, 1, 64) AS "last_error",
@@ -106,7 +172,22 @@ SELECT
   AND discarded_at IS NULL AS "dead",
   discarded_at IS NOT NULL AS "discarded",
   max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
   ) AS "read_at",
   CASE
@@ -127,7 +208,17 @@ LIMIT 100;
 -- Fetch listed rows
 SELECT
   r.id AS "id",
-  max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) AS "stamp",
+  max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) AS "stamp",
   exchange AS "exchange",
   routing_key AS "routing_key",
   queue AS "queue",
@@ -151,12 +242,33 @@ SELECT
     WHEN deliver_at IS NULL THEN 0
     ELSE CASE
       WHEN COALESCE(deliver_at, '') = '' THEN 0
-      ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+      ELSE max(
+        CAST(
+          round(
+            unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      )
     END
   END AS "deliver_at",
   CASE
     WHEN next_attempt_at IS NULL THEN 0
-    ELSE max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)
+    ELSE max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(
+              iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+              'auto',
+              'subsec'
+            ) * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
   END AS "next_attempt_at",
   attempts AS "attempts",
   substr(last_error, 1, 64) AS "last_error",
@@ -164,7 +276,22 @@ SELECT
   AND discarded_at IS NULL AS "dead",
   discarded_at IS NOT NULL AS "discarded",
   max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
   ) AS "read_at",
   CASE
@@ -192,7 +319,17 @@ LIMIT 1 OFFSET 100;
 -- Look for urgent rows in it
 SELECT
   r.id AS "id",
-  max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) AS "stamp",
+  max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) AS "stamp",
   exchange AS "exchange",
   CASE
     WHEN COALESCE(octet_length(exchange), 0) + COALESCE(octet_length(routing_key), 0) = 0 THEN queue
@@ -228,7 +365,17 @@ WHERE
     ) = CAST(CAST(X'7265736574' AS text) AS blob)
   )
   AND octet_length(COALESCE(ordering_key, '')) = 0
-  AND max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) > 0;
+  AND max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  ) > 0;
 
 -- Write confirms
 BEGIN IMMEDIATE;
@@ -243,12 +390,40 @@ UPDATE "outbox" NOT INDEXED SET
   update_time = CURRENT_TIMESTAMP
 WHERE
   id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000');
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000');
 SELECT id
 FROM "outbox" NOT INDEXED
 WHERE
   id IN (1)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000')
   AND COALESCE(
     (
       ack IS NULL
@@ -264,12 +439,40 @@ BEGIN IMMEDIATE;
 DELETE FROM "outbox" NOT INDEXED
 WHERE
   id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000');
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000');
 SELECT id
 FROM "outbox" NOT INDEXED
 WHERE
   id IN (1)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000')
   AND COALESCE(
     (
       ack IS NULL
@@ -293,7 +496,21 @@ UPDATE "outbox" NOT INDEXED SET
   update_time = update_time
 WHERE
   id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000')
   AND COALESCE(
     (
       ack IS NULL
@@ -314,7 +531,21 @@ FROM "outbox" NOT INDEXED
 WHERE
   wake_at + 0 = 0
   AND id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000')
   AND COALESCE(
     (
       ack IS NULL
@@ -355,7 +586,21 @@ UPDATE "outbox" NOT INDEXED SET
 WHERE
   wake_at + 0 = 0
   AND id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000')
   AND COALESCE(
     (
       ack IS NULL
@@ -376,7 +621,21 @@ FROM "outbox" NOT INDEXED
 WHERE
   wake_at + 0 = 0
   AND id IN (1, 2)
-  AND concat(id, '@', max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)) IN ('1@1000', '2@2000')
+  AND concat(
+    id,
+    '@',
+    max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+  ) IN ('1@1000', '2@2000')
   AND COALESCE(
     (
       ack IS NULL
@@ -403,7 +662,22 @@ WHERE (
   OR return_message = 0
 )
   AND wake_at BETWEEN 1 AND max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
   )
 ORDER BY wake_at
@@ -435,11 +709,32 @@ SELECT
         COALESCE(
           CASE
             WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+            ELSE max(
+              CAST(
+                round(
+                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            )
           END,
           0
         ),
-        max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0),
+        max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ),
         1
       )
     END < 0 THEN wake_at <> CASE
@@ -449,11 +744,32 @@ SELECT
         COALESCE(
           CASE
             WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+            ELSE max(
+              CAST(
+                round(
+                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            )
           END,
           0
         ),
-        max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0),
+        max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ),
         1
       )
     END
@@ -464,11 +780,32 @@ SELECT
         COALESCE(
           CASE
             WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+            ELSE max(
+              CAST(
+                round(
+                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            )
           END,
           0
         ),
-        max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0),
+        max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ),
         1
       )
     END
@@ -520,11 +857,33 @@ SELECT
       AND COALESCE(
         CASE
           WHEN COALESCE(deliver_at, '') = '' THEN 0
-          ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+          ELSE max(
+            CAST(
+              round(
+                unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          )
         END,
         0
       ) > max(
-        COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+        COALESCE(
+          CAST(
+            round(
+              unixepoch(
+                iif(
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                ),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
+          0
+        ),
         0
       )
     ) THEN 'scheduled'
@@ -555,8 +914,37 @@ SELECT
       )
       AND NOT (
         next_attempt_at IS NOT NULL
-        AND max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) > max(
-          COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+        AND max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ) > max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                  ),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
           0
         )
       ) THEN 1
@@ -577,18 +965,69 @@ SELECT
           AND COALESCE(
             CASE
               WHEN COALESCE(deliver_at, '') = '' THEN 0
-              ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+              ELSE max(
+                CAST(
+                  round(
+                    unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                  ) AS integer
+                ) * 1000,
+                0
+              )
             END,
             0
           ) > max(
-            COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+            COALESCE(
+              CAST(
+                round(
+                  unixepoch(
+                    iif(
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                    ),
+                    'auto',
+                    'subsec'
+                  ) * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            ),
             0
           )
         )
         OR (
           next_attempt_at IS NOT NULL
-          AND max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) > max(
-            COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+          AND max(
+            COALESCE(
+              CAST(
+                round(
+                  unixepoch(
+                    iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                    'auto',
+                    'subsec'
+                  ) * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            ),
+            0
+          ) > max(
+            COALESCE(
+              CAST(
+                round(
+                  unixepoch(
+                    iif(
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                      strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                    ),
+                    'auto',
+                    'subsec'
+                  ) * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            ),
             0
           )
         )
@@ -597,16 +1036,48 @@ SELECT
     END
   ) AS "has_blockers",
   max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
   ) - MIN(
     NULLIF(
       max(
-        max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0),
+        max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ),
         COALESCE(
           CASE
             WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+            ELSE max(
+              CAST(
+                round(
+                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            )
           END,
           0
         )
@@ -615,7 +1086,22 @@ SELECT
     )
   ) AS "waited",
   max(
-    COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
     0
   ) - MIN(
     CASE
@@ -631,25 +1117,85 @@ SELECT
       )
       AND NOT (
         next_attempt_at IS NOT NULL
-        AND max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0) > max(
-          COALESCE(CAST(round(unixepoch(strftime('%Y-%m-%d %H:%M:%fZ', 'now'), 'auto', 'subsec') * 1000) AS integer) * 1000, 0),
+        AND max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        ) > max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                    strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                  ),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
           0
         )
       ) THEN CASE
         WHEN next_attempt_at IS NULL THEN NULLIF(
           max(
-            max(COALESCE(CAST(round(unixepoch(inserted_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0),
+            max(
+              COALESCE(
+                CAST(
+                  round(
+                    unixepoch(iif(inserted_at + 0 BETWEEN 253402300800 AND 9999999999999, inserted_at / 1000.0, inserted_at), 'auto', 'subsec') * 1000
+                  ) AS integer
+                ) * 1000,
+                0
+              ),
+              0
+            ),
             COALESCE(
               CASE
                 WHEN COALESCE(deliver_at, '') = '' THEN 0
-                ELSE max(CAST(round(unixepoch(deliver_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0)
+                ELSE max(
+                  CAST(
+                    round(
+                      unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                    ) AS integer
+                  ) * 1000,
+                  0
+                )
               END,
               0
             )
           ),
           0
         )
-        ELSE max(COALESCE(CAST(round(unixepoch(next_attempt_at, 'auto', 'subsec') * 1000) AS integer) * 1000, 0), 0)
+        ELSE max(
+          COALESCE(
+            CAST(
+              round(
+                unixepoch(
+                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                  'auto',
+                  'subsec'
+                ) * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          ),
+          0
+        )
       END
     END
   ) AS "due_for"
@@ -704,10 +1250,17 @@ WHERE discarded_at IS NULL
   AND 1 = 1
 GROUP BY 1;
 
+-- Find the ids that an inbox knows
+SELECT message_id
+FROM "inbox" INDEXED BY "inbox_once"
+WHERE message_id IN (CAST(X'6d' AS text))
+  AND queue = CAST(X'71' AS text)
+LIMIT 2;
+
 -- Store a message in the inbox
 INSERT INTO
   "inbox" (queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling)
 VALUES
-  (CAST(X'71' AS text), CAST(X'' AS text), CAST(X'' AS text), CAST(X'6d' AS text), NULL, CAST(X'6d' AS text), NULL, NULL, NULL, 0)
-ON CONFLICT (message_id, queue, spelling) DO NOTHING;
-SELECT changes();
+  (CAST(X'71' AS text), CAST(X'' AS text), CAST(X'' AS text), CAST(X'6d' AS text), NULL, CAST(X'6d' AS text), NULL, NULL, NULL, 0);
+SELECT json_extract('[]', 'outbox_relay_rejects')
+WHERE changes() < 1;

@@ -22,6 +22,9 @@ pub enum Fault {
     DatabaseReadOnly,
     DumpAndRestore,
     SerializableDefault,
+    PrimaryRestarts,
+    ReplicaPromoted,
+    OldPrimaryReturns,
     SlowNetwork,
     InboxKilled,
     InboxFrozen,
@@ -35,6 +38,9 @@ pub enum Fault {
 impl Fault {
     pub fn all_for(setup: Setup) -> Vec<Self> {
         use Fault::*;
+        if setup.replicated {
+            return vec![PrimaryRestarts, ReplicaPromoted, OldPrimaryReturns];
+        }
         if setup.inbox.is_some() {
             return vec![
                 RelayKilledBeforeWriteBack,
@@ -105,7 +111,7 @@ impl Fault {
             | Self::SerializableDefault => 0,
             // A node's end closes the channel, and then the leaderless queue lets confirms time out.
             Self::QueueLeaderKilled | Self::MajorityLost => 2,
-            Self::Both(..) => 2,
+            Self::Both(..) | Self::OldPrimaryReturns => 2,
             _ => 1,
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::failover::Failover;
 use super::fault::Fault;
 use super::stage::{LEASE, Stage};
 use crate::process::Signal;
@@ -132,6 +133,12 @@ impl Stage {
                 .await;
                 self.kill_database_connections().await;
             }
+            Fault::PrimaryRestarts | Fault::ReplicaPromoted | Fault::OldPrimaryReturns => {
+                match &mut self.receiver {
+                    Some(receiver) => receiver.fail_over(fault).await,
+                    None => self.fail_over(fault, leader).await,
+                }
+            }
             Fault::InboxRefusesEverything => {
                 self.receiver.as_mut().unwrap().refuse_everything().await
             }
@@ -154,6 +161,30 @@ impl Stage {
                 self.database_proxy.set(Mode::Pass);
             }
         }
+    }
+
+    /// With messages in flight, whose results the old primary never gets.
+    async fn fail_over(&mut self, fault: Fault, leader: usize) {
+        self.hold_confirms(leader).await;
+        // Only PostgreSQL's replica is synchronous, so MySQL's must catch up before its primary ends.
+        let paused = match self.rig.flavor {
+            Flavor::Postgres => None,
+            _ => Some(self.writers.pause().await),
+        };
+        let mut failover = Failover {
+            primary: &mut self.database,
+            proxy: &mut self.database_proxy,
+            spare: self.spare.as_mut().unwrap(),
+            instances: &self.relays,
+            prefix: "",
+        };
+        failover.lose_primary().await;
+        self.broker_proxies.iter().for_each(|proxy| proxy.set(Mode::Pass));
+        failover.find_primary(fault).await;
+        self.rig.database_url = failover.primary.url();
+        self.writers.move_to(&self.rig.database_url);
+        failover.mend(fault).await;
+        drop(paused);
     }
 
     async fn replay_waiting_rows(&self) {

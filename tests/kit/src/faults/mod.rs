@@ -2,6 +2,7 @@
 //! another, and one checker for whatever happened.
 
 mod checker;
+mod failover;
 mod fault;
 mod injection;
 mod lasting;

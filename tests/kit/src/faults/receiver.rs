@@ -8,6 +8,8 @@ use itertools::Itertools;
 use tokio::task::JoinSet;
 
 use super::checker::Arrival;
+use super::failover::{Failover, Spare, listing, start_database};
+use super::fault::Fault;
 use crate::broker::message;
 use crate::process::Signal;
 use crate::proxy::{Mode, Proxy};
@@ -31,25 +33,33 @@ pub struct Receiver {
     instances: Vec<Relay>,
     rig: Rig,
     database_proxy: Proxy,
-    _database: Server,
+    database: Server,
+    spare: Option<Spare>,
 }
 
 impl Receiver {
     /// Its queue takes the place of the sender's own.
-    pub async fn start(flavor: Flavor, sender: &Rig) -> Self {
-        // No fault kills this server, so the workers need not wait for its disk.
-        let carefree: &[&str] = match flavor {
+    pub async fn start(flavor: Flavor, is_replicated: bool, sender: &Rig) -> Self {
+        // Only a failover kills this server, so otherwise the workers need not wait for its disk.
+        let options: &[&str] = match flavor {
+            // The inbox must wait for the standby all the same.
+            Flavor::Postgres if is_replicated => &["--synchronous_commit=local"],
+            _ if is_replicated => &[],
             Flavor::Postgres => &["--fsync=off"],
             _ => &["--skip-log-bin", "--innodb-flush-log-at-trx-commit=0"],
         };
-        let database = Server::database(flavor, carefree).await;
+        let (database, replica) = start_database(flavor, is_replicated, options).await;
+        let spare = match replica {
+            Some(replica) => Some(Spare::new(replica).await),
+            None => None,
+        };
         let mut rig =
             Rig::on(flavor, Some(database.url()), Some(sender.broker.url.clone()), &[]).await;
         let database_proxy = Proxy::to(&rig.database_url).await;
         let binding =
             format!("bindings = [{{ exchange = '{}', routing_key = '{BINDING}' }}]", sender.name);
         rig.as_inbox("", &binding)
-            .set("database.url", &database_proxy.url)
+            .set("database.url", listing(&database_proxy, spare.as_ref()))
             .set("broker.url", format!("{}?heartbeat=2", sender.broker.url));
         rig.succeed(&["migrate"]).await;
         rig.succeed(&["topology", "apply"]).await;
@@ -57,24 +67,50 @@ impl Receiver {
         let id = flavor.pick("bigserial", "bigint AUTO_INCREMENT", "");
         rig.sql(&format!("CREATE TABLE {{t}}_effects (id {id} PRIMARY KEY, body bigint NOT NULL); CREATE TABLE {{t}}_cures (body bigint)")).await;
         rig.sql("ALTER TABLE {t} ADD CONSTRAINT {t}_rule CHECK (content <> 'unfit')").await;
-        let (mut workers, is_ending) = (JoinSet::new(), Arc::<AtomicBool>::default());
-        for _ in 0..WORKERS {
-            workers.spawn(work(
-                Worker::new(&rig).await.impatient(),
-                rig.name.clone(),
-                is_ending.clone(),
-            ));
-        }
-        Self {
-            workers,
-            is_ending,
+        let mut receiver = Self {
+            workers: JoinSet::new(),
+            is_ending: Arc::default(),
             cured: 0,
             rejected: 0,
             instances: vec![rig.start().await, rig.start().await],
             rig,
             database_proxy,
-            _database: database,
+            database,
+            spare,
+        };
+        receiver.start_workers().await;
+        receiver
+    }
+
+    async fn start_workers(&mut self) {
+        self.is_ending.store(false, Relaxed);
+        for _ in 0..WORKERS {
+            let worker = Worker::new(&self.rig).await.impatient();
+            self.workers.spawn(work(worker, self.rig.name.clone(), self.is_ending.clone()));
         }
+    }
+
+    async fn stop_workers(&mut self) {
+        self.is_ending.store(true, Relaxed);
+        std::mem::take(&mut self.workers).join_all().await;
+    }
+
+    /// While the inbox is storing. The workers rest, since they do not reconnect.
+    pub async fn fail_over(&mut self, fault: Fault) {
+        self.active().await;
+        self.stop_workers().await;
+        let mut failover = Failover {
+            primary: &mut self.database,
+            proxy: &mut self.database_proxy,
+            spare: self.spare.as_mut().unwrap(),
+            instances: &self.instances,
+            prefix: "inbox_",
+        };
+        failover.lose_primary().await;
+        failover.find_primary(fault).await;
+        self.rig.database_url = failover.primary.url();
+        failover.mend(fault).await;
+        self.start_workers().await;
     }
 
     async fn stored(&self) -> [Option<f64>; 2] {
@@ -181,8 +217,8 @@ impl Receiver {
                 self.rig.succeed(&["inbox", "list"]).await
             );
         }
-        self.is_ending.store(true, Relaxed);
-        self.workers.join_all().await;
+        self.stop_workers().await;
+        assert_eq!(self.rig.finding("lost_messages").await, "");
         assert!(self.cured > 0, "no row died");
         // A crash between its copy and its ack repeats a dead letter.
         let letters = self.rig.broker.take_all(&self.rig.fill("{t}.in.dlq")).await;

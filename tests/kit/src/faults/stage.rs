@@ -6,6 +6,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::checker::{Arrival, Body, Episode, Observation, Record, Summary, TableRow, check};
+use super::failover::{Spare, listing, start_database};
 use super::fault::Fault;
 use super::lasting::TROUBLED_ROUTING_KEY;
 use super::receiver::Receiver;
@@ -13,6 +14,7 @@ use super::writers::Writers;
 use crate::broker::{QUORUM, body, message_id};
 use crate::collector::ENDPOINT;
 use crate::proxy::Proxy;
+use crate::replica::monitoring_right;
 use crate::server::{Cluster, Server};
 use crate::{Flavor, Relay, Rig, await_that, comes_to_hold};
 
@@ -37,6 +39,8 @@ pub struct Setup {
     pub pooled: bool,
     /// The messages go on into an inbox in a database of this kind, and are judged there.
     pub inbox: Option<Flavor>,
+    /// The last database on the messages' way has a replica, which the relays' URL lists too.
+    pub replicated: bool,
     /// Prepares for lasting trouble, and has stalls noticed sooner.
     pub lasting: bool,
     /// The writers insert into a table of their own.
@@ -62,6 +66,7 @@ pub struct Stage {
     _pooler: Option<Server>,
     _collector: TcpListener,
     pub(super) database: Server,
+    pub(super) spare: Option<Spare>,
     pub(super) cluster: Cluster,
     episodes: Vec<Episode>,
     /// What has been taken from the queue so far.
@@ -81,14 +86,15 @@ impl Stage {
         let limit =
             if setup.lasting { format!("channel_max = {CHANNEL_MAX}") } else { String::new() };
         let settings = format!("{SHORT_LOG}\n{limit}");
-        let (database, cluster) = tokio::join!(
-            Server::database(setup.flavor, &[]),
+        let is_replicated = setup.replicated && setup.inbox.is_none();
+        let ((database, replica), cluster) = tokio::join!(
+            start_database(setup.flavor, is_replicated, &[]),
             Cluster::start_with(setup.broker_nodes, &settings)
         );
         let mut rig =
             Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
         let receiver = match setup.inbox {
-            Some(flavor) => Some(Receiver::start(flavor, &rig).await),
+            Some(flavor) => Some(Receiver::start(flavor, setup.replicated, &rig).await),
             None => None,
         };
         // RabbitMQ saves a new quorum queue's registration lazily, and a kill before then ruins the queue.
@@ -118,11 +124,18 @@ impl Stage {
             rig.sql(&format!("GRANT {grant} TO relay")).await;
         }
         let database_proxy = Proxy::to(&relay_url).await;
+        let mut spare = None;
+        if let Some(replica) = replica {
+            if setup.flavor != Flavor::Postgres {
+                rig.sql(&format!("GRANT {} ON *.* TO relay", monitoring_right(setup.flavor))).await;
+            }
+            spare = Some(Spare::new(replica).await);
+        }
         let mut broker_proxies = Vec::new();
         for node in &cluster.nodes {
             broker_proxies.push(Proxy::to(&node.url()).await);
         }
-        rig.set("database.url", &database_proxy.url)
+        rig.set("database.url", listing(&database_proxy, spare.as_ref()))
             .set("database.timeout", "3s")
             .set(
                 "broker.url",
@@ -162,6 +175,7 @@ impl Stage {
             _pooler: pooler,
             _collector: collector,
             database,
+            spare,
             cluster,
             episodes: Vec::new(),
             arrivals: Vec::new(),

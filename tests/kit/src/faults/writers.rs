@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{RwLock, RwLockWriteGuard};
+use tokio::sync::{RwLock, RwLockWriteGuard, watch};
 use tokio::task::JoinSet;
 
 use super::checker::Written;
@@ -22,6 +22,7 @@ pub struct Writers {
     /// Read-locked for each transaction. Holds whether to go on.
     gate: Arc<RwLock<bool>>,
     serial: Arc<AtomicU64>,
+    url: watch::Sender<String>,
     tasks: JoinSet<Written>,
 }
 
@@ -30,11 +31,12 @@ impl Writers {
         let mut writers = Self {
             gate: Arc::new(RwLock::new(true)),
             serial: Arc::default(),
+            url: watch::Sender::new(rig.database_url.clone()),
             tasks: JoinSet::new(),
         };
         for number in 0..WRITERS {
             let writer = Writer {
-                url: rig.database_url.clone(),
+                url: writers.url.subscribe(),
                 name: rig.name.clone(),
                 table: if source { "INTO {t}_source" } else { "INTO {t}" },
                 // A lock that the relay kept while frozen or cut off would run into this.
@@ -59,6 +61,11 @@ impl Writers {
     /// No transaction is open while this is held.
     pub async fn pause(&self) -> RwLockWriteGuard<'_, bool> {
         self.gate.write().await
+    }
+
+    /// For their next connections, after a failover.
+    pub fn move_to(&self, url: &str) {
+        self.url.send_replace(url.to_owned());
     }
 
     /// Waits until they have tried to write this many more rows.
@@ -87,7 +94,7 @@ impl Writers {
 }
 
 struct Writer {
-    url: String,
+    url: watch::Receiver<String>,
     name: String,
     table: &'static str,
     set_up: &'static str,
@@ -133,7 +140,8 @@ impl Writer {
         let connection = match connection {
             Some(connection) => connection,
             None => {
-                let connection = connection.insert(Connection::try_open(&self.url).await?);
+                let url = self.url.borrow().clone();
+                let connection = connection.insert(Connection::try_open(&url).await?);
                 connection.try_run(self.set_up).await?;
                 connection
             }

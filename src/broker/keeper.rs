@@ -1,0 +1,197 @@
+//! Keeps the declared topology in place while the relay runs.
+//!
+//! The broker confirms a message as long as any queue takes it, so a deleted queue loses its share in
+//! silence. The keeper puts back what is missing, reports the gap, and says what it cannot put back.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::client::Client;
+use super::error::BrokerError;
+use super::topology::{Standing, Verdict};
+use crate::config::BrokerSettings;
+use crate::domain::topology::{DeadEnd, Declaration, Gap, Object, Sightings, Topology};
+use crate::telemetry::{Condition, TopologyHealth, locked};
+
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+/// The broker logs an error for each conflict and refusal, so those are tried again less often.
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
+/// RabbitMQ saves a new quorum queue lazily, and loses it if it is killed before then.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
+
+/// One for each broker, shared by all outboxes and inboxes that use it.
+pub struct Keeper {
+    settings: BrokerSettings,
+    topology: Arc<Topology>,
+    health: Arc<TopologyHealth>,
+    dead_ends: watch::Sender<Arc<[DeadEnd]>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    sightings: Sightings,
+    /// How each declaration last went, by its place in the topology.
+    standings: HashMap<usize, Standing>,
+    condition: Condition,
+}
+
+impl Keeper {
+    pub fn new(
+        settings: &BrokerSettings,
+        topology: Arc<Topology>,
+        health: Arc<TopologyHealth>,
+    ) -> Self {
+        let state = State {
+            sightings: Sightings::default(),
+            standings: HashMap::new(),
+            condition: Condition::new("apply the topology"),
+        };
+        Self {
+            settings: settings.clone(),
+            topology,
+            health,
+            dead_ends: watch::Sender::default(),
+            state: state.into(),
+        }
+    }
+
+    /// The bindings whose queue is missing, and cannot be declared.
+    pub fn dead_ends(&self) -> watch::Receiver<Arc<[DeadEnd]>> {
+        self.dead_ends.subscribe()
+    }
+
+    /// Whether the broker has agreed that the queue delivers to one consumer at a time.
+    pub fn has_single_consumer(&self, queue: &str) -> bool {
+        let state = locked(&self.state);
+        self.topology.iter().enumerate().any(|(place, declaration)| {
+            matches!(&declaration.object, Object::Queue { name } if name == queue)
+                && declaration.arguments.get("x-single-active-consumer") == Some(&true.into())
+                && state.standings.get(&place) == Some(&Standing::Ok)
+        })
+    }
+
+    /// Goes before publishing or consuming, on a connection of its own, since some refusals end the
+    /// connection. Says whether it has made a queue.
+    pub async fn apply(&self) -> bool {
+        let mut client = None;
+        let has_made_queue = self.round(&mut client, true).await;
+        if let Some(client) = client {
+            client.close().await;
+        }
+        has_made_queue
+    }
+
+    /// The same, and then waits until a new queue can be trusted with messages.
+    pub async fn prepare_for_publishing(&self) {
+        if self.apply().await {
+            sleep(SETTLING_TIME).await;
+        }
+    }
+
+    pub async fn keep(&self) -> Infallible {
+        let mut client = None;
+        let mut next_retry = Instant::now() + RETRY_INTERVAL;
+        loop {
+            sleep(CHECK_INTERVAL).await;
+            let retries = Instant::now() >= next_retry;
+            if retries {
+                next_retry = Instant::now() + RETRY_INTERVAL;
+            }
+            self.round(&mut client, retries).await;
+        }
+    }
+
+    /// Logs what fails. Says whether it has made a queue.
+    async fn round(&self, client: &mut Option<Client>, retries: bool) -> bool {
+        if self.topology.is_empty() {
+            return false;
+        }
+        let result = async {
+            let client = match client {
+                Some(client) => client,
+                None => client.insert(Client::connect(&self.settings).await?),
+            };
+            self.restore(client, retries).await
+        };
+        let result = result.await;
+        let mut state = locked(&self.state);
+        match &result {
+            Err(error) => {
+                state.condition.failed(error);
+                *client = None;
+            }
+            Ok(_) if state.standings.values().all(|it| *it == Standing::Ok) => {
+                state.condition.succeeded()
+            }
+            Ok(_) => {}
+        }
+        let dead_ends = state.sightings.dead_ends(&self.topology);
+        self.health.set_missing(&self.settings.place(), state.sightings.missing());
+        self.dead_ends.send_replace(dead_ends.into());
+        result.unwrap_or(false)
+    }
+
+    async fn restore(&self, client: &mut Client, mut retries: bool) -> Result<bool, BrokerError> {
+        let mut has_made_queue = false;
+        for (place, declaration) in self.topology.iter().enumerate() {
+            let object = &declaration.object;
+            let last = locked(&self.state).standings.get(&place).copied();
+            // AMQP cannot ask for a binding, so it is made again each time.
+            let is_binding = matches!(object, Object::Binding { .. });
+            let mut found = None;
+            if !is_binding {
+                let lookup = client.declare(&Declaration::foreign(object.clone())).await;
+                found = Some(Verdict::of(object, lookup)?.result);
+                self.note_lookup(object, found);
+            }
+            let is_missing = found == Some(Standing::Missing);
+            retries |= is_missing && last != Some(Standing::Missing);
+            let is_due = match last {
+                None | Some(Standing::Missing) => true,
+                Some(Standing::Ok) => is_binding,
+                Some(_) => false,
+            };
+            if !(is_due || is_missing || retries) {
+                continue;
+            }
+            let verdict = Verdict::of(object, client.declare(declaration).await)?;
+            if is_missing && !verdict.is_problem() {
+                has_made_queue |= matches!(object, Object::Queue { .. });
+                self.note_lookup(object, Some(Standing::Ok));
+            }
+            let mut state = locked(&self.state);
+            state.standings.insert(place, verdict.result);
+            if let Some(cause) = verdict.cause {
+                state.condition.failed(&format!("{object}: {cause}"));
+            }
+        }
+        Ok(has_made_queue)
+    }
+
+    fn note_lookup(&self, object: &Object, found: Option<Standing>) {
+        let sightings = &mut locked(&self.state).sightings;
+        let gap = match found {
+            Some(Standing::Ok) => sightings.note(object, true, SystemTime::now()),
+            Some(Standing::Missing) => sightings.note(object, false, SystemTime::now()),
+            _ => None,
+        };
+        if let Some(gap) = gap {
+            self.report(gap);
+        }
+    }
+
+    fn report(&self, gap: Gap) {
+        let [from, until] = [gap.last_seen, gap.noticed].map(humantime::format_rfc3339_seconds);
+        tracing::error!(
+            "{} of the topology was deleted between {from} and {until}; what it held is gone, and messages \
+             of that time may count as delivered without it; find them with `list --state delivered`, and replay them",
+            gap.object
+        );
+        self.health.add_gap(gap);
+    }
+}

@@ -1,0 +1,80 @@
+//! The statements that find what the table holds under a batch's ids. They take no lock, so they
+//! never wait for a worker.
+
+use super::layout::{CURES, IS_PLACEHOLDER, Values};
+use crate::config::Dialect;
+use crate::domain::received::Received;
+use crate::domain::repeats::{FIRST_SLOT, Occupant, Slot, clash_slots};
+use crate::store::schema::Schema;
+use crate::store::session::Query;
+use crate::store::sql::postgres::text_column;
+use crate::store::sql::{Form, Sql, Table};
+
+/// The id of each row that has one of these. Many rows can share an id, so it stops after one more
+/// row than there are ids.
+pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
+    let is_listed = match table.dialect {
+        Dialect::Postgres => {
+            let ids = Vec::from_iter(ids.iter().copied().map(Some));
+            Form("= ANY(ARRAY(SELECT ?))").of(text_column(&ids))
+        }
+        _ => Form("IN (?)").of(Sql::join(ids.iter().map(|id| table.text(id)), ",")),
+    };
+    sql!(
+        "SELECT message_id FROM {table} {index} WHERE message_id {is_listed} AND queue = {queue} LIMIT {limit}",
+        table,
+        index = table.by_index("once"),
+        is_listed,
+        queue = table.text(queue),
+        limit = ids.len() + 1
+).into()
+}
+
+/// What is in the slots of each of these messages, which come with their places in the batch. The
+/// server compares the bodies, since a stored one may be far larger.
+pub fn occupants<'a>(
+    schema: &Schema,
+    queue: &str,
+    messages: impl Iterator<Item = (usize, &'a Received<'a>, &'a Values<'a>)>,
+) -> Query<((usize, Slot), Occupant)> {
+    let t = &schema.table;
+    let statement = |(place, message, row): (usize, &Received, &Values)| {
+        let body = match row.bytes {
+            Some(bytes) => Form("content_bytes = ?").of(t.blob(bytes)),
+            None => Form("content IS NOT NULL AND ?").of(t.equals("content", row.content())),
+        };
+        let [exchange, routing_key] = row.destination();
+        let id = row.message_id().unwrap_or_default();
+        let names = [
+            ("exchange", exchange),
+            ("routing_key", routing_key),
+            ("message_id", id),
+            ("queue", queue),
+        ];
+        let is_same =
+            names.into_iter().map(|(column, value)| t.equals(column, value)).chain([body]);
+        let slots = clash_slots(message);
+        sql!(
+            "SELECT {place} AS place, spelling, ({is_same}) AS is_same, ({is_placeholder}) AS is_placeholder FROM {t} {index} \
+             WHERE message_id = {id} AND queue = {queue} AND spelling IN ({first}, {others})",
+            place,
+            is_same = Sql::join(is_same, " AND "),
+            is_placeholder = if schema.has(&CURES) { IS_PLACEHOLDER } else { "1 = 0" },
+            t,
+            index = t.by_index("once"),
+            id = t.text(id),
+            queue = t.text(queue),
+            first = row.spelling,
+            others = Sql::join(slots, ","),
+        )
+    };
+    let rows = columns! { place: u64, spelling: i64, is_same: bool, is_placeholder: bool };
+    rows.within(|_| Sql::join(messages.map(statement), "; ")).map(|it| {
+        let occupant = match () {
+            () if it.is_placeholder => Occupant::Placeholder,
+            () if it.is_same => Occupant::Same,
+            () => Occupant::Different,
+        };
+        ((it.place as usize, it.spelling.min(FIRST_SLOT)), occupant)
+    })
+}
