@@ -2,6 +2,9 @@
 //!
 //! The product is the `outbox-relay` program. This library exposes only its entry point.
 
+// To prove that an API handler is `Send`, the compiler walks every future down to the socket.
+#![recursion_limit = "256"]
+
 mod admin;
 mod broker;
 mod cli;

@@ -42,7 +42,7 @@ async fn fill_every_state(rig: &Rig) {
     rig.succeed(&["pause"]).await;
     rig.insert([row(6)]).await;
     rig.sql(&format!("UPDATE {{t}} SET inserted_at = {month_ago}, create_time = {month_ago}, update_time = {month_ago}")).await;
-    rig.sql(&format!("INSERT INTO {{t}}_in (queue, message_id, inserted_at) VALUES ('{{t}}.in', 'old', {month_ago})")).await;
+    rig.sql(&format!("INSERT INTO {{t}}_in (queue, message_id, content, inserted_at) VALUES ('{{t}}.in', 'old', 'old', {month_ago})")).await;
 }
 
 /// A message goes out and one comes in, through whichever relay is running.
@@ -67,7 +67,7 @@ async fn either_release_relays_before_and_after_the_new_one_has_migrated(flavor:
     assert_eq!(states(with(rig, NEW)).await, STATES);
     assert_eq!(
         rig.finding("schema").await,
-        ["9999 (trial)", "2 (cures)", "9999 (trial)"]
+        ["9999 (trial)", "2 (cures)", "3 (tally)", "9999 (trial)"]
             .map(|it| format!("the table lacks schema step {it}"))
             .join("\n")
     );

@@ -24,7 +24,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 /// RabbitMQ saves a new quorum queue lazily, and loses it if it is killed before then.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
-/// One for each broker, shared by all outboxes and inboxes that use it.
+/// One for each login to a broker, shared by all outboxes and inboxes that use it.
 pub struct Keeper {
     settings: BrokerSettings,
     topology: Arc<Topology>,
@@ -131,7 +131,7 @@ impl Keeper {
             Ok(_) => {}
         }
         let dead_ends = state.sightings.dead_ends(&self.topology);
-        self.health.set_missing(&self.settings.place(), state.sightings.missing());
+        self.health.set_missing(&self.settings.login(), state.sightings.missing());
         self.dead_ends.send_replace(dead_ends.into());
         result.unwrap_or(false)
     }

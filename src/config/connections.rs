@@ -38,6 +38,12 @@ impl BrokerSettings {
     pub fn place(&self) -> String {
         itertools::join(&self.nodes, "; ")
     }
+
+    /// Users of one broker can have different permissions.
+    pub fn login(&self) -> String {
+        let user = self.nodes.first().map_or("", |node| &node.user);
+        format!("{user} at {}", self.place())
+    }
 }
 
 /// An entry's own values. Its keys start with `prefix`.

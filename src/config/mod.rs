@@ -131,9 +131,14 @@ impl Settings {
 
     /// Every broker in use, once.
     pub fn brokers(&self) -> Vec<&BrokerSettings> {
+        self.broker_logins().unique_by(|broker| broker.place()).collect()
+    }
+
+    /// Every broker in use, once for each user.
+    pub fn broker_logins(&self) -> impl Iterator<Item = &BrokerSettings> {
         let of_inboxes = self.inboxes.iter().map(|inbox| &inbox.broker);
         let all = self.outboxes.iter().map(|outbox| &outbox.broker).chain(of_inboxes);
-        all.unique_by(|broker| broker.place()).collect()
+        all.unique_by(|broker| broker.login())
     }
 
     /// One inbox for each table, which several queues may share.

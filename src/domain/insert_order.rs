@@ -16,6 +16,8 @@ use super::row::{Micros, RowRef};
 const BLOCK_IDS: u64 = 10;
 /// A statement that inserts many rows gives its last ids the time of its start.
 const STATEMENT_TIME: Micros = 1_000_000;
+/// So many neighbouring ids on each side show that two blocks were in use at once.
+const RUN: usize = 5;
 const EVIDENCE_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_OWN_STAMPS: usize = 256;
 
@@ -32,6 +34,8 @@ pub struct KeyedRow {
 pub struct Evidence {
     /// The database does not fill the column, or its sequence is known not to rise.
     pub is_counter_suspect: bool,
+    /// A stamp can be this much older than its row, as MySQL's is after a trigger has waited for a lock.
+    pub stamp_lead: Micros,
     /// Sorted by id.
     pub listed: Vec<RowRef>,
     /// Listed rows, each with a parked row of its key that has a far higher id.
@@ -62,15 +66,16 @@ impl InsertOrder {
 
     /// Whether the ids cannot be trusted for order. `clock` is the database's time after the list.
     pub fn doubts_ids(&mut self, evidence: Evidence, clock: Micros, now: Instant) -> bool {
-        let Evidence { is_counter_suspect, mut listed, below_parked, highest } = evidence;
+        let Evidence { is_counter_suspect, stamp_lead, mut listed, below_parked, highest } =
+            evidence;
         listed.retain(|row| self.is_reliable(row, clock));
         let came_later = |low: &RowRef, high: &RowRef, by: Micros| {
             is_a_block_below(low.id, high.id)
-                && low.inserted_at > high.inserted_at + by
+                && low.inserted_at > high.inserted_at + by.max(stamp_lead)
                 && [low, high].iter().all(|row| self.is_reliable(row, clock))
         };
         if is_counter_suspect
-            || shows_blocks(&listed)
+            || shows_blocks(&listed, stamp_lead)
             || below_parked.iter().any(|(row, parked)| came_later(row, parked, 0))
             || highest
                 .is_some_and(|high| listed.iter().any(|row| came_later(row, &high, STATEMENT_TIME)))
@@ -103,10 +108,11 @@ pub fn is_a_block_below(id: i64, other: i64) -> bool {
 
 /// Time falls back where one block of ids ends and the next begins: after a gap if the first block is
 /// not used up, and otherwise again and again. A clock that is set back makes it fall once, with no gap.
-fn shows_blocks(rows: &[RowRef]) -> bool {
+fn shows_blocks(rows: &[RowRef], stamp_lead: Micros) -> bool {
     let mut falls = 0;
     for (n, (before, row)) in rows.iter().tuple_windows().enumerate() {
-        if row.inserted_at >= before.inserted_at {
+        let fall = before.inserted_at - row.inserted_at;
+        if fall <= 0 || (fall <= stamp_lead && !runs_overlap(rows.split_at(n + 1))) {
             continue;
         }
         if is_a_block_below(before.id, row.id) {
@@ -116,6 +122,19 @@ fn shows_blocks(rows: &[RowRef]) -> bool {
         falls += usize::from(a_block_earlier.is_some_and(|it| it.inserted_at > row.inserted_at));
     }
     falls >= (rows.len() / 1000).max(2)
+}
+
+/// Whether the last rows of the one part and the first of the other were inserted side by side, each
+/// with the next id of its own part. Writers that wait for a lock leave no such pattern.
+fn runs_overlap((low, high): (&[RowRef], &[RowRef])) -> bool {
+    let (Some(low), Some(high)) = (low.last_chunk::<RUN>(), high.first_chunk::<RUN>()) else {
+        return false;
+    };
+    let follows = |(row, next): (&RowRef, &RowRef)| {
+        next.id - 1 == row.id && next.inserted_at > row.inserted_at
+    };
+    [low, high].iter().all(|run| run.iter().tuple_windows().all(follows))
+        && [0, RUN - 1].iter().all(|n| high[*n].inserted_at < low[*n].inserted_at)
 }
 
 #[cfg(test)]
@@ -158,6 +177,17 @@ mod tests {
         assert!(!doubts(list_of((0..200).map(|n| n ^ 3)), CLOCK));
         assert!(!doubts(list_of((100..200).chain(0..100)), CLOCK));
         assert!(!doubts(list_of([1000, 1001, 1]), 2000));
+    }
+
+    #[test]
+    fn a_stamp_from_before_a_lock_wait_is_none_but_blocks_still_are() {
+        let stamped_early = |evidence| Evidence { stamp_lead: 60_000_000, ..evidence };
+        let waited = [1, 21, 2, 22];
+        assert!(!doubts(stamped_early(list_of(waited)), CLOCK));
+        let waiters = [30, 60, 90];
+        let busy = waiters.into_iter().chain((0..100).filter(|id| !waiters.contains(id)));
+        assert!(!doubts(stamped_early(list_of(busy)), CLOCK));
+        assert!(doubts(stamped_early(list_of((0..12).map(|n| n / 2 + n % 2 * 50))), CLOCK));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A consumed message, in the shape of an inbox row.
 
+use uuid::Uuid;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
     /// UTF-8 without NUL, which every database can keep as text.
@@ -39,9 +41,17 @@ pub struct Received<'a> {
     /// JSON objects, or `None` if empty.
     pub headers: Option<String>,
     pub properties: Option<String>,
+    /// It has come back from the dead-letter queue.
+    pub is_redriven: bool,
 }
 
 impl Received<'_> {
+    /// Equal for messages that `is_same_as`. Stored rows rest on it, so the formula must never change.
+    pub fn fingerprint(&self) -> Uuid {
+        let parts = [self.exchange.as_bytes(), self.routing_key.as_bytes(), self.body.bytes()];
+        parts.into_iter().fold(Uuid::nil(), |digest, part| Uuid::new_v5(&digest, part))
+    }
+
     /// Headers and properties do not count, since the broker and tracing change them between copies.
     pub fn is_same_as(&self, other: &Received) -> bool {
         self.exchange == other.exchange

@@ -7,8 +7,6 @@
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use uuid::Uuid;
-
 use super::received::Received;
 
 pub type Slot = i64;
@@ -31,7 +29,7 @@ pub enum IdClash {
 pub enum Occupant {
     Same,
     Different,
-    /// It keeps the place of a message that went to the dead-letter queue.
+    /// It keeps the place of this very message, which went to the dead-letter queue.
     Placeholder,
 }
 
@@ -58,9 +56,7 @@ impl Placement {
 
 /// Negative, and within 32 bits. Stored rows have these, so the formula must never change.
 pub fn clash_slots(message: &Received) -> RangeInclusive<Slot> {
-    let parts = [message.exchange.as_bytes(), message.routing_key.as_bytes(), message.body.bytes()];
-    let digest = parts.into_iter().fold(Uuid::nil(), |digest, part| Uuid::new_v5(&digest, part));
-    let lowest = -SLOTS_PER_HASH * (1 + (digest.as_u128() % (1 << 27)) as Slot);
+    let lowest = -SLOTS_PER_HASH * (1 + (message.fingerprint().as_u128() % (1 << 27)) as Slot);
     lowest..=lowest + SLOTS_PER_HASH - 1
 }
 

@@ -36,16 +36,18 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// The database can also be ahead, after a commit whose answer did not arrive.
+    /// The database can also be ahead, after a commit whose answer did not arrive. Those messages
+    /// are not acked, and so cannot be lost, until a later batch has committed.
     pub fn compare(&mut self, found: Reading) -> Option<Loss> {
+        let messages = self.expected.stored.checked_sub(found.stored).filter(|it| *it > 0)?;
         let expected = std::mem::replace(&mut self.expected, found);
-        let messages = expected.stored.checked_sub(found.stored).filter(|it| *it > 0)?;
         let from = found.stored_at.max(self.first_stored_at.unwrap_or(0));
         Some(Loss { messages, from: from.min(expected.stored_at), until: expected.stored_at })
     }
 
-    pub fn add(&mut self, messages: u64, at: Micros) {
-        self.expected = Reading { stored: self.expected.stored + messages, stored_at: at };
+    /// Takes a batch that has committed, and the count that it found.
+    pub fn add(&mut self, before: Reading, messages: u64, at: Micros) {
+        self.expected = Reading { stored: before.stored + messages, stored_at: at };
         self.first_stored_at.get_or_insert(at);
     }
 }
@@ -83,12 +85,13 @@ mod tests {
     #[test]
     fn a_loss_spans_from_the_last_batch_that_survived_and_is_told_once() {
         let mut tally = Tally::default();
-        [(5, 100), (5, 200), (3, 300)]
-            .into_iter()
-            .for_each(|(messages, at)| tally.add(messages, at));
+        for (stored, messages, at) in [(0, 5, 100), (5, 5, 200), (10, 3, 300)] {
+            tally.add(Reading { stored, stored_at: at - 100 }, messages, at);
+        }
+        // The fourteenth was never acked.
         assert_eq!(tally.compare(Reading { stored: 14, stored_at: 310 }), None);
         let survived = Reading { stored: 10, stored_at: 200 };
-        assert_eq!(tally.compare(survived), Some(Loss { messages: 4, from: 200, until: 310 }));
+        assert_eq!(tally.compare(survived), Some(Loss { messages: 3, from: 200, until: 300 }));
         assert_eq!(tally.compare(survived), None);
         assert_eq!(
             tally.compare(Reading::default()),

@@ -73,7 +73,7 @@ impl<'a> LossWatch<'a> {
     pub async fn note_batch(&mut self, read: Option<(Reading, Micros)>, messages: u64) {
         if let Some((before, now)) = read {
             self.compare(before);
-            self.tally.get_or_insert_default().add(messages, now);
+            self.tally.get_or_insert_default().add(before, messages, now);
         }
         if read.is_none() || !self.unrecorded.is_empty() {
             // The batch is stored, and must be acked whatever comes of this.

@@ -10,6 +10,7 @@ mod intake;
 mod losses;
 mod turn;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -23,7 +24,7 @@ use crate::domain::progress::Stage;
 use crate::domain::retry::Reconnects;
 use crate::retention::retain;
 use crate::store::{Database, ErrorKind, INBOX, InboxWriter, Purge, StoreError};
-use crate::telemetry::{Condition, InboxHealth, InboxMetrics, InboxState, Reception, Traces};
+use crate::telemetry::{Condition, InboxHealth, InboxMetrics, Reception, Traces};
 use backlog::Counter;
 use intake::Intake;
 use losses::LossWatch;
@@ -128,8 +129,10 @@ impl Consumer<'_> {
                 Ok(None) => Ok(Ended::ForGood),
                 Ok(Some(mut subscription)) => {
                     health.update(|it| it.subscribed = true);
+                    let has_company = Cell::new(false);
                     let ended = tokio::select! {
-                        ended = self.work(&mut subscription, stop) => ended,
+                        never = turn::watch_for_company(self.inbox, &has_company) => match never {},
+                        ended = self.work(&mut subscription, &has_company, stop) => ended,
                         never = retain(settings.retention, report_failing, |age| Purge::of_inbox(database, age)) => match never {},
                     };
                     health.update(|it| (it.subscribed, it.held) = (false, 0));
@@ -190,6 +193,7 @@ impl Consumer<'_> {
     async fn work(
         &mut self,
         subscription: &mut Subscription,
+        has_company: &Cell<bool>,
         stop: &CancellationToken,
     ) -> Result<Ended, InboxError> {
         let mut intake = Intake::new(self.inbox, &mut self.store, &mut self.losses);
@@ -214,7 +218,11 @@ impl Consumer<'_> {
             // After an unreadable message, only getting past it counts as recovery.
             if self.careful_for == 0 {
                 self.condition.succeeded();
-                self.inbox.health.update(InboxState::flow);
+                let patience = self.inbox.settings.stall_timeout;
+                self.inbox.health.update(|state| match has_company.get() {
+                    true => state.hold_up(Stage::Consume, turn::STRANGER.into(), patience),
+                    false => state.flow(),
+                });
                 self.reconnects = Reconnects::default();
             } else {
                 self.careful_for = if is_idle { 0 } else { self.careful_for - 1 };

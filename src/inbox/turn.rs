@@ -3,19 +3,23 @@
 //! Two consumers at once would store a key's messages out of order. So unless the topology has
 //! declared the queue with a single active consumer, an instance subscribes only while nobody else has.
 
+use std::cell::Cell;
+use std::convert::Infallible;
 use std::time::Duration;
 
 use tokio::time::sleep;
 
 use super::{IDLE_CHECK, Inbox, InboxError};
-use crate::broker::{Client, Subscription};
+use crate::broker::{BrokerError, Client, Subscription};
 use crate::domain::progress::Stage;
 use crate::store::InboxWriter;
+use crate::telemetry::Condition;
 
 /// Time for another instance that has found the queue free at the same moment to subscribe too.
 const RIVAL_PATIENCE: Duration = Duration::from_millis(250);
 
-const STRANGER: &str = "another program consumes the queue, and would take some of its messages; \
+const COMPANY_CHECK: Duration = Duration::from_secs(3);
+pub const STRANGER: &str = "another program consumes the queue, and would take some of its messages; \
     stop it, or bind a queue of its own for the inbox";
 
 /// `None` if a drain has ended meanwhile.
@@ -52,6 +56,36 @@ pub async fn subscribe_alone(
     inbox.health.update(|it| it.subscribed = false);
     client.close().await;
     result
+}
+
+/// Notices a consumer that joins later. The inbox stays, or that one would get every message. On the
+/// subscription's own connection, the answer could wait behind messages that are not read yet.
+pub async fn watch_for_company(inbox: &Inbox<'_>, has_company: &Cell<bool>) -> Infallible {
+    let settings = inbox.settings;
+    let mut condition = Condition::new("count the queue's consumers");
+    let mut kept = None;
+    loop {
+        sleep(COMPANY_CHECK).await;
+        if inbox.keeper.has_single_consumer(&settings.queue) {
+            has_company.set(false);
+            continue;
+        }
+        let counting = async {
+            let mut client = match kept.take() {
+                Some(client) => client,
+                None => Client::connect(&settings.broker).await?,
+            };
+            has_company.set(client.look_at(&settings.queue).await?.consumers > 1);
+            Ok::<_, BrokerError>(client)
+        };
+        match counting.await {
+            Ok(client) => {
+                kept = Some(client);
+                condition.succeeded();
+            }
+            Err(error) => condition.failed(&error),
+        }
+    }
 }
 
 /// Like a consumer that the broker keeps waiting, this instance counts as subscribed.

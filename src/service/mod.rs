@@ -107,7 +107,7 @@ async fn serve_traced(
         } else {
             error_span!("outbox", name = outbox.name)
         };
-        let keeper = keepers[&outbox.broker.place()].clone();
+        let keeper = keepers[&outbox.broker.login()].clone();
         let (balancer, stop, draining) = (balancer.clone(), stop.clone(), draining.clone());
         let traces = traces.clone();
         on_own_thread(&mut threads, span, async move || {
@@ -138,7 +138,7 @@ async fn serve_traced(
         metrics.inboxes.clone(),
         inbox_databases
     ) {
-        let keeper = keepers[&inbox.broker.place()].clone();
+        let keeper = keepers[&inbox.broker.login()].clone();
         let (stop, drain, traces) = (stop.clone(), outboxes_drained.clone(), traces.clone());
         on_own_thread(&mut threads, error_span!("inbox", queue = inbox.queue), async move || {
             let inbox = Inbox {
@@ -169,13 +169,13 @@ async fn serve_traced(
     })
 }
 
-/// Starts a keeper for each broker, and gives them by its place.
+/// Starts a keeper for each login to a broker, since only some may be allowed to declare.
 fn keep_topology(settings: &Settings, health: &Health) -> HashMap<String, Arc<Keeper>> {
     let mut keepers = HashMap::new();
-    for broker in settings.brokers() {
+    for broker in settings.broker_logins() {
         let keeper =
             Arc::new(Keeper::new(broker, settings.topology.clone(), health.topology.clone()));
-        keepers.insert(broker.place(), keeper.clone());
+        keepers.insert(broker.login(), keeper.clone());
         if !settings.topology.is_empty() {
             tokio::spawn(async move { keeper.keep().await });
         }

@@ -128,7 +128,7 @@ impl From<sqlx::Error> for StoreError {
         const TLS: &str = "check the TLS parameters in database.url and the server's certificate";
         let (cause, (kind, remedy)) = match &error {
             sqlx::Error::Database(error) if error.message().contains(REJECTED) => (
-                "the insert succeeds and stores no row, as under a trigger".to_owned(),
+                "the write succeeds and stores no row, as under a trigger".to_owned(),
                 (ErrorKind::Rejected, ""),
             ),
             sqlx::Error::Database(error) => (error.message().to_owned(), classify(error.as_ref())),

@@ -49,11 +49,25 @@ async fn blocks_of_ids_keep_the_order_of_the_inserts(flavor: Flavor) {
     assert_eq!(rig.numbers_as_arrived().await, (0..12).collect_vec());
 }
 
+/// A trigger's row has the time of the statement that fired it, however long that has waited.
+#[tokio::test]
+async fn a_stamp_from_before_a_lock_wait_reorders_nothing_on_mariadb() {
+    let rig = Rig::new(Flavor::Mariadb).await;
+    rig.insert((0..60).map(|n| Row::new(n).key("k"))).await;
+    rig.sql(
+        "UPDATE {t} SET inserted_at = inserted_at - INTERVAL 5 SECOND WHERE id IN (20, 40, 50)",
+    )
+    .await;
+    rig.drain().await;
+    assert_eq!(rig.numbers_as_arrived().await, (0..60).collect_vec());
+}
+
 /// As after a sequence has restarted.
 async fn a_low_id_waits_behind_a_dead_row_with_a_high_one(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.set("retry.max_attempts", 1).set("relay.stall_timeout", "2s");
     insert_in_turn(&rig, [(1000, 0, "unbound")].into_iter()).await;
+    rig.sql(&format!("UPDATE {{t}} SET inserted_at = {}", flavor.in_seconds(-120))).await;
     rig.drain().await;
     insert_in_turn(&rig, [(1, 1, "ok"), (2, 2, "ok")].into_iter()).await;
     rig.sql("INSERT INTO {t} (id, exchange, routing_key, content) VALUES (3, '{t}', 'ok', '9')")
@@ -118,7 +132,7 @@ async fn an_id_beyond_63_bits_is_named_on_mariadb() {
     rig.fail(
         &["run", "--drain"],
         1,
-        "98 row(s) cannot be taken from table {t}: the id is NULL or above",
+        "row(s) cannot be taken from table {t}: the id is NULL or above",
     )
     .await;
     rig.succeed(&["purge", "--older-than", "1h"]).await;

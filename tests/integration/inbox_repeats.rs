@@ -4,6 +4,7 @@ use itertools::Itertools;
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable};
 use testkit::broker::{QUORUM, message};
+use testkit::server::{Server, turn};
 use testkit::{Flavor, Rig, await_that, on_databases};
 
 use crate::inbox::{expect_numbers, inbox};
@@ -12,6 +13,7 @@ on_databases!(
     a_different_message_under_a_known_id_is_stored_once_as_dead,
     id_clash_can_process_or_drop_thousands_with_one_id,
     a_dead_letter_keeps_its_place_in_its_key,
+    only_its_own_message_fills_a_placeholder_with_or_without_an_id,
     deleted_rows_are_no_loss_and_a_count_that_falls_is_one,
 );
 on_databases!(a_row_that_a_trigger_swallows_is_dead_lettered: postgres = Postgres, sqlite = Sqlite);
@@ -104,6 +106,58 @@ async fn a_dead_letter_keeps_its_place_in_its_key(flavor: Flavor) {
     expect_numbers(&rig, 4).await;
 }
 
+async fn only_its_own_message_fills_a_placeholder_with_or_without_an_id(flavor: Flavor) {
+    let (rig, queue) = inbox(flavor, "id_clash = 'process'", "").await;
+    crate::inbox_evidence::refuse(&rig, "NEW.content IN ('0', '1', '3')", "P0001", 1644).await;
+    let keyed = |message| with_headers(message, &[("x-outbox-key", "k")]);
+    // One has an id that another takes up later, one has none, and one is a clash itself.
+    let messages = [
+        with_id("a", "0"),
+        with_id("", "1"),
+        with_id("a", "2"),
+        with_id("a", "3"),
+        with_id("b", "4"),
+    ];
+    rig.broker.publish(&queue, messages.map(keyed)).await;
+    let relay = rig.start().await;
+    relay.await_metric("inbox_messages_total:dead_lettered", 3).await;
+    relay.await_metric("inbox_backlog_rows:held", 2).await;
+    rig.succeed(&["dlq", "redrive", &queue]).await;
+    relay.await_metric("inbox_messages_total:dead_lettered", 6).await;
+    assert_eq!(rig.count("dead_at IS NOT NULL").await, 3);
+
+    crate::inbox_evidence::relent(&rig).await;
+    rig.succeed(&["dlq", "redrive", &queue]).await;
+    relay.await_metric("inbox_backlog_rows:ready", 5).await;
+    expect_numbers(&rig, 5).await;
+}
+
+#[tokio::test]
+async fn a_tally_that_refuses_writes_is_no_message_s_fault_on_postgres() {
+    let (rig, queue) = inbox(Flavor::Postgres, "", "").await;
+    rig.sql("ALTER TABLE {t}_tally ADD CONSTRAINT never CHECK (false)").await;
+    rig.broker.publish(&queue, (0..5).map(message)).await;
+    let relay = rig.start().await;
+    relay.await_metric("inbox_stalled", 1).await;
+    rig.sql("ALTER TABLE {t}_tally DROP CONSTRAINT never").await;
+    expect_numbers(&rig, 5).await;
+    assert_eq!(relay.metric("inbox_messages_total:dead_lettered").await, Some(0.0));
+}
+
+#[tokio::test]
+async fn a_keyed_message_beyond_the_packet_limit_is_dead_lettered_each_time_on_private_mariadb() {
+    let _turn = turn().await;
+    let server = Server::database(Flavor::Mariadb, &["--max-allowed-packet=1M"]).await;
+    let mut rig = Rig::on(Flavor::Mariadb, Some(server.url()), None, &[]).await;
+    rig.as_inbox("", "").succeed(&["migrate"]).await;
+    rig.succeed(&["topology", "apply"]).await;
+    let large = || with_headers(with_id("large", vec![b'x'; 1 << 20]), &[("x-outbox-key", "k")]);
+    rig.broker.publish(&rig.fill("{t}.in"), [large(), large(), message("small")]).await;
+    rig.drain().await;
+    assert_eq!(rig.broker.depth(&rig.fill("{t}.in.dlq")).await, 2);
+    assert_eq!(rig.column("SELECT message_id FROM {t} ORDER BY id").await, ["large", "small"]);
+}
+
 async fn a_row_that_a_trigger_swallows_is_dead_lettered(flavor: Flavor) {
     let (rig, queue) = inbox(flavor, "", "").await;
     rig.sql(flavor.pick(
@@ -176,16 +230,22 @@ async fn a_queue_without_a_single_active_consumer_gets_one_consumer_all_the_same
     expect_numbers(&rig, 1100).await;
     standby.stop().await;
 
+    // Another program, whether it comes after the inbox or before.
+    let mut relay = rig.set("relay.stall_timeout", "1s").start().await;
+    relay.await_log("consuming").await;
     let stranger = rig.broker.channel().await;
     let _consumer = stranger
         .basic_consume(queue.into(), "".into(), Default::default(), Default::default())
         .await
         .unwrap();
-    let relay = rig.set("relay.stall_timeout", "1s").start().await;
-    await_that("the stall", async || {
-        relay.get("/readyz").await.1.contains("another program consumes")
-    })
-    .await;
+    for _ in 0..2 {
+        await_that("the stall", async || {
+            relay.get("/readyz").await.1.contains("another program consumes")
+        })
+        .await;
+        relay.stop().await;
+        relay = rig.start().await;
+    }
 }
 
 #[tokio::test]

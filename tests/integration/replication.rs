@@ -1,5 +1,7 @@
 //! Primaries, replicas and failovers, on real replicating servers.
 
+use std::os::unix::fs::PermissionsExt;
+
 use std::process::Command;
 
 use testkit::broker::message;
@@ -206,6 +208,11 @@ async fn any_node_of_a_private_mariadb_galera_cluster_will_do() {
         // Galera must be off while the data folder is made.
         node.start().await;
         node.kill().await;
+        // With the same state, the second needs no copy of the first.
+        let state = "version: 2.1\nuuid: 9c112a5e-0513-11f2-9a1b-03d6be5e097f\nseqno: 0\nsafe_to_bootstrap: 1\n";
+        let file = node.data_folder().join("grastate.dat");
+        std::fs::write(&file, state).unwrap();
+        std::fs::set_permissions(&file, PermissionsExt::from_mode(0o666)).unwrap();
         let address = format!("127.0.0.1:{}", node.port + 1);
         let peers = if n == 0 { String::new() } else { format!("127.0.0.1:{first}") };
         let options = format!(
@@ -216,10 +223,14 @@ async fn any_node_of_a_private_mariadb_galera_cluster_will_do() {
         );
         node.options = options.split(' ').map(String::from).collect();
         node.start().await;
+        let is_ready = "SELECT 'yes' FROM information_schema.GLOBAL_STATUS WHERE variable_name = 'wsrep_ready' AND variable_value = 'ON'";
+        await_that("the node to join", async || node.ask(is_ready).await.is_some()).await;
     }
     let mut rig = migrated(Flavor::Mariadb, &nodes[1]).await;
-    let relay =
-        rig.set("database.url", listing(&nodes[0].url(), [&nodes[0], &nodes[1]])).start().await;
+    // Without the grant to ask which node is a replica.
+    rig.use_own_user().await;
+    let url = nodes[0].url().replace("outbox:outbox", &rig.fill("{t}:relay"));
+    let relay = rig.set("database.url", listing(&url, [&nodes[0], &nodes[1]])).start().await;
     rig.insert([Row::new(1)]).await;
     rig.await_delivered(1).await;
     assert!(relay.process.log().contains(&format!("is at {}", nodes[0].address())));

@@ -205,6 +205,8 @@ async fn safe_updates_and_lax_columns_lose_nothing(flavor: Flavor) {
         .configure("[[inboxes]]\nqueue = '{t}.in'\ntable = '{t}_in'")
         .succeed(&["migrate"])
         .await;
+    // A UUID fills the column that was made for it.
+    rig.sql("ALTER TABLE {t} MODIFY message_id varchar(36) DEFAULT '7d3c2f0e-5b1a-4c8e-9f60-2a4b6c8d0e1f'").await;
     rig.insert([Row::new("é".repeat(499)), Row::new("é".repeat(501)), Row::new(3)]).await;
     rig.broker.publish(&queue, ["a", "b", "a"].map(message)).await;
     let relay = rig.start().await;
@@ -217,7 +219,8 @@ async fn safe_updates_and_lax_columns_lose_nothing(flavor: Flavor) {
     .await;
     assert_eq!(rig.bodies().await, ["é".repeat(499), "3".into()]);
     assert_eq!(rig.json(&["status"]).await["inboxes"][0]["instances"], 1);
-    assert!(!relay.stop().await.contains("cannot"));
+    let log = relay.stop().await;
+    assert!(!log.contains("; retrying"), "{log}");
 }
 
 #[tokio::test]

@@ -50,6 +50,21 @@ async fn a_counter_gives_random_keys_their_order(flavor: Flavor) {
     }
 }
 
+#[tokio::test]
+async fn a_key_that_comes_in_blocks_needs_a_counter_on_mariadb() {
+    let columns = "id bigint PRIMARY KEY, body text, k varchar(9)";
+    let rig = with_source(Flavor::Mariadb, columns, MAPPING).await;
+    rig.sql("CREATE TABLE {t}_source_SEQ (next_val bigint)").await;
+    let error = refusal(&rig).await;
+    assert!(error.contains("handed out in blocks"), "{error}");
+    rig.sql(statement(&error)).await;
+    let rows = (0..20).map(|n| format!("{}, '{n}', 'k'", n / 2 + n % 2 * 50));
+    insert(&rig, "id, body, k", rows).await;
+    rig.drain().await;
+    assert_eq!(rig.numbers_as_arrived().await, (0..20).collect_vec());
+    rig.sql("DROP TABLE {t}_source_SEQ").await;
+}
+
 async fn a_random_uuid_is_no_order_by(flavor: Flavor) {
     let rig = with_uuids(flavor, "order_by = 'id'").await;
     insert(

@@ -136,6 +136,22 @@ async fn rows_wait_for_a_queue_that_the_relay_cannot_put_back() {
 }
 
 #[tokio::test]
+async fn any_of_a_broker_s_users_may_be_the_one_that_can_declare() {
+    let _turn = testkit::server::turn().await;
+    let broker = testkit::server::Server::rabbitmq("").await;
+    broker.rabbitmqctl(&["add_user", "writer", "writer"]).await;
+    broker.rabbitmqctl(&["set_permissions", "writer", "^$", ".*", "^$"]).await;
+    let mut rig = Rig::on(Flavor::Sqlite, None, Some(broker.url()), &[]).await;
+    let writer = broker.url().replace("guest:guest", "writer:writer");
+    rig.configure(&format!(
+        "[[outboxes]]\nname = 'a'\nbroker_url = '{writer}'\n\
+         [[inboxes]]\nqueue = '{{t}}.in'\ntable = '{{t}}_in'\n[[topology.queues]]\nname = '{{t}}.in'"
+    ));
+    rig.succeed(&["migrate"]).await;
+    rig.start().await.await_metric("inbox_subscribed", 1).await;
+}
+
+#[tokio::test]
 async fn a_raw_length_limit_drops_no_confirmed_message() {
     let rig =
         rig_with(&format!("{BILLING}dead_letter = false\narguments = {{ x-max-length = 2 }}"))

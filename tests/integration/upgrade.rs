@@ -1,4 +1,4 @@
-//! A database that the first release filled opens whole. The files in `tests/releases/` are that
+//! A database that an earlier release filled opens whole. The tables in `tests/releases/` are that
 //! release's own output, and never change.
 
 use std::path::Path;
@@ -7,16 +7,45 @@ use itertools::Itertools;
 use testkit::broker::{body, message, message_id};
 use testkit::{Flavor, Rig, on_databases};
 
-on_databases!(rows_of_the_first_release_keep_their_state_and_their_ids);
+on_databases!(
+    rows_of_the_first_release_keep_their_state_and_their_ids,
+    an_inbox_at_step_2_works_before_and_after_step_3
+);
 
 const STATES: [&str; 7] =
     ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
 
 fn released(file: &str) -> String {
-    std::fs::read_to_string(
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases/1").join(file),
-    )
-    .unwrap()
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases");
+    std::fs::read_to_string(folder.join(file)).unwrap()
+}
+
+async fn load(rig: &Rig, script: &str) {
+    let mut connection = rig.connect().await;
+    for statement in script.split(";\n").filter(|statement| !statement.trim().is_empty()) {
+        connection.run(&rig.fill(statement)).await;
+    }
+}
+
+async fn an_inbox_at_step_2_works_before_and_after_step_3(flavor: Flavor) {
+    let mut rig = Rig::unmigrated(flavor).await;
+    let script = released(flavor.pick("2/postgres.sql", "2/mysql.sql", "2/sqlite.sql"));
+    load(&rig, &script.replace("rabbitmq_receive_record", "{t}").replace("'events'", "'{t}.in'"))
+        .await;
+    rig.as_inbox("", "").succeed(&["topology", "apply"]).await;
+    assert!(rig.finding("schema").await.contains("step 3 (tally)"));
+    let states = ["processed", "skipped", "dead", "held", "retrying", "ready"];
+    for (new, stored) in [("before", 7), ("after", 8)] {
+        rig.broker.publish(&rig.fill("{t}.in"), states.into_iter().chain([new]).map(message)).await;
+        rig.drain().await;
+        assert_eq!(rig.count("1 = 1").await, stored);
+        rig.succeed(&["migrate"]).await;
+        for (id, state) in (1..).zip(states) {
+            let row = rig.json(&["inbox", "show", &format!("{id}")]).await;
+            assert_eq!([&row["state"], &row["content"]], [state; 2]);
+        }
+    }
+    assert_eq!(rig.finding("schema").await, "");
 }
 
 #[tokio::test]
@@ -25,8 +54,10 @@ async fn the_released_steps_are_what_they_were() {
     rig.set("database.table", "").configure("[[inboxes]]\nqueue = 'events'");
     for dialect in ["postgres", "mysql", "sqlite"] {
         let printed = rig.succeed(&["migrate", "--print", "--dialect", dialect]).await;
-        let released = released(&format!("{dialect}.sql"));
-        let (tables, _rows) = released.split_once("-- A row in every state").unwrap();
+        let released = ["1", "2"].map(|release| released(&format!("{release}/{dialect}.sql")));
+        let (inbox, _rows) = released[1].split_once("-- A row in every state").unwrap();
+        assert!(printed.contains(inbox.trim_end()), "{printed}\nlacks{inbox}");
+        let (tables, _rows) = released[0].split_once("-- A row in every state").unwrap();
         for table in tables.split("-- For table").skip(1) {
             assert!(printed.contains(table.trim_end()), "{printed}\nlacks{table}");
         }
@@ -36,13 +67,10 @@ async fn the_released_steps_are_what_they_were() {
 async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor) {
     let mut rig = Rig::unmigrated(flavor).await;
     let dialect = flavor.pick("postgres", "mysql", "sqlite");
-    let script = released(&format!("{dialect}.sql"))
+    let script = released(&format!("1/{dialect}.sql"))
         .replace("rabbitmq_send_record", "{t}")
         .replace("rabbitmq_receive_record", "{t}_in");
-    let mut connection = rig.connect().await;
-    for statement in script.split(";\n").filter(|statement| !statement.trim().is_empty()) {
-        connection.run(&rig.fill(statement)).await;
-    }
+    load(&rig, &script).await;
     rig.broker.bind(&rig.name, &rig.name, "#").await;
     rig.sql("UPDATE {t} SET exchange = '{t}'").await;
     let inbox_queue = rig.fill("{t}.in");
@@ -76,7 +104,7 @@ async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor
     let messages = rig.broker.take_all(&rig.name).await;
     let sent =
         messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it))).sorted().join("");
-    assert_eq!(sent, released("message_ids.txt"));
+    assert_eq!(sent, released("1/message_ids.txt"));
     let key = messages
         .iter()
         .map(body)

@@ -27,6 +27,7 @@ pub fn decode(delivery: &Delivery) -> Received<'_> {
         body: Body::of(&delivery.data),
         headers: properties.headers().as_ref().map(header_object).and_then(as_text),
         properties: as_text(other_properties(properties)),
+        is_redriven: delivery.exchange.as_str().is_empty() && noted_origin(delivery).is_some(),
     }
 }
 

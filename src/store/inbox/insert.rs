@@ -1,6 +1,7 @@
 //! The statements that put messages into the inbox table. Run them only in the table's turn.
 
 use itertools::Itertools;
+use uuid::Uuid;
 
 use super::layout::{COLUMNS, IS_PLACEHOLDER, PLACEHOLDER_PREFIX, TEXT_COLUMNS, Values};
 use crate::config::Dialect;
@@ -14,25 +15,30 @@ const CLASH: &str = "id clash: an earlier message has this message_id, with anot
 /// swallow a row without an error, and the message would be acked all the same.
 pub fn statement(table: &Table, queue: &str, rows: &[Values<'_>]) -> Sql {
     let queue = table.text(queue);
-    let lacks_rows =
-        |kept: Sql| table.reject_if.of(sql!("{kept} < {rows}", kept, rows = rows.len()));
-    match table.dialect {
-        Dialect::Postgres => sql!(
-            "WITH stored AS ({insert} RETURNING id) SELECT COALESCE(({ids_fall}), ({lacks_rows}))",
-            insert = by_columns(table, queue, rows),
-            ids_fall = FAIL_IF_IDS_FALL
-                .of(Form("(SELECT MIN(id) FROM stored) <= (SELECT MAX(id) FROM ?)").of(table)),
-            lacks_rows = lacks_rows(Sql::of("(SELECT COUNT(*) FROM stored)")),
-        ),
-        Dialect::Mysql => sql!(
-            "{insert}; SET @kept = ROW_COUNT(); {lacks_rows}",
-            insert = by_rows(table, queue, rows),
-            lacks_rows = lacks_rows(Sql::of("@kept"))
-        ),
-        Dialect::Sqlite => {
-            Sql::join([by_rows(table, queue, rows), lacks_rows(Sql::of("changes()"))], "; ")
-        }
+    if table.dialect != Dialect::Postgres {
+        return changing(table, rows.len(), by_rows(table, queue, rows));
     }
+    sql!(
+        "WITH stored AS ({insert} RETURNING id) SELECT COALESCE(({ids_fall}), ({lacks_rows}))",
+        insert = by_columns(table, queue, rows),
+        ids_fall = FAIL_IF_IDS_FALL
+            .of(Form("(SELECT MIN(id) FROM stored) <= (SELECT MAX(id) FROM ?)").of(table)),
+        lacks_rows = fail_below(table, rows.len(), "(SELECT COUNT(*) FROM stored)"),
+    )
+}
+
+/// Fails unless the statement changes that many rows.
+fn changing(table: &Table, rows: usize, statement: Sql) -> Sql {
+    let (form, changed) = match table.dialect {
+        Dialect::Postgres => ("WITH stored AS (? RETURNING id) ", "(SELECT COUNT(*) FROM stored)"),
+        Dialect::Mysql => ("?; SET @kept = ROW_COUNT(); ", "@kept"),
+        Dialect::Sqlite => ("?; ", "changes()"),
+    };
+    Sql::join([Form(form).of(statement), fail_below(table, rows, changed)], "")
+}
+
+fn fail_below(table: &Table, rows: usize, changed: &'static str) -> Sql {
+    table.reject_if.of(sql!("{changed} < {rows}", changed, rows))
 }
 
 /// A constant for each column parses far faster than one for each value.
@@ -74,12 +80,10 @@ fn bytes(table: &Table, row: &Values<'_>) -> Sql {
     row.bytes.map_or_else(|| Sql::of("NULL"), |bytes| table.blob(bytes))
 }
 
-fn update(table: &Table, queue: &str, row: &Values<'_>, assignments: Sql) -> Sql {
+/// The condition for the row in this message's slot.
+fn is_in_slot(table: &Table, queue: &str, row: &Values<'_>) -> Sql {
     sql!(
-        "UPDATE {table} {index} SET {assignments} WHERE message_id = {id} AND queue = {queue} AND spelling = {spelling}",
-        table,
-        index = table.by_index("once"),
-        assignments,
+        "message_id = {id} AND queue = {queue} AND spelling = {spelling}",
         id = text_or_null(table, row.message_id()),
         queue = table.text(queue),
         spelling = row.spelling
@@ -88,21 +92,32 @@ fn update(table: &Table, queue: &str, row: &Values<'_>, assignments: Sql) -> Sql
 
 /// Follows the insert of an id clash.
 pub fn mark_dead(table: &Table, queue: &str, row: &Values<'_>) -> Sql {
-    update(
+    let update = sql!(
+        "UPDATE {table} {index} SET dead_at = {now}, last_error = '{CLASH}' WHERE {is_in_slot}",
         table,
-        queue,
-        row,
-        sql!("dead_at = {now}, last_error = '{CLASH}'", now = table.now, CLASH),
-    )
+        index = table.by_index("once"),
+        now = table.now,
+        CLASH,
+        is_in_slot = is_in_slot(table, queue, row)
+    );
+    changing(table, 1, update)
 }
 
 /// A dead row with no message, which holds back the later rows of its key. Workers that do not know
 /// `dead_at` wait for `next_attempt_at`.
-pub fn placeholder(table: &Table, queue: &str, row: &Values<'_>, cause: &str) -> Sql {
+pub fn placeholder(
+    table: &Table,
+    queue: &str,
+    row: &Values<'_>,
+    cause: &str,
+    fingerprint: Uuid,
+) -> Sql {
     let last_error = format!(
-        "{PLACEHOLDER_PREFIX}{cause}; mend that and run `dlq redrive`, or skip this row to go on without the message"
+        "{PLACEHOLDER_PREFIX}{cause}; mend that and run `dlq redrive`, or skip this row to go on without the message; \
+         its fingerprint is {}",
+        fingerprint.simple()
     );
-    sql!(
+    let insert = sql!(
         "INSERT INTO {table} (queue, message_id, ordering_key, spelling, dead_at, next_attempt_at, last_error) \
          VALUES ({queue}, {id}, {key}, {spelling}, {now}, '2038-01-01 00:00:00', {last_error})",
         table,
@@ -112,11 +127,12 @@ pub fn placeholder(table: &Table, queue: &str, row: &Values<'_>, cause: &str) ->
         spelling = row.spelling,
         now = table.now,
         last_error = table.text(last_error),
-    )
+    );
+    changing(table, 1, insert)
 }
 
-/// Puts a redriven message into the row that has kept its place.
-pub fn fill_placeholder(table: &Table, queue: &str, row: &Values<'_>) -> Sql {
+/// Puts a message into the row that has kept its place: the one with this id, or else the one in its slot.
+pub fn fill_placeholder(table: &Table, queue: &str, row: &Values<'_>, id: Option<i64>) -> Sql {
     let values = COLUMNS.split(", ").skip(1).zip(literals(table, row));
     let assignments = sql!(
         "{values}, processed_at = NULL, skipped_at = NULL, dead_at = NULL, next_attempt_at = NULL, last_error = NULL, parked = 0",
@@ -125,9 +141,17 @@ pub fn fill_placeholder(table: &Table, queue: &str, row: &Values<'_>) -> Sql {
             ", "
         )
     );
-    sql!(
-        "{update} AND {IS_PLACEHOLDER}",
-        update = update(table, queue, row, assignments),
+    let (index, is_meant) = match id {
+        Some(id) => (Sql::of(""), sql!("id = {id}", id)),
+        None => (table.by_index("once"), is_in_slot(table, queue, row)),
+    };
+    let update = sql!(
+        "UPDATE {table} {index} SET {assignments} WHERE {is_meant} AND {IS_PLACEHOLDER}",
+        table,
+        index,
+        assignments,
+        is_meant,
         IS_PLACEHOLDER
-    )
+    );
+    changing(table, 1, update)
 }

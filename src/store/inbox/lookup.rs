@@ -30,6 +30,35 @@ pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
 ).into()
 }
 
+/// The condition for a placeholder of this message.
+fn stands_for(table: &Table, message: &Received) -> Sql {
+    let ending = table.text(format!("%{}", message.fingerprint().simple()));
+    sql!("{IS_PLACEHOLDER} AND last_error LIKE {ending}", IS_PLACEHOLDER, ending)
+}
+
+/// The first row that holds a keyed message's key for it. `or_named` also takes one that has its id.
+pub fn placeholder(
+    table: &Table,
+    queue: &str,
+    message: &Received,
+    row: &Values,
+    or_named: bool,
+) -> Query<i64> {
+    let has_id = row.message_id().filter(|_| or_named).map(|id| table.equals("message_id", id));
+    let ids = [Sql::of("message_id IS NULL")].into_iter().chain(has_id);
+    sql!(
+        "SELECT id FROM {table} {index} WHERE ordering_key = {key} AND queue = {queue} AND processed_at IS NULL \
+         AND ({ids}) AND {stands_for} ORDER BY ordering_key, id LIMIT 1",
+        table,
+        index = table.by_index("keys"),
+        key = table.text(row.ordering_key().unwrap_or_default()),
+        queue = table.text(queue),
+        ids = Sql::join(ids, " OR "),
+        stands_for = stands_for(table, message)
+    )
+    .into()
+}
+
 /// What is in the slots of each of these messages, which come with their places in the batch. The
 /// server compares the bodies, since a stored one may be far larger.
 pub fn occupants<'a>(
@@ -40,26 +69,29 @@ pub fn occupants<'a>(
     let t = &schema.table;
     let statement = |(place, message, row): (usize, &Received, &Values)| {
         let body = match row.bytes {
-            Some(bytes) => Form("content_bytes = ?").of(t.blob(bytes)),
+            Some(bytes) => {
+                Form("content_bytes IS NOT NULL AND content_bytes = ?").of(t.blob(bytes))
+            }
             None => Form("content IS NOT NULL AND ?").of(t.equals("content", row.content())),
         };
         let [exchange, routing_key] = row.destination();
         let id = row.message_id().unwrap_or_default();
-        let names = [
-            ("exchange", exchange),
-            ("routing_key", routing_key),
-            ("message_id", id),
-            ("queue", queue),
-        ];
-        let is_same =
-            names.into_iter().map(|(column, value)| t.equals(column, value)).chain([body]);
+        // A row that the relay did not write may lack its destination.
+        let destination =
+            [("exchange", exchange), ("routing_key", routing_key)].map(|(column, value)| {
+                sql!("({column} IS NULL OR {is_equal})", column, is_equal = t.equals(column, value))
+            });
+        let is_same = [t.equals("message_id", id), t.equals("queue", queue), body]
+            .into_iter()
+            .chain(destination);
         let slots = clash_slots(message);
         sql!(
             "SELECT {place} AS place, spelling, ({is_same}) AS is_same, ({is_placeholder}) AS is_placeholder FROM {t} {index} \
              WHERE message_id = {id} AND queue = {queue} AND spelling IN ({first}, {others})",
             place,
             is_same = Sql::join(is_same, " AND "),
-            is_placeholder = if schema.has(&CURES) { IS_PLACEHOLDER } else { "1 = 0" },
+            is_placeholder =
+                if schema.has(&CURES) { stands_for(t, message) } else { Sql::of("1 = 0") },
             t,
             index = t.by_index("once"),
             id = t.text(id),

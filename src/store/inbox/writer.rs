@@ -9,7 +9,7 @@ use super::layout::{CURES, INBOX, Values, values};
 use super::{Tallies, insert, lookup};
 use crate::config::{Dialect, InboxSettings};
 use crate::domain::received::{Body, Received};
-use crate::domain::repeats::{FIRST_SLOT, IdClash, Occupant, Placement, Slot, place};
+use crate::domain::repeats::{IdClash, Occupant, Placement, Slot, place};
 use crate::domain::row::Micros;
 use crate::domain::tally::Reading;
 use crate::store::schema::{CheckedSession, require_safe_storage};
@@ -24,6 +24,8 @@ pub struct InboxWriter {
     id_clash: IdClash,
     /// The longest statement that the server takes, and the generation in which it said so.
     statement_limit: Option<(Option<u64>, u64)>,
+    /// What the last batch did to the tally. A trial does it too, or a fault there would be a message's.
+    tally_statement: Option<Sql>,
 }
 
 pub struct Stored {
@@ -40,6 +42,7 @@ impl InboxWriter {
             queue: settings.queue.clone(),
             id_clash: settings.id_clash,
             statement_limit: None,
+            tally_statement: None,
         }
     }
 
@@ -76,34 +79,39 @@ impl InboxWriter {
         messages: &[Received<'_>],
         tallies: Option<&Tallies>,
     ) -> Result<Stored> {
+        self.tally_statement = tallies.map(|it| it.addition(0).text);
         let rows = messages.iter().map(|it| self.values(it)).collect_vec();
         let placements = place(messages, &self.occupants(messages, &rows).await?, self.id_clash);
         let mut new_rows = Vec::new();
         let mut updates = Vec::new();
         for ((message, mut row), placement) in messages.iter().zip(rows).zip(&placements) {
             match *placement {
-                Placement::New => new_rows.push(row),
-                Placement::Clash(slot) => {
-                    row.spelling = slot;
-                    if self.id_clash == IdClash::Dead {
-                        self.session.require(&CURES).await?;
-                        updates.push(insert::mark_dead(self.table(), &self.queue, &row));
-                    }
-                    new_rows.push(row);
-                }
-                Placement::FillsPlaceholder => {
-                    // An update would pass a trigger that guards inserts.
-                    self.try_insert(message.clone()).await?;
-                    updates.push(insert::fill_placeholder(self.table(), &self.queue, &row));
-                }
+                Placement::New | Placement::FillsPlaceholder => {}
+                Placement::Clash(slot) => row.spelling = slot,
                 Placement::NoSlot => {
-                    return Err(StoreError::new(
-                        ErrorKind::Rejected,
-                        "too many different messages have this id",
-                    ));
+                    let cause = "too many different messages have this id";
+                    return Err(StoreError::new(ErrorKind::Rejected, cause));
                 }
-                Placement::DroppedClash | Placement::Repeat => {}
+                Placement::DroppedClash | Placement::Repeat => continue,
             }
+            let mut mark = None;
+            if placement.is_clash() && self.id_clash == IdClash::Dead {
+                self.session.require(&CURES).await?;
+                mark = Some(insert::mark_dead(self.table(), &self.queue, &row));
+            }
+            let is_in_slot = *placement == Placement::FillsPlaceholder;
+            let nameless = match message.is_redriven && !is_in_slot {
+                true => self.find_placeholder(message, false).await?,
+                false => None,
+            };
+            if is_in_slot || nameless.is_some() {
+                // An update would pass a trigger that guards inserts.
+                self.try_insert(message.clone()).await?;
+                updates.push(insert::fill_placeholder(self.table(), &self.queue, &row, nameless));
+            } else {
+                new_rows.push(row);
+            }
+            updates.extend(mark);
         }
         let insert =
             (!new_rows.is_empty()).then(|| insert::statement(self.table(), &self.queue, &new_rows));
@@ -141,30 +149,42 @@ impl InboxWriter {
         Ok(self.session.query(query).await?.into_iter().collect())
     }
 
+    async fn find_placeholder(
+        &self,
+        message: &Received<'_>,
+        or_named: bool,
+    ) -> Result<Option<i64>> {
+        if message.ordering_key.is_none() || !self.session.schema().await?.has(&CURES) {
+            return Ok(None);
+        }
+        let row = self.values(message);
+        let query = lookup::placeholder(self.table(), &self.queue, message, &row, or_named);
+        Ok(self.session.query(query).await?.pop())
+    }
+
     /// Leaves a dead row in the place of a keyed message that goes to the dead-letter queue, so that
     /// no later message of its key is worked on before it.
     pub async fn keep_place(&mut self, message: &Received<'_>, cause: &str) -> Result<()> {
         self.session.require(&CURES).await?;
-        let row = self.values(message);
-        let occupants =
-            self.occupants(std::slice::from_ref(message), std::slice::from_ref(&row)).await?;
-        match occupants.get(&(0, FIRST_SLOT)) {
-            Some(Occupant::Placeholder) => return Ok(()),
-            None if message.message_id.is_some() => {
-                match self
-                    .write::<()>(insert::placeholder(self.table(), &self.queue, &row, cause).into())
-                    .await
-                {
-                    // The id itself may be what the table refuses.
-                    Err(error) if error.may_be_about_a_row() => {}
-                    result => return result.map(drop),
-                }
-            }
-            _ => {}
+        // Two messages without an id can be alike, and each needs its place.
+        let may_be_known = message.message_id.is_some() || message.is_redriven;
+        if may_be_known && self.find_placeholder(message, true).await?.is_some() {
+            return Ok(());
         }
-        let nameless = Received { message_id: None, ..message.clone() };
+        match self.insert_placeholder(message, cause).await {
+            // The id may be taken, or be what the table refuses.
+            Err(error) if error.may_be_about_a_row() && message.message_id.is_some() => {
+                let nameless = Received { message_id: None, ..message.clone() };
+                self.insert_placeholder(&nameless, cause).await
+            }
+            result => result,
+        }
+    }
+
+    async fn insert_placeholder(&mut self, message: &Received<'_>, cause: &str) -> Result<()> {
+        let row = self.values(message);
         let statement =
-            insert::placeholder(self.table(), &self.queue, &self.values(&nameless), cause);
+            insert::placeholder(self.table(), &self.queue, &row, cause, message.fingerprint());
         self.write::<()>(statement.into()).await.map(drop)
     }
 
@@ -194,6 +214,7 @@ impl InboxWriter {
                 body: row.content_bytes.as_deref().map_or(Body::Text(&row.content), Body::Bytes),
                 headers: row.headers.clone(),
                 properties: row.properties.clone(),
+                is_redriven: false,
             },
             None => Received {
                 exchange: word,
@@ -203,6 +224,7 @@ impl InboxWriter {
                 body: Body::Text("{}"),
                 headers: object.clone(),
                 properties: object,
+                is_redriven: false,
             },
         };
         self.takes(message).await
@@ -229,6 +251,7 @@ impl InboxWriter {
         };
         let table = self.table();
         let mut statements = vec![insert::statement(table, &self.queue, &[self.values(&message)])];
+        statements.extend(self.tally_statement.clone());
         // A deferred constraint would speak only at the commit.
         statements.extend(
             (table.dialect == Dialect::Postgres).then(|| Sql::of("SET CONSTRAINTS ALL IMMEDIATE")),

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use super::Outbox;
 use super::list::Ready;
 use super::states::states;
+use crate::config::Dialect;
 use crate::domain::insert_order::{Evidence, InsertOrder, KeyedRow, is_a_block_below};
 use crate::domain::row::{ListRequest, Listing, Micros, RowRef};
 use crate::store::Result;
@@ -19,6 +20,8 @@ use crate::store::states::Among;
 
 /// How soon a change to the table's sequence is noticed, while keyed rows flow.
 const FACTS_LIFETIME: Duration = Duration::from_secs(2);
+/// MySQL stamps a row with the start of the outermost statement, which by default waits 50 s for a lock.
+const MYSQL_STAMP_LEAD: Micros = 60_000_000;
 /// In place of a limit. Every database takes twice this.
 const ALL_ROWS: usize = 1 << 30;
 
@@ -83,8 +86,11 @@ impl Outbox {
 
     async fn evidence(&self, rows: &[Ready], is_full: bool, facts: Facts) -> Result<Evidence> {
         let t = &self.table;
-        let mut evidence =
-            Evidence { is_counter_suspect: facts.is_counter_suspect, ..Evidence::default() };
+        let mut evidence = Evidence {
+            is_counter_suspect: facts.is_counter_suspect,
+            stamp_lead: if t.dialect == Dialect::Mysql { MYSQL_STAMP_LEAD } else { 0 },
+            ..Evidence::default()
+        };
         if facts.is_counter_suspect {
             return Ok(evidence);
         }

@@ -42,15 +42,18 @@ impl Outbox {
         let schema = self.session.schema().await?;
         for row in rows.into_iter().filter(|row| row.unreadable.is_none()) {
             let is_cut = |(name, width): &&(String, i64)| {
+                let Some(kind) = schema.columns.get(name) else { return false };
                 let value = match name.as_str() {
                     "content" => &row.body,
                     "exchange" => &row.exchange,
                     "routing_key" => &row.routing_key,
+                    // An id of fixed length fills the column that was made for it.
+                    "message_id" if kind == "char" || is_uuid(&row.message_id) => return false,
                     "message_id" => &row.message_id,
                     "queue" if row.exchange.is_empty() && row.routing_key.is_empty() => &row.queue,
                     _ => return false,
                 };
-                schema.columns.get(name).is_some_and(|kind| is_full(value, kind, *width as usize))
+                is_full(value, kind, *width as usize)
             };
             row.unreadable = widths.iter().find(is_cut).map(|(name, width)| Unreadable {
                 cause: format!(
@@ -77,6 +80,10 @@ impl Outbox {
         let widths = if truncates { self.narrow_columns().await? } else { Vec::new() };
         Ok(known.insert((Instant::now(), widths)).1.clone())
     }
+}
+
+fn is_uuid(value: &[u8]) -> bool {
+    uuid::Uuid::try_parse_ascii(value).is_ok()
 }
 
 fn is_full(value: &[u8], kind: &str, width: usize) -> bool {

@@ -48,9 +48,12 @@ impl Examination<'_> {
                 // The two halves of a split cluster share the first of these, but not the second.
                 report.identity =
                     ["wsrep_cluster_state_uuid", "wsrep_cluster_conf_id"].map(value).join(" ");
-                if value("wsrep_ready") != "ON" {
-                    report.role = Role::ReadOnly;
-                }
+                report.role = match report.role {
+                    _ if value("wsrep_ready") != "ON" => Role::ReadOnly,
+                    // Every node of the cluster has what this one is given.
+                    Role::Unproven => Role::Primary,
+                    role => role,
+                };
             }
         }
         Ok(report)

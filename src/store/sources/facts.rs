@@ -11,6 +11,7 @@ use crate::store::schema::{
     IndexHead, columns, counters, index_heads, is_time, partitioning, require_safe_storage,
 };
 use crate::store::sequence::Sequence;
+use crate::store::session::Session;
 use crate::store::sql::{Form, Sql, Table};
 use crate::store::{Result, StoreError};
 
@@ -23,6 +24,15 @@ pub struct Facts {
     pub types: BTreeMap<String, String>,
     pub indexes: Vec<IndexHead>,
     pub is_partitioned: bool,
+}
+
+async fn has_generator_table(session: &Session, table: &Table) -> Result<bool> {
+    for suffix in ["seq", "SEQ"] {
+        if columns(session, &table.sibling(suffix)).await?.contains_key("next_val") {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 impl SourceTable {
@@ -45,7 +55,11 @@ impl SourceTable {
         self.outbox.row_security(&table).await?;
         self.require_time_zone(&types).await?;
         let counters = counters(session, &table).await?;
-        let order_basis = OrderBasis::choose(settings, table.dialect, key.name, &types, &counters)?;
+        // MySQL has no sequences, so Hibernate hands out its blocks of ids from such a table.
+        let has_blocks =
+            table.dialect == Dialect::Mysql && has_generator_table(session, &table).await?;
+        let order_basis =
+            OrderBasis::choose(settings, table.dialect, key.name, &types, &counters, has_blocks)?;
         let first_of_order = settings.order_by.as_ref().and_then(Expression::first_name);
         let findings = Findings {
             key,

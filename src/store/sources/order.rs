@@ -27,24 +27,32 @@ pub struct OrderBasis {
 }
 
 impl OrderBasis {
-    /// `counters` are the columns that the database fills with rising numbers.
+    /// `counters` are the columns that the database fills with rising numbers. `has_blocks` says that
+    /// each instance of the application takes its keys from a block of its own.
     pub fn choose(
         source: &SourceSettings,
         dialect: Dialect,
         key: &str,
         types: &BTreeMap<String, String>,
         counters: &[String],
+        has_blocks: bool,
     ) -> Result<Self> {
         if source.ordering_key().is_none() {
             return Ok(Self::default());
         }
         let kind_of = |name: &str| types.get(&name.to_lowercase()).map_or("", String::as_str);
         let key_rises = is_number(kind_of(key)) || is_time(kind_of(key));
-        let tie_breaker = if key_rises { Some(key.to_owned()) } else { counters.first().cloned() };
+        // A number that the application makes may come in blocks, so a counter is the better witness.
+        let counter = counters.iter().find(|it| *it == key).or(counters.first());
+        let tie_breaker = match dialect {
+            // SQLite's rowid is the key itself, or else no better.
+            Dialect::Sqlite if key_rises => Some(key.to_owned()),
+            _ => counter.cloned().or_else(|| (key_rises && !has_blocks).then(|| key.to_owned())),
+        };
         let Some(order_by) = &source.order_by else {
             let cause = format!(
                 "columns.ordering_key is refused, since nothing tells the order of the rows: their key is {}, and order_by is not set",
-                kind_of(key)
+                if has_blocks { "handed out in blocks" } else { kind_of(key) }
             );
             let counter = tie_breaker
                 .ok_or_else(|| StoreError::setup(cause, &counter_remedy(source, dialect)))?;
