@@ -1,7 +1,5 @@
 //! Primaries, replicas and failovers, on real replicating servers.
 
-use std::os::unix::fs::PermissionsExt;
-
 use std::process::Command;
 
 use testkit::broker::message;
@@ -203,26 +201,33 @@ async fn any_node_of_a_private_mariadb_galera_cluster_will_do() {
     let _turn = turn().await;
     let provider = library("galera", "libgalera_smm.so").await;
     let mut nodes = [Server::new("mariadb"), Server::new("mariadb")];
-    let first = nodes[0].port + 1;
+    let addresses = nodes.each_ref().map(|node| format!("127.0.0.1:{}", node.port + 1));
+    let ids = [1, 2].map(|n| format!("{n}c112a5e-0513-11f2-9a1b-03d6be5e097f"));
+    let [first, second] = &ids;
     for (n, node) in nodes.iter_mut().enumerate() {
         // Galera must be off while the data folder is made.
         node.start().await;
         node.kill().await;
-        // With the same state, the second needs no copy of the first.
-        let state = "version: 2.1\nuuid: 9c112a5e-0513-11f2-9a1b-03d6be5e097f\nseqno: 0\nsafe_to_bootstrap: 1\n";
-        let file = node.data_folder().join("grastate.dat");
-        std::fs::write(&file, state).unwrap();
-        std::fs::set_permissions(&file, PermissionsExt::from_mode(0o666)).unwrap();
-        let address = format!("127.0.0.1:{}", node.port + 1);
-        let peers = if n == 0 { String::new() } else { format!("127.0.0.1:{first}") };
+        // As if the cluster had lost power, so that neither node needs a copy of the other.
+        node.write("data/grastate.dat", &format!("version: 2.1\nuuid: {first}\nseqno: 5\n"));
+        let view = format!(
+            "my_uuid: {}\n#vwbeg\nview_id: 3 {first} 2\nbootstrap: 0\nmember: {first} 0\nmember: {second} 0\n#vwend\n",
+            ids[n]
+        );
+        node.write("data/gvwstate.dat", &view);
+        let address = &addresses[n];
         let options = format!(
-            "--wsrep-on=ON --binlog-format=ROW --innodb-autoinc-lock-mode=2 --wsrep-sst-method=skip \
-             --wsrep-provider={provider} --wsrep-node-address={address} --wsrep-cluster-address=gcomm://{peers} \
+            "--init-file=/dev/null --wsrep-on=ON --binlog-format=ROW --innodb-autoinc-lock-mode=2 --wsrep-sst-method=skip \
+             --wsrep-provider={provider} --wsrep-node-address={address} --wsrep-cluster-address=gcomm://{} \
              --wsrep-provider-options=gmcast.listen_addr=tcp://{address};gcache.size=8M;pc.weight={}",
+            addresses.join(","),
             1 + n
         );
         node.options = options.split(' ').map(String::from).collect();
-        node.start().await;
+    }
+    nodes.iter_mut().for_each(Server::launch);
+    for node in &mut nodes {
+        node.await_ready().await;
         let is_ready = "SELECT 'yes' FROM information_schema.GLOBAL_STATUS WHERE variable_name = 'wsrep_ready' AND variable_value = 'ON'";
         await_that("the node to join", async || node.ask(is_ready).await.is_some()).await;
     }
