@@ -112,8 +112,9 @@ pub(super) fn without_values(cause: &str) -> String {
     let (mut kept, mut rest) = (String::new(), cause);
     while let Some(at) = rest.find(['"', '\'']) {
         let (before, quoted) = rest.split_at(at);
-        let is_name =
-            ["column ", "constraint ", "relation ", "table "].iter().any(|it| before.ends_with(it));
+        let is_name = ["column ", "constraint ", "encoding ", "relation ", "table "]
+            .iter()
+            .any(|it| before.ends_with(it));
         let Some(length) = quoted[1..].find(&quoted[..1]).filter(|_| is_name) else {
             return format!("{kept}{before}…");
         };
@@ -188,6 +189,10 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (ErrorKind, &'static str)
             1205 | 1213 => (ErrorKind::Locked, ""),
             1050 | 1060 | 1061 => (ErrorKind::AlreadyExists, ""),
             1290 | 1792 | 1836 => read_only,
+            1845 | 1846 => (
+                ErrorKind::Setup,
+                "the change cannot be made online; give the table ENGINE = InnoDB if it has another, or use pt-online-schema-change",
+            ),
             1665 => (ErrorKind::Setup, "set binlog_format to ROW or MIXED"),
             1118 | 1265 | 1366 | 1644 | 3819 => (ErrorKind::Rejected, ""),
             _ if ["22", "23"].iter().any(|class| code.starts_with(class)) => {

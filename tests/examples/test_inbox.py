@@ -124,11 +124,11 @@ def test_messages_without_an_id_are_all_stored(deliver):
 
 def test_only_an_exactly_repeated_id_is_dropped(deliver):
     def stored(*ids):
-        rows = deliver(*[(str(n).encode(), {"message_id": message_id}) for n, message_id in enumerate(ids)])
-        return [(row["message_id"], row["content"]) for row in rows]
+        rows = deliver(*[(b"same", {"message_id": message_id}) for message_id in ids])
+        return [row["message_id"] for row in rows]
 
-    assert stored("a", "a", "A", "a ") == [("a", "0"), ("A", "2"), ("a ", "3")]
-    assert stored("a", "b") == [("b", "1")]
+    assert stored("a", "a", "A", "a ") == ["a", "A", "a "]
+    assert stored("a", "b") == ["b"]
 
 
 def test_an_id_with_nul_is_stored_in_quotes_and_differs_from_its_lookalike(deliver):

@@ -120,7 +120,7 @@ async fn the_inbox_tells_what_became_of_a_message(flavor: Flavor) {
     let (mut rig, collector) = traced_rig(flavor).await;
     rig.as_inbox("", "").succeed(&["migrate"]).await;
     rig.succeed(&["topology", "apply"]).await;
-    rig.sql("INSERT INTO {t} (queue, message_id, content) VALUES ('{t}.in', 'old', ''), ('other', 'new', '')").await;
+    rig.sql("INSERT INTO {t} (queue, message_id, content) VALUES ('{t}.in', 'old', 'secret'), ('other', 'new', 'secret')").await;
     rig.sql(flavor.pick(
         "ALTER TABLE {t} ADD CHECK (message_id <> 'bad')",
         "CREATE TRIGGER {t}_no BEFORE INSERT ON {t} FOR EACH ROW SET NEW.queue = NULLIF(NEW.queue, IF(NEW.message_id = 'bad', NEW.queue, ''))",

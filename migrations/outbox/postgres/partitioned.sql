@@ -14,10 +14,8 @@ CREATE TABLE {table} (
 -- This takes the rows that no other partition does, so that no insert fails. Add those ahead of
 -- their time, with pg_partman or with CREATE TABLE ... PARTITION OF ... FOR VALUES FROM ... TO.
 -- pg_partman's create_parent makes this one itself, and fails if it exists.
+-- No line within the block ends in a semicolon, since some tools split a script there.
 DO $$ BEGIN
-    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_partman') THEN
-        RAISE NOTICE 'the table has no partition yet; call create_parent of pg_partman before any insert';
-    ELSE
-        CREATE TABLE {default} PARTITION OF {table} DEFAULT;
-    END IF;
-END $$;
+    IF EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_partman')
+    THEN RAISE NOTICE 'the table has no partition yet; call create_parent of pg_partman before any insert'; ELSE
+    CREATE TABLE {default} PARTITION OF {table} DEFAULT; END IF; END $$;
