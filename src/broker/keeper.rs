@@ -65,6 +65,10 @@ impl Keeper {
         self.dead_ends.subscribe()
     }
 
+    pub fn health(&self) -> Arc<TopologyHealth> {
+        self.health.clone()
+    }
+
     /// Whether the broker has agreed that the queue delivers to one consumer at a time.
     pub fn has_single_consumer(&self, queue: &str) -> bool {
         let state = locked(&self.state);

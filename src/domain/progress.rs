@@ -88,6 +88,8 @@ pub struct Trouble {
     /// New connections did not help, so another instance should try.
     pub wants_takeover: bool,
     pub unwritable: Option<Unwritable>,
+    /// Part of the topology was deleted between these Unix seconds.
+    pub topology_gap: Option<(u64, u64)>,
 }
 
 /// Due work that has not moved.

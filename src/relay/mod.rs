@@ -17,7 +17,7 @@ use crate::broker::BrokerState;
 use crate::config::OutboxSettings;
 use crate::domain::topology::DeadEnd;
 use crate::store::Database;
-use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, Traces};
+use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, TopologyHealth, Traces};
 
 /// All that the parts of one outbox's relay share.
 pub struct Outbox<'a> {
@@ -30,6 +30,7 @@ pub struct Outbox<'a> {
     pub database: Database,
     pub broker: watch::Receiver<BrokerState>,
     pub dead_ends: watch::Receiver<Arc<[DeadEnd]>>,
+    pub topology: Arc<TopologyHealth>,
     pub balancer: &'a Balancer,
     /// A fault in the set-up ends the run, if it is there from the start.
     pub is_strict: bool,

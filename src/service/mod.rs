@@ -123,6 +123,7 @@ async fn serve_traced(
                 database,
                 broker,
                 dead_ends: keeper.dead_ends(),
+                topology: keeper.health(),
                 balancer: &balancer,
                 is_strict,
                 migrate,

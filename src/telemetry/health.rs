@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
@@ -13,6 +13,7 @@ use crate::domain::topology::Gap;
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 const MAX_GAPS: usize = 20;
+const GAP_REPORTING_TIME: Duration = Duration::from_secs(24 * 3600);
 
 /// In the order of the settings.
 #[derive(Clone)]
@@ -38,6 +39,16 @@ pub struct TopologyState {
 impl TopologyHealth {
     pub fn get(&self) -> TopologyState {
         locked(&self.0).clone()
+    }
+
+    /// The Unix seconds between which the last day's gaps lie.
+    pub fn recent_gaps(&self) -> Option<(u64, u64)> {
+        let seconds =
+            |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let is_recent = |gap: &&Gap| gap.noticed.elapsed().unwrap_or_default() < GAP_REPORTING_TIME;
+        let gaps = &locked(&self.0).gaps;
+        let from = gaps.iter().filter(is_recent).map(|gap| gap.last_seen).min()?;
+        Some((seconds(from), seconds(gaps.front()?.noticed) + 1))
     }
 
     pub fn set_missing(&self, broker: &str, objects: usize) {

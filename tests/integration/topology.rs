@@ -111,6 +111,11 @@ async fn what_is_deleted_is_put_back_and_the_gap_is_reported() {
         format!("queue \"{name}\"")
     );
 
+    await_that("doctor to tell", async || {
+        rig.finding("topology_gap").await.contains("was deleted between")
+    })
+    .await;
+
     rig.broker.unbind(&name, &name, "order.*").await;
     arrives().await;
     rig.broker.delete_exchange(&name).await;

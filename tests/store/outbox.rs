@@ -134,7 +134,7 @@ async fn the_note_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor
     let rig = Rig::unmigrated(flavor).await;
     let leases = Leases::new(&migrated(&rig).await);
     let stall = Stall { stage: Stage::Write, cause: "long ".repeat(300), seconds: 61 };
-    let trouble = Trouble { stall: Some(stall), wants_takeover: true, unwritable: None };
+    let trouble = Trouble { stall: Some(stall), wants_takeover: true, ..Trouble::default() };
     let report =
         |trouble| Report { has_broker: true, is_blocked: false, load: 1, delivered: 0, trouble };
     let (stalled, free) = (report(trouble), leases.read().await.unwrap());

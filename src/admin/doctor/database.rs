@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, SecondsFormat};
 use itertools::Itertools;
 
 use super::{Findings, Severity};
@@ -168,6 +169,19 @@ async fn judge_progress(
             }
         };
         findings.problem("stalled", format!("the outbox is {stall}"), remedy);
+    }
+    if let Some((from, until)) = lease.report.trouble.topology_gap.filter(|_| lease.is_live) {
+        let [from, until] = [from, until].map(|seconds| {
+            DateTime::from_timestamp(seconds as i64, 0)
+                .unwrap_or_default()
+                .to_rfc3339_opts(SecondsFormat::Secs, true)
+        });
+        let cause = format!(
+            "a queue or exchange of the topology was deleted between {from} and {until}, and messages of that time may count as delivered without it"
+        );
+        let remedy =
+            "the leader's log names it; replay what it held, and the messages of that time";
+        findings.add(Severity::Advice, "topology_gap", cause, remedy);
     }
     if let Some(rows) = lease.report.trouble.unwritable.as_ref().filter(|_| lease.is_live) {
         let remedy = match rows.ids.is_empty() {

@@ -75,7 +75,10 @@ impl Pipeline<'_> {
             Some(rows) => self.detector.unwritable.failed(&rows.example()),
             None => self.detector.unwritable.succeeded(),
         }
-        self.outbox.health.update(|it| it.trouble = Trouble { stall, wants_takeover, unwritable });
+        let topology_gap = self.outbox.topology.recent_gaps();
+        self.outbox
+            .health
+            .update(|it| it.trouble = Trouble { stall, wants_takeover, unwritable, topology_gap });
     }
 
     pub(super) fn unwritable(&self) -> Option<Unwritable> {

@@ -22,12 +22,14 @@ pub fn literal(table: &Table, offered_by: &str, epoch: i64, trouble: &Trouble) -
 fn text(
     offered_by: &str,
     epoch: i64,
-    Trouble { stall, wants_takeover, unwritable }: &Trouble,
+    Trouble { stall, wants_takeover, unwritable, topology_gap }: &Trouble,
 ) -> String {
     let (stall, unwritable) = (stall.as_ref(), unwritable.as_ref());
-    let Some(cause) = stall.map(|it| &it.cause).or(unwritable.map(|it| &it.cause)) else {
+    let cause = stall.map(|it| it.cause.as_str()).or(unwritable.map(|it| it.cause.as_str()));
+    let Some(cause) = cause.or(topology_gap.map(|_| "")) else {
         return offered_by.to_owned();
     };
+    let gap = topology_gap.map_or(String::new(), |(from, until)| format!(",{from},{until}"));
     let stall = stall.map_or(NONE.to_owned(), |it| format!("{},{}", it.stage, it.seconds));
     let rows =
         unwritable.map_or(NONE.to_owned(), |it| format!("{},{}", it.rows, it.ids.iter().join(",")));
@@ -35,7 +37,7 @@ fn text(
         if matches!(c, ' '..='~') { c.to_string() } else { c.escape_unicode().to_string() }
     };
     format!(
-        "{offered_by}\n{epoch} {stall} {} {rows} {}",
+        "{offered_by}\n{epoch} {stall} {}{gap} {rows} {}",
         u8::from(*wants_takeover),
         cause.chars().map(spell).join("")
     )
@@ -45,7 +47,9 @@ fn text(
 pub fn parse(text: &str, epoch: i64) -> (String, Trouble) {
     let (offered_by, note) = text.split_once('\n').unwrap_or((text, ""));
     let trouble = || {
-        let (of_epoch, stall, wants_takeover, rows, cause) = note.splitn(5, ' ').collect_tuple()?;
+        let (of_epoch, stall, facts, rows, cause) = note.splitn(5, ' ').collect_tuple()?;
+        let (wants_takeover, gap) = facts.split_once(',').unwrap_or((facts, ""));
+        let topology_gap = gap.split(',').filter_map(|it| it.parse().ok()).collect_tuple();
         let stall = stall.split_once(',').and_then(|(stage, seconds)| {
             Some(Stall {
                 stage: stage.parse().ok()?,
@@ -61,6 +65,7 @@ pub fn parse(text: &str, epoch: i64) -> (String, Trouble) {
             stall,
             wants_takeover: wants_takeover == "1",
             unwritable,
+            topology_gap,
         })
     };
     (offered_by.to_owned(), trouble().unwrap_or_default())
@@ -76,6 +81,7 @@ mod tests {
             stall: Some(Stall { stage: Stage::Write, cause: cause.into(), seconds: 61 }),
             wants_takeover: true,
             unwritable: Unwritable::of((-1..8).map(i64::from), cause),
+            topology_gap: Some((1_800_000_000, 1_800_000_003)),
         }
     }
 
@@ -85,5 +91,7 @@ mod tests {
         assert_eq!(parse(&note, 7), ("host:1".into(), trouble(r"no, \u{e9}\u{a}")));
         assert_eq!(parse(&note, 8), ("host:1".into(), Trouble::default()));
         assert_eq!(text("host:1", 7, &Trouble::default()), "host:1");
+        let only_a_gap = Trouble { topology_gap: Some((1, 4)), ..Trouble::default() };
+        assert_eq!(parse(&text("", 7, &only_a_gap), 7).1, only_a_gap);
     }
 }
