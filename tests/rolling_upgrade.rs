@@ -67,7 +67,7 @@ async fn either_release_relays_before_and_after_the_new_one_has_migrated(flavor:
     assert_eq!(states(with(rig, NEW)).await, STATES);
     assert_eq!(
         rig.finding("schema").await,
-        ["9999 (trial)", "2 (cures)", "3 (tally)", "9999 (trial)"]
+        ["9999 (trial)", "3 (tally)", "9999 (trial)"]
             .map(|it| format!("the table lacks schema step {it}"))
             .join("\n")
     );

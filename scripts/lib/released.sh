@@ -1,9 +1,11 @@
 # shellcheck shell=bash
 # Source this after servers.sh.
 
-# build_released debug|release: builds the first release from the git history, once. Sets released_binary.
+declare -A release_commits=([0.1.0]=91cd8a0 [0.2.0]=42f7999)
+
+# build_released debug|release VERSION: builds that release from the git history, once. Sets released_binary.
 build_released() {
-  local commit=91cd8a0 target
+  local commit=${release_commits[$2]} target
   target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
   released_binary=$target/outbox-relay-$commit-$1
   [[ ! -x $released_binary ]] || return 0
