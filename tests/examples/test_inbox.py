@@ -125,10 +125,11 @@ def test_messages_without_an_id_are_all_stored(deliver):
 def test_only_an_exactly_repeated_id_is_dropped(deliver):
     def stored(*ids):
         rows = deliver(*[(b"same", {"message_id": message_id}) for message_id in ids])
-        return [row["message_id"] for row in rows]
+        return [(row["message_id"], row["dead_at"] is not None) for row in rows]
 
-    assert stored("a", "a", "A", "a ") == ["a", "A", "a "]
-    assert stored("a", "b") == ["b"]
+    assert stored("a", "a", "A", "a ") == [("a", False), ("A", False), ("a ", False)]
+    # Each delivery has a routing key of its own, so this "a" is an id clash.
+    assert stored("a", "b") == [("a", True), ("b", False)]
 
 
 def test_an_id_with_nul_is_stored_in_quotes_and_differs_from_its_lookalike(deliver):
