@@ -46,7 +46,9 @@ async fn a_refused_result_is_noted_holds_its_key_and_is_recorded_later(flavor: F
         rig.await_delivered(ROWS - 6).await;
         rig.await_count("last_error LIKE 'unrecorded: row % is confirmed%' AND attempts = 0", 6)
             .await;
-        assert!(rig.finding("unwritable_rows").await.contains("row 51 is confirmed"));
+        let is_named =
+            async || rig.finding("unwritable_rows").await.contains("row 51 is confirmed");
+        await_that("doctor to name it", is_named).await;
         relay.stop().await;
 
         let _relay = rig.start().await;
