@@ -17,6 +17,7 @@ mod relay;
 mod retention;
 mod service;
 mod store;
+mod sync;
 mod telemetry;
 
 pub use cli::main;

@@ -100,15 +100,6 @@ impl Backlog {
         Self::in_the_outbox(rig)
     }
 
-    /// `None` unless `scripts/bench` has built that binary.
-    pub async fn of_the_first_release(flavor: Flavor) -> Option<Self> {
-        let program = std::env::var_os("BENCH_RELEASED_BINARY")?;
-        let mut rig = bare_rig(flavor).await;
-        rig.program = Some(program.into());
-        rig.succeed(&["migrate"]).await;
-        Some(Self::in_the_outbox(rig))
-    }
-
     pub async fn wrapping(flavor: Flavor) -> Self {
         let mut backlog = Self::new(flavor).await;
         backlog

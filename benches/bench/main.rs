@@ -40,8 +40,6 @@ enum Scenario {
     Drain,
     /// Needs mq-bridge, which `scripts/bench` installs if it finds pip
     Peer,
-    /// Needs the first release, which `scripts/bench` builds from the git history
-    Released,
     ByHand,
     Keys,
     Million,
@@ -117,7 +115,7 @@ async fn drains(
     use Scenario::*;
     if ![
         Drain, Peer, ByHand, Keys, Million, History, Parked, Snapshot, Distance, Source, Delete,
-        Partitions, Formats, Tracing, Released, Fairness,
+        Partitions, Formats, Tracing, Fairness,
     ]
     .into_iter()
     .any(wanted)
@@ -144,16 +142,6 @@ async fn drains(
         peer.inspect(|peer| {
             report.add("Deleting confirmed rows / mq-bridge", deleting.rate / peer)
         });
-    }
-    if wanted(Released)
-        && let Some(backlog) = Backlog::of_the_first_release(flavor).await
-    {
-        let released = backlog.drain(ROWS, Keying::None).await;
-        report.add("Drain / that of 0.1.0", plain.rate / released.rate);
-        report.add(
-            "Processor time / that of 0.1.0",
-            plain.processor_micros / released.processor_micros,
-        );
     }
     if wanted(ByHand) {
         report.add(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::store::{Database, Inspector, Lease, Leases, StoreError};
+use crate::store::{Database, Lease, Leases, StoreError};
 
 const POLL: Duration = Duration::from_millis(50);
 /// The leader learns of a change at one renewal, and the next shows that it has.
@@ -10,7 +10,6 @@ const RENEWALS: usize = 2;
 
 /// A pause returns once it is in force, or the leader's lease has run out.
 pub async fn set_paused(database: &Database, paused: bool) -> Result<bool, StoreError> {
-    Inspector::new(database).check_schema().await?;
     let leases = Leases::new(database);
     Ok(await_leader(&leases, leases.set_paused(paused).await?, |lease| lease.paused).await?.paused)
 }

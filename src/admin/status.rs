@@ -39,7 +39,7 @@ pub struct InboxStatus {
     pub queue: String,
     #[serde(flatten)]
     pub backlog: InboxBacklog,
-    /// How many serve the queue. Like the stall, it is unknown without the table of leases.
+    /// How many serve the queue. Like the stall, it is unknown without the grant on the table of leases.
     pub instances: Option<usize>,
     /// What its instances have found gone from the database in the last day.
     pub lost: Option<Loss>,
@@ -52,9 +52,9 @@ pub async fn inbox_status(
 ) -> Result<InboxStatus, StoreError> {
     let backlog = InboxRows::new(database, Some(&inbox.queue)).count().await?;
     let instances = match InboxLeases::new(database, inbox).read().await {
-        // Grants from before the step do not cover it, which `doctor` says.
+        // The inbox works without the grant on this table, and `doctor` asks for it.
         Err(error) if error.kind == ErrorKind::Setup => None,
-        instances => instances?,
+        instances => Some(instances?),
     };
     let lost = match Tallies::new(database, &inbox.queue).recent_loss().await {
         Err(error) if error.kind == ErrorKind::Setup => None,

@@ -16,7 +16,8 @@ use super::error::BrokerError;
 use super::topology::{Standing, Verdict};
 use crate::config::BrokerSettings;
 use crate::domain::topology::{DeadEnd, Declaration, Gap, Object, Sightings, Topology};
-use crate::telemetry::{Condition, TopologyHealth, locked};
+use crate::sync::locked;
+use crate::telemetry::{Condition, TopologyHealth};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 /// The broker logs an error for each conflict and refusal, so those are tried again less often.

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+/// How long `status` and `doctor` tell of a past loss, in the database or at the broker.
+pub const REPORTING_TIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_NAMED_ROWS: usize = 5;
 pub const NO_EFFECT: &str =
     "an UPDATE succeeds and changes nothing, as under row security, a trigger or a rule";

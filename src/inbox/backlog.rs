@@ -47,14 +47,11 @@ impl<'a> Counter<'a> {
             );
             let result = self.leases.renew(own).await;
             let counts = match &result {
-                Ok(Some(all)) => Some(all.first().is_some_and(|first| first.instance == self.name)),
-                // Without the schema step or its grant, a backlog that shows twice is better than one unseen.
-                Ok(None) => Some(true),
+                Ok(all) => Some(all.first().is_some_and(|first| first.instance == self.name)),
+                // Without the grant, a backlog that shows twice is better than one unseen.
                 Err(error) => (error.kind == ErrorKind::Setup).then_some(true),
             };
-            health.update(|it| {
-                it.instances = result.as_ref().ok().and_then(|all| Some(all.as_ref()?.len()))
-            });
+            health.update(|it| it.instances = result.as_ref().ok().map(Vec::len));
             if let Some(counts) = counts {
                 health
                     .update(|it| it.counts_until = counts.then(|| asked_at + lease.mul_f64(0.85)));

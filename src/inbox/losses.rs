@@ -16,7 +16,7 @@ const REFUSED_PAUSE: Duration = Duration::from_secs(10);
 pub struct LossWatch<'a> {
     inbox: &'a Inbox<'a>,
     table: Tallies,
-    /// `None` without the schema step or its grant. Messages are stored all the same.
+    /// `None` without the grant on its table. Messages are stored all the same.
     tally: Option<Tally>,
     next_try: Instant,
     /// Reported by this instance, but not yet in the table, where `status` and `doctor` find them.
@@ -49,11 +49,10 @@ impl<'a> LossWatch<'a> {
             return Ok(());
         }
         match self.table.read().await {
-            Ok(Some(reading)) => {
+            Ok(reading) => {
                 self.condition.succeeded();
                 self.compare(reading);
             }
-            Ok(None) => self.tally = None,
             Err(error) if error.kind == ErrorKind::Setup => {
                 self.condition.failed(&error);
                 self.tally = None;
@@ -94,7 +93,7 @@ impl<'a> LossWatch<'a> {
     pub async fn leave(self) {
         if self.tally.is_some() && self.inbox.health.get().database_up {
             let deadline = self.inbox.settings.shutdown_timeout / 10;
-            if !matches!(timeout(deadline, self.table.remove_own()).await, Ok(Ok(()))) {
+            if !matches!(timeout(deadline, self.table.leave()).await, Ok(Ok(()))) {
                 tracing::debug!("cannot remove this instance's tally, which does no harm");
             }
         }

@@ -1,7 +1,8 @@
 //! Spreads the outboxes over the instances. A standby asks for an outbox whose leader leads at
 //! least two more than it does, and the leader hands that one over cleanly.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sync::locked;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 /// A standby repeats its request several times in this time, for as long as it wants the outbox.
@@ -25,7 +26,7 @@ pub struct Slot<'a>(Option<&'a Balancer>);
 
 impl Balancer {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     /// How many outboxes this process leads.

@@ -21,7 +21,7 @@ mod retention;
 mod sequence;
 mod sources;
 mod states;
-#[cfg(test)]
+#[cfg(all(test, feature = "server-tests"))]
 #[path = "../../tests/store/mod.rs"]
 mod tests;
 

@@ -39,7 +39,6 @@ pub struct Register {
     pub stamp: Sql,
     pub queue: &'static str,
     pub routing_key: &'static str,
-    pub last_error: &'static str,
     pub deliver_at: Sql,
     pub done_at: Sql,
     pub dead_at: Sql,

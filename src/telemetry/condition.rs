@@ -1,11 +1,10 @@
 //! Logs a recurring activity when its condition changes, and now and then while it keeps failing.
 
+use crate::sync::locked;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-
-use super::health::locked;
 
 /// Retries that alternate between a few causes log each once.
 const MAX_CAUSES: usize = 16;

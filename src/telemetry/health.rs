@@ -1,19 +1,20 @@
 //! How each outbox and inbox stands. The loops keep this and decide by it; metrics and probes only read it.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
+use crate::domain::progress::REPORTING_TIME;
 use crate::domain::progress::{Stage, Stall, Trouble};
 use crate::domain::topology::Gap;
+use crate::sync::locked;
 
 /// A loop runs at least every few seconds, even in an outage.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 const MAX_GAPS: usize = 20;
-const GAP_REPORTING_TIME: Duration = Duration::from_secs(24 * 3600);
 
 /// In the order of the settings.
 #[derive(Clone)]
@@ -45,7 +46,7 @@ impl TopologyHealth {
     pub fn recent_gaps(&self) -> Option<(u64, u64)> {
         let seconds =
             |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-        let is_recent = |gap: &&Gap| gap.noticed.elapsed().unwrap_or_default() < GAP_REPORTING_TIME;
+        let is_recent = |gap: &&Gap| gap.noticed.elapsed().unwrap_or_default() < REPORTING_TIME;
         let gaps = &locked(&self.0).gaps;
         let from = gaps.iter().filter(is_recent).map(|gap| gap.last_seen).min()?;
         Some((seconds(from), seconds(gaps.front()?.noticed) + 1))
@@ -197,8 +198,4 @@ impl OutboxState {
     pub fn is_database_up(&self) -> bool {
         self.lease_readable && !self.term.table_failing
     }
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -111,14 +111,14 @@ async fn any_other_type_is_refused_by_name(flavor: Flavor) {
 }
 
 #[tokio::test]
-async fn a_table_that_is_already_adopted_is_refused_only_if_its_messages_would_be_wrong() {
+async fn a_type_that_is_changed_after_adoption_is_refused_too() {
     let rig = Rig::new(Flavor::Postgres).await;
-    rig.sql("ALTER TABLE {t} ALTER content TYPE uuid USING NULL").await;
-    rig.succeed(&["run", "--migrate", "--drain"]).await;
-    assert!(rig.finding("column_types").await.contains("content is uuid"));
-    rig.sql("ALTER TABLE {t} ALTER content TYPE oid USING NULL").await;
-    rig.fail(&["run"], 1, "content is oid").await;
-    assert!(rig.finding("column_types").await.contains("content is oid"));
+    for kind in ["uuid", "oid"] {
+        rig.sql(&format!("ALTER TABLE {{t}} ALTER content TYPE {kind} USING NULL")).await;
+        let cause = format!("content is {kind}");
+        rig.fail(&["run"], 1, &cause).await;
+        assert!(rig.finding("column_types").await.contains(&cause));
+    }
 }
 
 #[tokio::test]

@@ -92,7 +92,9 @@ async fn the_printed_sql_gives_the_same_schema(flavor: Flavor) {
         let rig = prepared(flavor, has_old_table).await;
         let script = rig.succeed(arguments).await;
         if flavor != Flavor::Sqlite {
-            assert_eq!(script.matches("ALTER TABLE").count(), usize::from(has_old_table));
+            let alters =
+                script.lines().filter(|it| it.starts_with("ALTER TABLE") && !it.contains("_lease"));
+            assert_eq!(alters.count(), usize::from(has_old_table));
         }
         run_by_hand(&rig, &script).await;
         assert_eq!(schema(&rig).await, migrated_schema(flavor, has_old_table).await);

@@ -5,47 +5,148 @@ use std::path::Path;
 
 use itertools::Itertools;
 use testkit::broker::{body, message, message_id};
+use testkit::database::Rows;
 use testkit::{Flavor, Rig, on_databases};
 
 on_databases!(
-    rows_of_the_first_release_keep_their_state_and_their_ids,
-    an_inbox_at_step_2_works_before_and_after_step_3
+    the_first_release_opens_whole,
+    the_second_release_opens_whole,
+    an_older_schema_is_refused_and_left_as_it_is,
+    a_lost_lease_table_comes_back_with_all_its_columns,
 );
 
 const STATES: [&str; 7] =
     ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
+const INBOX_STATES: [&str; 6] = ["processed", "skipped", "dead", "held", "retrying", "ready"];
+const LEASE_COLUMNS: &str = "outbox_id, epoch, holder, expires_at, renewed_at, paused";
 
 fn released(file: &str) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/releases");
     std::fs::read_to_string(folder.join(file)).unwrap()
 }
 
-async fn load(rig: &Rig, script: &str) {
+/// The outbox is `{t}`, and the inbox `{t}_in`, of the queue `{t}.in`.
+async fn filled_by(release: u32, flavor: Flavor) -> Rig {
+    let mut rig = Rig::unmigrated(flavor).await;
+    let dialect = flavor.pick("postgres", "mysql", "sqlite");
+    let script = released(&format!("{release}/{dialect}.sql"))
+        .replace("rabbitmq_send_record", "{t}")
+        .replace("rabbitmq_receive_record", "{t}_in");
     let mut connection = rig.connect().await;
     for statement in script.split(";\n").filter(|statement| !statement.trim().is_empty()) {
         connection.run(&rig.fill(statement)).await;
     }
+    rig.broker.bind(&rig.name, &rig.name, "#").await;
+    rig.broker.declare_queue(&rig.fill("{t}.in"), &[]).await;
+    rig.sql("UPDATE {t} SET exchange = '{t}'; UPDATE {t}_in SET queue = '{t}.in'").await;
+    rig.configure("[[inboxes]]\nqueue = '{t}.in'\ntable = '{t}_in'");
+    rig
 }
 
-async fn an_inbox_at_step_2_works_before_and_after_step_3(flavor: Flavor) {
-    let mut rig = Rig::unmigrated(flavor).await;
-    let script = released(flavor.pick("2/postgres.sql", "2/mysql.sql", "2/sqlite.sql"));
-    load(&rig, &script.replace("rabbitmq_receive_record", "{t}").replace("'events'", "'{t}.in'"))
-        .await;
-    rig.as_inbox("", "").succeed(&["topology", "apply"]).await;
-    assert!(rig.finding("schema").await.contains("step 3 (tally)"));
-    let states = ["processed", "skipped", "dead", "held", "retrying", "ready"];
-    for (new, stored) in [("before", 7), ("after", 8)] {
-        rig.broker.publish(&rig.fill("{t}.in"), states.into_iter().chain([new]).map(message)).await;
-        rig.drain().await;
-        assert_eq!(rig.count("1 = 1").await, stored);
-        rig.succeed(&["migrate"]).await;
-        for (id, state) in (1..).zip(states) {
-            let row = rig.json(&["inbox", "show", &format!("{id}")]).await;
-            assert_eq!([&row["state"], &row["content"]], [state; 2]);
-        }
-    }
+async fn stored(rig: &Rig, lease_columns: &str) -> Vec<Rows> {
+    let inbox_columns = "id, queue, message_id, content, inserted_at, processed_at, attempts";
+    vec![
+        rig.sql("SELECT * FROM {t} ORDER BY id").await,
+        rig.sql(&format!("SELECT {lease_columns} FROM {{t}}_lease")).await,
+        rig.sql(&format!("SELECT {inbox_columns} FROM {{t}}_in ORDER BY id")).await,
+    ]
+}
+
+async fn migrate(rig: &Rig) {
+    let before = stored(rig, LEASE_COLUMNS).await;
+    let report = rig.json(&["migrate"]).await;
+    assert_eq!([0, 1].map(|table| &report["tables"][table]["result"]), ["upgraded"; 2]);
+    assert_eq!(stored(rig, LEASE_COLUMNS).await, before);
     assert_eq!(rig.finding("schema").await, "");
+    for (id, state) in (1..).zip(STATES) {
+        let row = rig.json(&["show", &format!("{id}")]).await;
+        assert_eq!([&row["state"], &row["content"]], [state; 2]);
+    }
+}
+
+/// Consumers deduplicate by the derived id, so it must outlast an upgrade too.
+async fn expect_old_ids_and_order_on_replay(rig: &Rig) {
+    rig.succeed(&["replay", "1", "2", "6", "7"]).await;
+    rig.drain().await;
+    let messages = rig.broker.take_all(&rig.name).await;
+    let sent = messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it)));
+    assert_eq!(sent.sorted().join(""), released("1/message_ids.txt"));
+    let of_key =
+        messages.iter().map(body).filter(|state| ["dead", "held"].contains(&state.as_str()));
+    assert_eq!(of_key.collect_vec(), ["dead", "held"]);
+}
+
+async fn the_first_release_opens_whole(flavor: Flavor) {
+    let rig = filled_by(1, flavor).await;
+    migrate(&rig).await;
+    assert_eq!(rig.json(&["status"]).await["inboxes"][0]["ready"], 1);
+    rig.broker.publish(&rig.fill("{t}.in"), ["known", "new"].map(message)).await;
+    rig.drain().await;
+    assert_eq!(rig.bodies().await, ["returned", "unsent"]);
+    assert_eq!(rig.column("SELECT content FROM {t}_in ORDER BY id").await, ["known", "new"]);
+    expect_old_ids_and_order_on_replay(&rig).await;
+}
+
+async fn the_second_release_opens_whole(flavor: Flavor) {
+    let rig = filled_by(2, flavor).await;
+    assert!(rig.column("SELECT offered_by FROM {t}_lease").await[0].contains("publish"));
+    migrate(&rig).await;
+    // The stall was that of a leader which is gone, and the pause stays.
+    let status = rig.status().await;
+    assert!(status["paused"] == true && status["stalled"].is_null() && status["leader"].is_null());
+    assert_eq!(rig.column("SELECT offered_by FROM {t}_lease").await, [""]);
+
+    rig.succeed(&["resume"]).await;
+    let messages = INBOX_STATES.into_iter().chain(["new"]).map(message);
+    rig.sql("UPDATE {t}_in SET routing_key = queue").await;
+    rig.broker.publish(&rig.fill("{t}.in"), messages).await;
+    rig.drain().await;
+    assert_eq!(rig.bodies().await, ["returned", "unsent", "nacked"]);
+    assert_eq!(rig.column("SELECT content FROM {t}_in WHERE id > 6").await, ["new"]);
+    for (id, state) in (1..).zip(INBOX_STATES) {
+        let row = rig.json(&["inbox", "show", &format!("{id}")]).await;
+        assert_eq!([&row["state"], &row["content"]], [state; 2]);
+    }
+    expect_old_ids_and_order_on_replay(&rig).await;
+}
+
+async fn an_older_schema_is_refused_and_left_as_it_is(flavor: Flavor) {
+    let mut rig = filled_by(2, flavor).await;
+    let before = stored(&rig, "*").await;
+    rig.broker.publish(&rig.fill("{t}.in"), [message("new")]).await;
+    for command in [
+        "run",
+        "run --drain",
+        "status",
+        "list",
+        "show 1",
+        "resume",
+        "replay 2",
+        "discard 5",
+        "send --queue {t} hello",
+        "purge --older-than 1s",
+        "inbox retry 3",
+        "inbox list",
+    ] {
+        rig.fail(&command.split(' ').collect_vec(), 1, "run `outbox-relay migrate`").await;
+    }
+    let findings = rig.finding("schema").await;
+    assert!(findings.contains("step 2 (lease report)") && findings.contains("step 3 (tally)"));
+    rig.set("relay.enabled", false).fail(&["run"], 1, "lacks schema step 3").await;
+    assert_eq!(stored(&rig, "*").await, before);
+    assert_eq!(rig.broker.depth(&rig.name).await, 0);
+    assert_eq!(rig.broker.depth(&rig.fill("{t}.in")).await, 1);
+}
+
+async fn a_lost_lease_table_comes_back_with_all_its_columns(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    rig.sql("DROP TABLE {t}_lease").await;
+    rig.succeed(&["migrate"]).await;
+    assert_eq!(rig.status().await["paused"], false);
+    rig.sql("ALTER TABLE {t}_lease DROP COLUMN recalled_at").await;
+    rig.fail(&["status"], 1, "its column recalled_at is gone").await;
+    rig.succeed(&["migrate"]).await;
+    assert_eq!(rig.status().await["paused"], false);
 }
 
 #[tokio::test]
@@ -54,62 +155,12 @@ async fn the_released_steps_are_what_they_were() {
     rig.set("database.table", "").configure("[[inboxes]]\nqueue = 'events'");
     for dialect in ["postgres", "mysql", "sqlite"] {
         let printed = rig.succeed(&["migrate", "--print", "--dialect", dialect]).await;
-        let released = ["1", "2"].map(|release| released(&format!("{release}/{dialect}.sql")));
-        let (inbox, _rows) = released[1].split_once("-- A row in every state").unwrap();
-        assert!(printed.contains(inbox.trim_end()), "{printed}\nlacks{inbox}");
-        let (tables, _rows) = released[0].split_once("-- A row in every state").unwrap();
-        for table in tables.split("-- For table").skip(1) {
-            assert!(printed.contains(table.trim_end()), "{printed}\nlacks{table}");
+        for release in [1, 2] {
+            let script = released(&format!("{release}/{dialect}.sql"));
+            let (tables, _rows) = script.split_once("-- A row in every state").unwrap();
+            for table in tables.split("-- For table").skip(1) {
+                assert!(printed.contains(table.trim_end()), "{printed}\nlacks{table}");
+            }
         }
     }
-}
-
-async fn rows_of_the_first_release_keep_their_state_and_their_ids(flavor: Flavor) {
-    let mut rig = Rig::unmigrated(flavor).await;
-    let dialect = flavor.pick("postgres", "mysql", "sqlite");
-    let script = released(&format!("1/{dialect}.sql"))
-        .replace("rabbitmq_send_record", "{t}")
-        .replace("rabbitmq_receive_record", "{t}_in");
-    load(&rig, &script).await;
-    rig.broker.bind(&rig.name, &rig.name, "#").await;
-    rig.sql("UPDATE {t} SET exchange = '{t}'").await;
-    let inbox_queue = rig.fill("{t}.in");
-    rig.broker.declare_queue(&inbox_queue, &[]).await;
-    rig.sql("UPDATE {t}_in SET queue = '{t}.in'").await;
-
-    // The inbox works, and can be looked at and cured, before its second step.
-    rig.configure("[[inboxes]]\nqueue = '{t}.in'\ntable = '{t}_in'");
-    assert!(rig.finding("schema").await.contains("step 2 (cures)"));
-    rig.succeed(&["inbox", "skip", "1"]).await;
-    assert_eq!(rig.json(&["inbox", "retry", "1"]).await["changed"], 1);
-    let [list, status] = [&["inbox", "list", "--error", ""][..], &["status"]];
-    let before = [
-        rig.json(list).await["rows"][0]["version"].take(),
-        rig.json(status).await["inboxes"][0]["ready"].take(),
-    ];
-    assert_eq!(rig.json(&["migrate"]).await["tables"][1]["result"], "upgraded");
-    assert_eq!(before, [rig.json(list).await["rows"][0]["version"].take(), 1.into()]);
-    for (id, state) in (1..).zip(STATES) {
-        let row = rig.json(&["show", &format!("{id}")]).await;
-        assert_eq!((row["state"].as_str(), row["content"].as_str()), (Some(state), Some(state)));
-    }
-    rig.broker.publish(&inbox_queue, ["known", "new"].map(message)).await;
-    rig.drain().await;
-    assert_eq!(rig.bodies().await.iter().sorted().collect_vec(), ["returned", "unsent"]);
-    assert_eq!(rig.column("SELECT content FROM {t}_in ORDER BY id").await, ["known", "new"]);
-
-    // Consumers deduplicate by the derived id, so it must outlast an upgrade too.
-    rig.succeed(&["replay", "1", "2", "6", "7"]).await;
-    rig.drain().await;
-    let messages = rig.broker.take_all(&rig.name).await;
-    let sent =
-        messages.iter().map(|it| format!("{} {}\n", body(it), message_id(it))).sorted().join("");
-    assert_eq!(sent, released("1/message_ids.txt"));
-    let key = messages
-        .iter()
-        .map(body)
-        .filter(|state| ["dead", "held"].contains(&state.as_str()))
-        .collect_vec();
-    assert_eq!(key, ["dead", "held"]);
-    rig.sql("DROP TABLE {t}_in; DROP TABLE {t}_in_migrations").await;
 }

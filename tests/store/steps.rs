@@ -1,22 +1,34 @@
-//! Schema steps, shown with one that no release has.
+//! Schema steps, shown with one that adds a column and an index, and that no release has.
 
 use std::sync::LazyLock;
 
 use futures_util::future::join_all;
 use itertools::Itertools;
-use testkit::{Flavor, Rig, await_that, on_databases};
+use testkit::{Flavor, Rig, on_databases};
 
 use super::settings;
-use crate::store::schema::{CheckedSession, Shape, TRIAL_STEP};
+use crate::config::Dialect;
+use crate::store::schema::{CheckedSession, Marker, Shape, Step};
 use crate::store::session::Priority;
 use crate::store::{Database, INBOX, Migrated, OUTBOX};
 
 on_databases!(
-    a_step_changes_no_row_and_only_what_needs_it_waits_for_it,
+    a_step_changes_no_row_and_stops_no_running_instance,
     a_step_resumes_after_any_statement,
     a_table_restored_from_before_a_step_gets_it_again,
     adoption_is_not_repeated_when_the_history_is_lost,
 );
+
+const TRIAL_STEP: Step = Step {
+    version: 9999,
+    name: "trial",
+    marker: Marker::Column("trial"),
+    script: |dialect| match dialect {
+        Dialect::Postgres => include_str!("trial_step/postgres.sql"),
+        Dialect::Mysql => include_str!("trial_step/mysql.sql"),
+        Dialect::Sqlite => include_str!("trial_step/sqlite.sql"),
+    },
+};
 
 static NEXT_OUTBOX: LazyLock<Shape> = LazyLock::new(|| with_trial_step(&OUTBOX));
 static NEXT_INBOX: LazyLock<Shape> = LazyLock::new(|| with_trial_step(&INBOX));
@@ -54,14 +66,13 @@ async fn script(rig: &Rig, shape: &'static Shape) -> String {
     Database::visit(&settings(rig), async |it| shape.missing_script(it).await.unwrap()).await
 }
 
-async fn a_step_changes_no_row_and_only_what_needs_it_waits_for_it(flavor: Flavor) {
+async fn a_step_changes_no_row_and_stops_no_running_instance(flavor: Flavor) {
     for (today, next) in shapes() {
         let rig = with_old_row(flavor, today).await;
         let (settings, mut rows) = (settings(&rig), rig.sql("SELECT * FROM {t}").await);
         let session = |shape| CheckedSession::new(&Database::new(&settings), Priority::Side, shape);
-        let (upgraded_relay, bystander) = (session(next), session(next));
-        assert!(!bystander.schema().await.unwrap().has(&TRIAL_STEP));
-        let error = upgraded_relay.require(&TRIAL_STEP).await.err().unwrap().to_string();
+        let upgraded_relay = session(next);
+        let error = upgraded_relay.schema().await.err().unwrap().to_string();
         assert!(
             error.contains("lacks schema step 9999 (trial); run `outbox-relay migrate`"),
             "{error}"
@@ -73,13 +84,7 @@ async fn a_step_changes_no_row_and_only_what_needs_it_waits_for_it(flavor: Flavo
         rows[0].push(None);
         assert_eq!(rig.sql("SELECT * FROM {t}").await, rows);
         assert_eq!(history(&rig).await, "-9999 1");
-        upgraded_relay.require(&TRIAL_STEP).await.unwrap();
-        if (flavor, today.noun) == (Flavor::Sqlite, OUTBOX.noun) {
-            await_that("the step to be noticed", async || {
-                bystander.schema().await.unwrap().has(&TRIAL_STEP)
-            })
-            .await;
-        }
+        upgraded_relay.schema().await.unwrap();
         session(today).schema().await.unwrap();
         assert_eq!(today.migrate(&settings).await.unwrap(), Migrated::Unchanged);
     }

@@ -1,9 +1,7 @@
 //! The server, the table and the lease.
 
-use std::time::Duration;
-
-use chrono::{DateTime, SecondsFormat};
 use itertools::Itertools;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Findings, Severity};
 use crate::admin::status::stall;
@@ -25,7 +23,7 @@ pub async fn examine(
     let is_postgres = outbox.database.url.dialect() == Dialect::Postgres;
     findings.require("engine", inspector.check_storage().await);
     judge_server(&facts, findings);
-    findings.require_schema("schema", inspector.check_schema().await)?;
+    findings.require("schema", inspector.check_schema().await)?;
     let lease = findings.require("schema", Leases::new(database).read().await)?;
     // Logging statements fails every write, and is reported already.
     if !facts.logs_statements {
@@ -171,11 +169,9 @@ async fn judge_progress(
         findings.problem("stalled", format!("the outbox is {stall}"), remedy);
     }
     if let Some((from, until)) = lease.report.trouble.topology_gap.filter(|_| lease.is_live) {
-        let [from, until] = [from, until].map(|seconds| {
-            DateTime::from_timestamp(seconds as i64, 0)
-                .unwrap_or_default()
-                .to_rfc3339_opts(SecondsFormat::Secs, true)
-        });
+        let time =
+            |seconds| humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds));
+        let [from, until] = [from, until].map(time);
         let cause = format!(
             "a queue or exchange of the topology was deleted between {from} and {until}, and messages of that time may count as delivered without it"
         );
@@ -197,16 +193,7 @@ async fn judge_progress(
 }
 
 async fn judge_access(inspector: &Inspector, findings: &mut Findings) {
-    for misfit in
-        findings.require("column_types", inspector.check_column_types().await).unwrap_or_default()
-    {
-        findings.add(
-            Severity::Advice,
-            "column_types",
-            format!("a type is not known to work: {misfit}"),
-            "change the column's type",
-        );
-    }
+    findings.require("column_types", inspector.check_column_types().await);
     let security =
         findings.require("row_security", inspector.check_visible().await).unwrap_or_default();
     let remedy = "add a row-level security policy that lets this user select and update all rows";

@@ -18,7 +18,11 @@ pub async fn examine(
     findings: &mut Findings,
 ) -> Option<()> {
     let writer = InboxWriter::new(database, inbox);
-    findings.require_schema("inbox_table", writer.check_access().await)?;
+    let needs_upgrade = findings.require("inbox_table", writer.needs_upgrade().await)?;
+    findings.require(
+        if needs_upgrade { "schema" } else { "inbox_table" },
+        writer.check_access().await,
+    )?;
     findings.require("durability", writer.check_storage().await);
     for cause in findings.require("database", writer.frailties().await)? {
         let cause =

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::Target;
 use crate::config::{InboxSettings, OutboxSettings, Settings};
 use crate::error::Error;
-use crate::store::{Database, STALE_PRIMARY_REMEDY, StoreError};
+use crate::store::{Database, STALE_PRIMARY_REMEDY};
 use crate::telemetry::Collector;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -82,22 +82,6 @@ impl Findings {
             );
             self.problem("stale_primary", cause, STALE_PRIMARY_REMEDY);
         }
-    }
-
-    fn require_schema(
-        &mut self,
-        check: &'static str,
-        missing_steps: Result<Vec<String>, StoreError>,
-    ) -> Option<()> {
-        for step in self.require(check, missing_steps)? {
-            self.add(
-                Severity::Advice,
-                "schema",
-                format!("the table lacks {step}"),
-                "run `outbox-relay migrate`",
-            );
-        }
-        Some(())
     }
 }
 

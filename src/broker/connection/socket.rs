@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{Shutdown, SocketAddr};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use futures_util::Stream;
 use tokio::net::TcpStream;
 
 use super::gate::Gate;
+use crate::sync::locked;
 
 /// More than heartbeats come to.
 const BULK_READ_BYTES: usize = 1024;
@@ -47,7 +48,7 @@ impl Socket {
 
     /// When it last took bytes that had to wait for it, or gave more than a heartbeat.
     pub fn moved_at(&self) -> Instant {
-        *self.moved_at.lock().unwrap_or_else(PoisonError::into_inner)
+        *locked(&self.moved_at)
     }
 
     pub fn shut_down(&self) {
@@ -79,7 +80,7 @@ impl Watched {
     }
 
     fn note_movement(&self) {
-        *self.moved_at.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now();
+        *locked(&self.moved_at) = Instant::now();
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use amq_protocol::frame::AMQPFrame;
 use lapin::ErrorKind;
@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::broker::encode::{FRAME_OVERHEAD, write_body, write_envelope, write_frame};
 use crate::domain::message::{ID_HEADER, Message};
+use crate::sync::locked;
 
 /// Output is kept in pieces of about this size, so that memory is freed as it leaves.
 const PIECE_BYTES: usize = 64 << 10;
@@ -80,7 +81,7 @@ impl Shared {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Protocol> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::admin::{self, Selection};
 use crate::domain::filter::Filter;
 use crate::http::error::ApiError;
 use crate::store::Amendment;
-use crate::telemetry::locked;
+use crate::sync::locked;
 
 /// A selection that is not kept has to be found again, unchanged.
 const MAX_KEPT: usize = 16;

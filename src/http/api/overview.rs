@@ -15,7 +15,8 @@ use super::{Api, Served, Shared};
 use crate::admin::{self, FailureGroup};
 use crate::config::scrub;
 use crate::http::error::ApiError;
-use crate::telemetry::{InboxHealth, InboxMetrics, Metrics, OutboxHealth, locked};
+use crate::sync::locked;
+use crate::telemetry::{InboxHealth, InboxMetrics, Metrics, OutboxHealth};
 
 /// A database is read only while someone is looking, and no more often than this.
 const MIN_REST: Duration = Duration::from_secs(4);

@@ -44,9 +44,7 @@ impl Instance<'_> {
             OUTBOX.migrate(&self.outbox.settings.database).await?;
         }
         self.inspector.check_storage().await?;
-        for misfit in self.inspector.check_column_types().await? {
-            tracing::warn!("a column's type is not known to work: {misfit}");
-        }
+        self.inspector.check_column_types().await?;
         self.inspector.check_access(self.outbox.settings.deletes_rows()).await?;
         if self.inspector.check_visible().await?.forbids_updates {
             tracing::warn!(

@@ -69,7 +69,6 @@ impl Instance<'_> {
     }
 
     async fn try_to_lead(&mut self) -> Result<Lease, StoreError> {
-        self.inspector.check_schema().await?;
         let lease = self.leases.read().await?;
         let unled_since = self.unled_since.take();
         let Trouble { stall, wants_takeover, .. } = lease.report.trouble.clone();

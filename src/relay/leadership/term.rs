@@ -88,24 +88,21 @@ impl Instance<'_> {
     /// An outage only suspends the term. It ends when another instance has begun one.
     async fn keep_lease(
         &mut self,
-        Lease { term, recall: first_recall, .. }: &Lease,
+        Lease { term, recalled_at, .. }: &Lease,
         mut slot: Slot<'_>,
         permit: &watch::Sender<Option<Instant>>,
         recall: &watch::Sender<()>,
         wind_down: &CancellationToken,
     ) -> Infallible {
         let health = &self.outbox.health;
-        let (mut renewed_at, mut last_recall) = (Instant::now(), *first_recall);
+        let mut renewed_at = Instant::now();
+        let mut last_recall = *recalled_at;
         loop {
             let asked_at = Instant::now();
-            // A release that cannot work with the table lets the lease go to one that can.
-            let result = match self.inspector.check_schema().await {
-                Ok(_) => self.leases.renew(term, self.lasts, &self.report()).await,
-                Err(error) => Err(error),
-            };
+            let result = self.leases.renew(term, self.lasts, &self.report()).await;
             // An answer that was lost may have held a recall, and `discard` takes the renewal as seen.
             if result.as_ref().map_or(true, |lease| {
-                std::mem::replace(&mut last_recall, lease.recall) != lease.recall
+                std::mem::replace(&mut last_recall, lease.recalled_at) != lease.recalled_at
             }) {
                 recall.send_replace(());
             }

@@ -5,18 +5,9 @@ use std::borrow::Cow;
 use crate::config::Dialect;
 use crate::domain::received::{Body, Received};
 use crate::store::StoreError;
-use crate::store::schema::{Schema, Shape, Step};
+use crate::store::schema::{Marker, Shape, Step};
 use crate::store::sql::{Form, Sql, Table};
 use crate::store::states::{Register, States};
-
-/// Lets workers say why a row fails, give up on it, and take held rows out of their way.
-pub const CURES: Step =
-    Step { version: 2, name: "cures", witness: "parked", script: script!("inbox", "0002_cures") };
-
-/// Lets the inbox notice that the database has lost commits. It adds a table and no column, so it
-/// needs no witness of its own.
-pub const TALLY: Step =
-    Step { version: 3, name: "tally", witness: "spelling", script: script!("inbox", "0003_tally") };
 
 /// Starts the `last_error` of a row that keeps the place of a dead-lettered message.
 pub const PLACEHOLDER_PREFIX: &str = "dead-lettered: ";
@@ -30,18 +21,30 @@ pub static INBOX: Shape = Shape {
         Step {
             version: 1,
             name: "table",
-            witness: "spelling",
+            marker: Marker::Column("spelling"),
             script: script!("inbox", "0001_table"),
         },
-        CURES,
-        TALLY,
-        #[cfg(feature = "trial-step")]
-        crate::store::schema::TRIAL_STEP,
+        // Lets workers say why a row fails, give up on it, and take held rows out of their way.
+        Step {
+            version: 2,
+            name: "worker states",
+            marker: Marker::Column("parked"),
+            script: script!("inbox", "0002_worker_states"),
+        },
+        // Lets the inbox notice that the database has lost commits.
+        Step {
+            version: 3,
+            name: "tally",
+            marker: Marker::None,
+            script: script!("inbox", "0003_tally"),
+        },
     ],
     check: |schema| {
-        let cause = || format!("table {} is not an inbox", schema.table.name);
-        let witness = schema.columns.get("spelling").map(drop);
-        witness.ok_or_else(|| StoreError::setup(cause(), "give the inbox another table"))
+        if schema.columns.contains_key("spelling") {
+            return Ok(());
+        }
+        let cause = format!("table {} is not an inbox", schema.table.name);
+        Err(StoreError::setup(cause, "give the inbox another table"))
     },
     base: None,
     extra_indexes: None,
@@ -107,11 +110,8 @@ pub fn values<'a>(dialect: Dialect, queue: &str, message: &'a Received<'_>) -> V
     Values { texts, bytes, spelling: spelling as i64 }
 }
 
-/// Before the step, no row has an error, or is dead or skipped.
-pub fn register(schema: &Schema, queue: Option<&str>) -> Register {
-    let (t, has_cures) = (&schema.table, schema.has(&CURES));
-    let [last_error, dead_at, skipped_at] = ["last_error", "dead_at", "skipped_at"]
-        .map(|column| if has_cures { column } else { "NULL" });
+/// Of one queue's rows, or of the whole table.
+pub fn register(t: &Table, queue: Option<&str>) -> Register {
     let scope = queue.map_or(Sql::of("1 = 1"), |queue| t.equals("queue", queue));
     let has_failed = sql!(
         "(attempts > 0 OR (next_attempt_at IS NOT NULL AND {retry} > {now}))",
@@ -127,35 +127,30 @@ pub fn register(schema: &Schema, queue: Option<&str>) -> Register {
         table: t.clone(),
         finds_held,
         name: sql!(
-            "CASE WHEN processed_at IS NOT NULL THEN CASE WHEN {skipped_at} IS NULL THEN 'processed' ELSE 'skipped' END \
-             WHEN {dead_at} IS NOT NULL THEN 'dead' {held} WHEN {has_failed} THEN 'retrying' ELSE 'ready' END",
-            skipped_at,
-            dead_at,
+            "CASE WHEN processed_at IS NOT NULL THEN CASE WHEN skipped_at IS NULL THEN 'processed' ELSE 'skipped' END \
+             WHEN dead_at IS NOT NULL THEN 'dead' {held} WHEN {has_failed} THEN 'retrying' ELSE 'ready' END",
             has_failed,
             held = if finds_held { "WHEN first_id < id THEN 'held'" } else { "" },
         ),
         has_failed: has_failed.clone(),
         is_blocker: sql!(
-            "octet_length(ordering_key) > 0 AND ({dead_at} IS NOT NULL OR {has_failed})",
-            dead_at,
+            "octet_length(ordering_key) > 0 AND (dead_at IS NOT NULL OR {has_failed})",
             has_failed
         ),
         // A key belongs to its queue.
         key: t.join_key.of("concat(length(queue), ' ', queue, ordering_key)"),
         sources: [all.clone(), all.clone(), live.clone()],
     };
-    let time = |column: &'static str| if has_cures { t.micros.of(column) } else { Sql::of("0") };
     Register {
         states: [false, true].map(states),
         scope,
         stamp: t.micros.of("inserted_at"),
         queue: "queue",
         routing_key: "routing_key",
-        last_error,
         deliver_at: Sql::of("0"),
         done_at: t.micros.of("processed_at"),
-        dead_at: time(dead_at),
-        given_up_at: time(skipped_at),
+        dead_at: t.micros.of("dead_at"),
+        given_up_at: t.micros.of("skipped_at"),
         by_message: "once",
         by_key: "by_key",
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::layout::{CURES, INBOX};
+use super::layout::INBOX;
 use crate::config::InboxSettings;
 use crate::domain::progress::Stall;
 use crate::store::Result;
@@ -31,13 +31,13 @@ impl InboxLeases {
         Self { session, table, queue: inbox.queue.clone(), lasts: inbox.lease }
     }
 
-    /// The live instances, the one that has been there longest first. `None` before the schema step.
-    pub async fn read(&self) -> Result<Option<Vec<Presence>>> {
+    /// The live instances, the one that has been there longest first.
+    pub async fn read(&self) -> Result<Vec<Presence>> {
         self.run(Sql::default()).await
     }
 
     /// Answers as `read` does. An instance whose row has run out goes to the back.
-    pub async fn renew(&self, own: Presence) -> Result<Option<Vec<Presence>>> {
+    pub async fn renew(&self, own: Presence) -> Result<Vec<Presence>> {
         let t = &self.table;
         let stall = own
             .stall
@@ -73,14 +73,8 @@ lasts = self.lasts.as_micros(),
         self.run(self.table.fill(nothing)).await.map(drop)
     }
 
-    async fn run(&self, writes: Sql) -> Result<Option<Vec<Presence>>> {
-        if !self.session.schema().await?.has(&CURES) {
-            return Ok(None);
-        }
-        self.session
-            .query(self.live().within(|read| sql!("{writes}{read}", writes, read)))
-            .await
-            .map(Some)
+    async fn run(&self, writes: Sql) -> Result<Vec<Presence>> {
+        self.session.query(self.live().within(|read| sql!("{writes}{read}", writes, read))).await
     }
 
     /// A row that would outlast any renewal was written before the clock went back. The second lease

@@ -1,11 +1,10 @@
 //! The statements that find what the table holds under a batch's ids. They take no lock, so they
 //! never wait for a worker.
 
-use super::layout::{CURES, IS_PLACEHOLDER, Values};
+use super::layout::{IS_PLACEHOLDER, Values};
 use crate::config::Dialect;
 use crate::domain::received::Received;
 use crate::domain::repeats::{FIRST_SLOT, Occupant, Slot, clash_slots};
-use crate::store::schema::Schema;
 use crate::store::session::Query;
 use crate::store::sql::postgres::text_column;
 use crate::store::sql::{Form, Sql, Table};
@@ -27,7 +26,8 @@ pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
         is_listed,
         queue = table.text(queue),
         limit = ids.len() + 1
-).into()
+    )
+    .into()
 }
 
 /// The condition for a placeholder of this message.
@@ -62,11 +62,10 @@ pub fn placeholder(
 /// What is in the slots of each of these messages, which come with their places in the batch. The
 /// server compares the bodies, since a stored one may be far larger.
 pub fn occupants<'a>(
-    schema: &Schema,
+    t: &Table,
     queue: &str,
     messages: impl Iterator<Item = (usize, &'a Received<'a>, &'a Values<'a>)>,
 ) -> Query<((usize, Slot), Occupant)> {
-    let t = &schema.table;
     let statement = |(place, message, row): (usize, &Received, &Values)| {
         let body = match row.bytes {
             Some(bytes) => {
@@ -90,8 +89,7 @@ pub fn occupants<'a>(
              WHERE message_id = {id} AND queue = {queue} AND spelling IN ({first}, {others})",
             place,
             is_same = Sql::join(is_same, " AND "),
-            is_placeholder =
-                if schema.has(&CURES) { stands_for(t, message) } else { Sql::of("1 = 0") },
+            is_placeholder = stands_for(t, message),
             t,
             index = t.by_index("once"),
             id = t.text(id),

@@ -1,6 +1,6 @@
 //! Counts and changes the rows that are in an inbox.
 
-use super::layout::{CURES, INBOX, IS_PLACEHOLDER, register};
+use super::layout::{INBOX, IS_PLACEHOLDER, register};
 use crate::domain::backlog::InboxBacklog;
 use crate::domain::filter::State;
 use crate::domain::row::Micros;
@@ -29,15 +29,15 @@ impl InboxRows {
 
     /// Reads no processed row.
     pub async fn count(&self) -> Result<InboxBacklog> {
-        let schema = self.session.schema().await?;
-        let (t, register) = (&schema.table, register(&schema, self.queue.as_deref()));
+        let t = &self.session.unchecked.table;
+        let register = register(t, self.queue.as_deref());
         let statement = |finds_held| {
             let states = register.states(finds_held);
             let count = columns! {
                 state: State = states.name,
                 size: i64 = "COUNT(*)",
                 has_blockers: bool = Form("MAX(?)").of(indicator(&states.is_blocker)),
-                has_parked_rows: bool = if schema.has(&CURES) { "MAX(parked)" } else { "0" },
+                has_parked_rows: bool = "MAX(parked)",
                 waited: Micros = sql!("{now} - MIN({stamp})", now = t.now_micros, stamp = register.stamp),
             };
             states.select(count, Among::Live, "1 = 1 GROUP BY 1")
@@ -64,29 +64,23 @@ impl InboxRows {
 
     /// Retries or skips a batch of rows, sorted by id, and gives how many it changed.
     pub async fn amend(&self, rows: &[Match], amendment: &Amendment) -> Result<u64> {
-        let schema = self.session.schema().await?;
-        let (t, register) = (&schema.table, register(&schema, self.queue.as_deref()));
-        let (assignments, since_the_step, condition) = match amendment {
+        let t = &self.session.unchecked.table;
+        let register = register(t, self.queue.as_deref());
+        let (assignments, condition) = match amendment {
             Amendment::Replay { .. } => (
-                "processed_at = NULL, attempts = 0, next_attempt_at = NULL",
-                ", last_error = NULL, dead_at = NULL, skipped_at = NULL, parked = 0",
+                "processed_at = NULL, attempts = 0, next_attempt_at = NULL, last_error = NULL, dead_at = NULL, skipped_at = NULL, parked = 0",
                 // A placeholder has no message to work on. Only a redrive revives it.
-                if schema.has(&CURES) {
-                    Form("NOT ?").of(IS_PLACEHOLDER)
-                } else {
-                    Sql::of("1 = 1")
-                },
+                Form("NOT ?").of(IS_PLACEHOLDER),
             ),
             Amendment::Discard => {
-                ("processed_at = ?", ", skipped_at = ?", Sql::of("processed_at IS NULL"))
+                ("processed_at = ?, skipped_at = ?", Sql::of("processed_at IS NULL"))
             }
         };
-        let assignments = [assignments, if schema.has(&CURES) { since_the_step } else { "" }];
         let update = sql!(
             "UPDATE {t} {by_id} SET {assignments} WHERE {ids} AND {is_as_found} AND {condition}",
             t,
             by_id = t.by_id,
-            assignments = Sql::join(assignments.map(|it| Form(it).of(t.now)), ""),
+            assignments = Form(assignments).of(t.now),
             ids = t.ids(rows.iter().map(|it| it.row.id)),
             is_as_found = register.states(false).is_as_found(rows),
             condition = unindexed(condition),
@@ -96,11 +90,8 @@ impl InboxRows {
 
     /// Unparks each key's first row, where whoever finished the one before it has not.
     pub async fn wake(&self) -> Result<()> {
-        let schema = self.session.schema().await?;
-        if !schema.has(&CURES) {
-            return Ok(());
-        }
-        let (t, register) = (&schema.table, register(&schema, self.queue.as_deref()));
+        let t = &self.session.unchecked.table;
+        let register = register(t, self.queue.as_deref());
         let first = columns! { first_id: i64 = "MIN(id + 0)" };
         let rest = "ordering_key IS NOT NULL GROUP BY queue, ordering_key HAVING MIN(id + 0) = MIN(CASE WHEN parked > 0 THEN id END) ORDER BY 1";
         let stranded =

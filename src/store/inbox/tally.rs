@@ -1,17 +1,13 @@
 //! The table `<inbox>_tally`, where each instance counts what it has stored, and notes what was lost.
 
-use std::time::Duration;
-
-use super::layout::{INBOX, TALLY};
+use super::layout::INBOX;
+use crate::domain::progress::REPORTING_TIME;
 use crate::domain::row::Micros;
 use crate::domain::tally::{Loss, Reading};
 use crate::store::Result;
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Priority, Query};
 use crate::store::sql::{Sql, Table};
-
-/// How long `status` and `doctor` tell of a loss.
-const REPORTING_TIME: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Tallies {
     session: CheckedSession,
@@ -29,16 +25,13 @@ impl Tallies {
         Self { session, table, queue: queue.to_owned(), instance }
     }
 
-    /// This instance's count. Fails unless this user could also change it, and is `None` before the schema step.
-    pub async fn read(&self) -> Result<Option<Reading>> {
-        if !self.session.schema().await?.has(&TALLY) {
-            return Ok(None);
-        }
+    /// This instance's count. Fails unless this user could also change it.
+    pub async fn read(&self) -> Result<Reading> {
         let nothing = self.table.fill(
             "UPDATE {table} SET stored_count = 0 WHERE 1 = 0; INSERT INTO {table} SELECT * FROM {table} WHERE 1 = 0",
         );
         let query = self.reading().within(|read| Sql::join([&nothing, read], "; "));
-        Ok(Some(self.session.unchecked.query(query).await?.pop().unwrap_or_default().0))
+        Ok(self.session.query(query).await?.pop().unwrap_or_default().0)
     }
 
     /// With the present time.
@@ -90,20 +83,24 @@ impl Tallies {
             until,
             now = table.now_micros
         );
-        self.session.unchecked.query::<()>(insert).await.map(drop)
+        self.session.query::<()>(insert).await.map(drop)
     }
 
-    pub async fn remove_own(&self) -> Result<()> {
+    /// Removes this instance's row, and with it the losses that are no longer reported.
+    pub async fn leave(&self) -> Result<()> {
         let Self { table, instance, .. } = self;
-        let delete = sql!("DELETE FROM {table} WHERE instance = {instance}", table, instance);
-        self.session.unchecked.query::<()>(delete).await.map(drop)
+        let delete = sql!(
+            "DELETE FROM {table} WHERE instance = {instance} OR noticed_at < {now} - {reporting_time}",
+            table,
+            instance,
+            now = table.now_micros,
+            reporting_time = REPORTING_TIME.as_micros()
+        );
+        self.session.query::<()>(delete).await.map(drop)
     }
 
     /// All that the queue's instances have noticed lately, as one.
     pub async fn recent_loss(&self) -> Result<Option<Loss>> {
-        if !self.session.schema().await?.has(&TALLY) {
-            return Ok(None);
-        }
         let table = &self.table;
         let columns = columns!(Loss { messages = "SUM(lost_count)", from = "MIN(lost_from)", until = "MAX(lost_until)" });
         let rest = sql!(
@@ -113,6 +110,6 @@ impl Tallies {
             now = table.now_micros,
             lately = REPORTING_TIME.as_micros()
         );
-        Ok(self.session.unchecked.query(columns.from(rest)).await?.pop())
+        Ok(self.session.query(columns.from(rest)).await?.pop())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::layout::{CURES, INBOX, Values, values};
+use super::layout::{INBOX, Values, values};
 use super::{Tallies, insert, lookup};
 use crate::config::{Dialect, InboxSettings};
 use crate::domain::received::{Body, Received};
@@ -54,12 +54,17 @@ impl InboxWriter {
         values(self.table().dialect, &self.queue, message)
     }
 
-    /// Fails unless a batch could be stored now. Names the steps that `migrate` would add.
-    pub async fn check_access(&self) -> Result<Vec<String>> {
+    /// Whether the table is an inbox of an earlier release, which `migrate` would upgrade.
+    pub async fn needs_upgrade(&self) -> Result<bool> {
+        let schema = INBOX.inspect(&self.session.unchecked).await?;
+        Ok(schema.first_missing_step().is_some_and(|step| step.version > 1))
+    }
+
+    /// Fails unless a batch could be stored now.
+    pub async fn check_access(&self) -> Result<()> {
         let nothing = "INSERT INTO {table} (queue) SELECT queue FROM {table} WHERE 1 = 0";
         // There is nothing to keep, and an idle inbox asks every second.
-        self.in_turn::<()>("", self.table().fill(nothing).into()).await?;
-        self.session.missing_steps().await
+        self.in_turn::<()>("", self.table().fill(nothing).into()).await.map(drop)
     }
 
     /// Fails if the table would not keep a commit through a crash, or would keep a trial's row.
@@ -96,7 +101,6 @@ impl InboxWriter {
             }
             let mut mark = None;
             if placement.is_clash() && self.id_clash == IdClash::Dead {
-                self.session.require(&CURES).await?;
                 mark = Some(insert::mark_dead(self.table(), &self.queue, &row));
             }
             let is_in_slot = *placement == Placement::FillsPlaceholder;
@@ -139,12 +143,15 @@ impl InboxWriter {
             return Ok(HashMap::new());
         }
         let found = self.session.query(lookup::known_ids(self.table(), &self.queue, &ids)).await?;
+        if found.is_empty() {
+            return Ok(HashMap::new());
+        }
         let is_cut_short = found.len() > ids.len();
         let found: HashSet<String> = found.into_iter().collect();
         let may_be_known =
             |row: &Values| row.message_id().is_some_and(|id| is_cut_short || found.contains(id));
         let known = itertools::izip!(0.., messages, rows).filter(|(_, _, row)| may_be_known(row));
-        let query = lookup::occupants(&*self.session.schema().await?, &self.queue, known);
+        let query = lookup::occupants(self.table(), &self.queue, known);
         self.require_fit(&query.text).await?;
         Ok(self.session.query(query).await?.into_iter().collect())
     }
@@ -154,7 +161,7 @@ impl InboxWriter {
         message: &Received<'_>,
         or_named: bool,
     ) -> Result<Option<i64>> {
-        if message.ordering_key.is_none() || !self.session.schema().await?.has(&CURES) {
+        if message.ordering_key.is_none() {
             return Ok(None);
         }
         let row = self.values(message);
@@ -165,7 +172,6 @@ impl InboxWriter {
     /// Leaves a dead row in the place of a keyed message that goes to the dead-letter queue, so that
     /// no later message of its key is worked on before it.
     pub async fn keep_place(&mut self, message: &Received<'_>, cause: &str) -> Result<()> {
-        self.session.require(&CURES).await?;
         // Two messages without an id can be alike, and each needs its place.
         let may_be_known = message.message_id.is_some() || message.is_redriven;
         if may_be_known && self.find_placeholder(message, true).await?.is_some() {

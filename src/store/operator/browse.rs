@@ -70,7 +70,7 @@ impl Browser {
     /// Of one queue's rows, or of the whole table.
     pub async fn of_inbox(database: &Database, queue: Option<&str>) -> Result<Self> {
         let session = CheckedSession::new(database, Priority::Side, &INBOX);
-        Ok(Self { register: inbox::register(&*session.schema().await?, queue), session })
+        Ok(Self { register: inbox::register(&session.schema().await?.table, queue), session })
     }
 
     /// The first matches after an id. With no state, the live ones.
@@ -181,7 +181,7 @@ impl Browser {
                     failed = states.has_failed,
                     is_waiting = states.is_in(&[State::Scheduled, State::Held]),
                     texts = Sql::join(
-                        ["exchange", register.routing_key, register.last_error].map(exact),
+                        ["exchange", register.routing_key, "last_error"].map(exact),
                         ", "
                     ),
                 ),
@@ -228,7 +228,7 @@ fn summaries_of(register: &Register, ids: &[i64], spelling: Form) -> Query<Summa
         routing_key = cut(register.routing_key),
         ordering_key = cut("ordering_key"),
         message_id = cut("message_id"),
-        last_error = cut(register.last_error),
+        last_error = cut("last_error"),
         attempts,
         deliver_at = register.deliver_at,
         next_attempt_at = t.micros.of("next_attempt_at"),

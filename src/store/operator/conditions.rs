@@ -29,8 +29,8 @@ pub fn conditions(register: &Register, filter: &Filter) -> Sql {
         ))
     };
     let has_error = |text: &String| {
-        let [whole, part] = [OR_EMPTY.of(register.last_error), t.text(text)]
-            .map(|it| t.exact.of(Form("lower(?)").of(it)));
+        let [whole, part] =
+            [OR_EMPTY.of("last_error"), t.text(text)].map(|it| t.exact.of(Form("lower(?)").of(it)));
         sql!("{position}({whole}, {part}) > 0", position = t.position, whole, part)
     };
     let conditions = [

@@ -23,9 +23,9 @@ handle! {
 }
 
 impl Inspector {
-    /// Fails unless the relay can work with the table. Names the steps that `migrate` would add.
-    pub async fn check_schema(&self) -> Result<Vec<String>> {
-        self.session.missing_steps().await
+    /// Fails unless the table has every schema step.
+    pub async fn check_schema(&self) -> Result<()> {
+        self.session.schema().await.map(drop)
     }
 
     /// Fails unless this user may do what a relay does.
@@ -74,16 +74,14 @@ impl Inspector {
         self.row_security(&self.table).await
     }
 
-    /// Fails if a column's type would make wrong messages. Describes those not known to work, which
-    /// an earlier release may have adopted.
-    pub async fn check_column_types(&self) -> Result<Vec<String>> {
+    /// Fails if a column has been given a type that could not be adopted.
+    pub async fn check_column_types(&self) -> Result<()> {
         let schema = OUTBOX.inspect(&self.session.unchecked).await?;
-        let harm = |misfit| {
-            StoreError::new(ErrorKind::Setup, format!("table {}: {misfit}", self.table.name))
-        };
-        adopt::misfits(&schema)
-            .map(|it| if it.harm.is_some() { Err(harm(it)) } else { Ok(it.to_string()) })
-            .collect()
+        match adopt::unsupported_type(&schema) {
+            Some(problem) => Err(StoreError::new(ErrorKind::Setup, problem)
+                .about(format!("table {}", self.table.name))),
+            None => Ok(()),
+        }
     }
 
     /// How many connections this user may have, if the server sets a limit for it or its database.

@@ -1,7 +1,5 @@
 //! Which tables can be adopted: the nine columns, and the types that they may have. Each is tested.
 
-use std::fmt;
-
 use crate::config::Dialect;
 use crate::store::schema::Schema;
 use crate::store::{ErrorKind, Result, StoreError};
@@ -17,21 +15,6 @@ const ORIGINAL_COLUMNS: [&str; 9] = [
     "update_time",
     "create_time",
 ];
-
-pub struct Misfit<'a> {
-    column: &'static str,
-    kind: &'a str,
-    known: String,
-    /// Why the relay would send wrong messages, and meet no error.
-    pub harm: Option<&'static str>,
-}
-
-impl fmt::Display for Misfit<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let harm = self.harm.unwrap_or_default();
-        write!(f, "column {} is {}{harm}; make it {}", self.column, self.kind, self.known)
-    }
-}
 
 /// Lists of names, as the catalogue has them. `None` if any type will do.
 fn known_types(dialect: Dialect, column: &str) -> Option<[&'static str; 2]> {
@@ -59,22 +42,24 @@ fn known_types(dialect: Dialect, column: &str) -> Option<[&'static str; 2]> {
     })
 }
 
-pub fn misfits(schema: &Schema) -> impl Iterator<Item = Misfit<'_>> {
-    ORIGINAL_COLUMNS.into_iter().filter_map(|column| {
-        let (kind, lists) =
-            (schema.columns.get(column)?, known_types(schema.table.dialect, column)?);
+/// Describes the first of the nine columns whose type is not known to work, with the remedy.
+pub fn unsupported_type(schema: &Schema) -> Option<String> {
+    ORIGINAL_COLUMNS.into_iter().find_map(|column| {
+        let kind = schema.columns.get(column)?;
+        let lists = known_types(schema.table.dialect, column)?;
         let known: Vec<&str> = lists.iter().flat_map(|list| list.split_terminator(", ")).collect();
+        // With these, the relay would send wrong messages and meet no error.
         let harm = match kind.as_str() {
             "oid" if column == "content" => {
-                Some(", which holds a large object's number and not its text")
+                ", which holds a large object's number and not its text"
             }
-            "bytea" => Some(", which would be sent as hexadecimal digits"),
-            "character" | "binary" => Some(", which would be sent with its padding"),
-            _ => None,
+            "bytea" => ", which would be sent as hexadecimal digits",
+            "character" | "binary" => ", which would be sent with its padding",
+            _ => "",
         };
-        let misfit =
-            || Misfit { column, kind, known: format!("one of {}", known.join(", ")), harm };
-        (!known.contains(&kind.as_str())).then(misfit)
+        let describe =
+            || format!("column {column} is {kind}{harm}; make it one of {}", known.join(", "));
+        (!known.contains(&kind.as_str())).then(describe)
     })
 }
 
@@ -90,11 +75,10 @@ pub fn check(schema: &Schema) -> Result<()> {
         let lacking = refuse(format!("it lacks the columns {missing}"));
         return lacking.map_err(|error| error.with_remedy("add them, or correct database.table"));
     }
-    // What an earlier release adopted keeps working, unless it does harm.
-    let is_adopted = schema.missing_steps().all(|step| step.version > 1);
-    if let Some(misfit) = misfits(schema).find(|misfit| misfit.harm.is_some() || !is_adopted) {
-        return refuse(misfit.to_string());
+    if let Some(problem) = unsupported_type(schema) {
+        return refuse(problem);
     }
+    let is_adopted = schema.first_missing_step().is_none_or(|step| step.version > 1);
     let instant = match table.dialect {
         Dialect::Postgres => "timestamp with time zone",
         Dialect::Mysql => "timestamp",

@@ -10,7 +10,7 @@ use crate::domain::change::DestinationId;
 use crate::domain::failure::PREFIX_CHARS;
 use crate::domain::message::builder::derived_id;
 use crate::domain::row::{Columns, RowRef};
-use crate::store::schema::{Base, Shape, Step};
+use crate::store::schema::{Base, Marker, Shape, Step};
 use crate::store::session::Query;
 use crate::store::sql::{Form, Part, Sql, Table, unindexed};
 use crate::store::states::identity;
@@ -22,11 +22,16 @@ pub static OUTBOX: Shape = Shape {
         Step {
             version: 1,
             name: "relay",
-            witness: "wake_at",
+            marker: Marker::Column("wake_at"),
             script: script!("outbox", "0001_relay"),
         },
-        #[cfg(feature = "trial-step")]
-        crate::store::schema::TRIAL_STEP,
+        // The leader's trouble, and the recall of rows after a discard.
+        Step {
+            version: 2,
+            name: "lease report",
+            marker: Marker::LeaseColumn("recalled_at"),
+            script: script!("outbox", "0002_lease_report"),
+        },
     ],
     check: adopt::check,
     base: Some(Base {

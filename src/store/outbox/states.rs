@@ -89,7 +89,6 @@ pub fn register(schema: &Schema) -> Register {
         stamp: t.stamp.clone(),
         queue: "NULL",
         routing_key: ROUTING_KEY,
-        last_error: "last_error",
         deliver_at: t.schedule.clone(),
         done_at: outbox_sql!(t, "CASE WHEN {is_pending} THEN 0 ELSE {updated} END", updated),
         dead_at: t.micros.of("dead_at"),

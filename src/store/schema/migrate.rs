@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::plan::{Survey, plan, script};
-use super::{Shape, columns, indexes, leaves};
+use super::{Shape, indexes, leaves};
 use crate::config::{DatabaseSettings, Dialect};
 use crate::store::session::{Database, Priority, Session, one};
 use crate::store::sql::Sql;
@@ -86,7 +86,7 @@ impl Shape {
         if !schema.columns.is_empty() {
             (self.check)(&schema)?;
         }
-        let outcome = match schema.missing_steps().next().map(|step| step.version) {
+        let outcome = match schema.first_missing_step().map(|step| step.version) {
             Some(1) if schema.columns.is_empty() || self.base.is_none() => Migrated::Created,
             Some(1) => Migrated::Adopted,
             Some(_) => Migrated::Upgraded,
@@ -95,14 +95,14 @@ impl Shape {
         let mut survey = Survey { indexes: indexes(session).await?, ..Survey::default() };
         survey.leaves = leaves::find(session).await?;
         if let Some(base) = &self.base
-            && schema.columns.contains_key(self.steps[0].witness)
+            && schema.missing_marker(&self.steps[0]).is_none()
         {
             if outcome == Migrated::Adopted {
                 let sign = table.fill(base.sign_of_adoption);
                 survey.was_adopted = !session.run::<()>(sign, STEP_TIMEOUT).await?.is_empty();
             }
             // If the lease cannot be read, the statement that makes it finds out why.
-            survey.lacks_lease = columns(session, &table.sibling("lease")).await?.is_empty()
+            survey.lacks_lease = schema.lease_columns.is_empty()
                 || !session
                     .query::<()>(table.fill("SELECT id FROM {lease}"))
                     .await

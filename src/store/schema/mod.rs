@@ -1,16 +1,16 @@
 //! What each kind of table should look like, and what it does look like.
 //!
-//! A table grows by numbered steps. A release refuses a table whose history has a higher positive
-//! version than it knows. A step that only adds something therefore records its *negative* number,
-//! and older releases go on working beside it.
+//! A table grows by numbered steps, and a binary works only on a table that has all of its steps. It also
+//! refuses a table whose history has a higher positive version than it knows. A step that only adds
+//! something records its *negative* number, so that instances can be replaced after `migrate` has run.
 
 mod leaves;
 mod migrate;
 mod plan;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use migrate::Migrated;
 
@@ -19,9 +19,7 @@ use super::sql::{Form, Table};
 use super::{ErrorKind, Result, StoreError};
 use crate::config::Dialect;
 use crate::domain::row::Micros;
-
-/// How soon a running relay notices that `migrate` has added a step.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(10);
+use crate::sync::locked;
 
 /// A file in `migrations/`, in each dialect.
 pub type Script = fn(Dialect) -> &'static str;
@@ -57,11 +55,20 @@ pub struct Shape {
 pub struct Step {
     pub version: i64,
     pub name: &'static str,
-    /// A column that it adds. History can outlive a table that was restored from before the step.
-    pub witness: &'static str,
-    /// Lines of `COLUMN <definition>` and `INDEX <definition>`, which are added online if they are
-    /// missing. Then statements that are safe to repeat, the last of which records the step.
+    pub marker: Marker,
+    /// Lines of `COLUMN <definition>`, `LEASE COLUMN <definition>` and `INDEX <definition>`, which are added
+    /// online if they are missing. Then statements that are safe to repeat, the last of which records the step.
     pub script: Script,
+}
+
+/// A column whose presence shows that a step is really there. The history alone does not, since it can
+/// outlive a table that was restored from before the step.
+#[derive(Clone, Copy)]
+pub enum Marker {
+    Column(&'static str),
+    LeaseColumn(&'static str),
+    /// The step only adds a table, whose own statements fail if it is missing.
+    None,
 }
 
 #[derive(Clone, Copy)]
@@ -74,25 +81,24 @@ pub struct Base {
     pub sign_of_adoption: &'static str,
 }
 
-/// Stands in for a future step, in tests.
-#[cfg(any(test, feature = "trial-step"))]
-pub const TRIAL_STEP: Step =
-    Step { version: 9999, name: "trial", witness: "trial", script: script!("trial", "9999_trial") };
-
 /// A table as it is.
 pub struct Schema {
     pub table: Table,
     /// Types by column name. Empty if there is no table.
     pub columns: BTreeMap<String, String>,
+    /// The same for its table of leases, which MySQL hides from a user who has no right on it.
+    lease_columns: BTreeMap<String, String>,
     recorded: Vec<i64>,
-    seen_at: Instant,
     shape: &'static Shape,
 }
 
 impl Shape {
     pub async fn inspect(&'static self, session: &Session) -> Result<Schema> {
-        let (table, history) = (session.table.clone(), session.table.history());
-        let (columns, mut recorded) = (columns(session, &table).await?, Vec::new());
+        let table = session.table.clone();
+        let history = table.history();
+        let lease_columns = columns(session, &table.sibling("lease")).await?;
+        let columns = columns(session, &table).await?;
+        let mut recorded = Vec::new();
         if !self::columns(session, &history).await?.is_empty() {
             recorded = session.query(sql!("SELECT version FROM {history}", history)).await?;
         }
@@ -103,7 +109,7 @@ impl Shape {
             );
             return Err(StoreError::setup(cause, "upgrade outbox-relay"));
         }
-        Ok(Schema { table, columns, recorded, seen_at: Instant::now(), shape: self })
+        Ok(Schema { table, columns, lease_columns, recorded, shape: self })
     }
 }
 
@@ -173,29 +179,39 @@ impl Schema {
         self.recorded.contains(&step.version) || self.recorded.contains(&-step.version)
     }
 
-    pub fn has(&self, step: &Step) -> bool {
-        self.is_recorded(step) && self.columns.contains_key(step.witness)
+    /// The marker of a step, if it is known to be missing.
+    fn missing_marker(&self, step: &Step) -> Option<&'static str> {
+        match step.marker {
+            Marker::Column(name) => Some(name).filter(|_| !self.columns.contains_key(name)),
+            Marker::LeaseColumn(name) => Some(name).filter(|_| {
+                !self.lease_columns.is_empty() && !self.lease_columns.contains_key(name)
+            }),
+            Marker::None => None,
+        }
     }
 
-    pub fn missing_steps(&self) -> impl Iterator<Item = &'static Step> {
-        self.shape.steps.iter().filter(|step| !self.has(step))
+    fn has(&self, step: &Step) -> bool {
+        !self.columns.is_empty() && self.is_recorded(step) && self.missing_marker(step).is_none()
     }
 
-    fn require(&self, step: &Step) -> Result<()> {
+    pub fn first_missing_step(&self) -> Option<&'static Step> {
+        self.shape.steps.iter().find(|step| !self.has(step))
+    }
+
+    fn require_all_steps(&self) -> Result<()> {
         const NOT_MIGRATED: &str = "is not migrated";
-        let problem = match step.version {
-            _ if self.has(step) => return Ok(()),
+        let Some(step) = self.first_missing_step() else { return Ok(()) };
+        let problem = match (self.missing_marker(step), step.version) {
             _ if self.columns.is_empty() => "does not exist, or this user may not see it".into(),
-            _ if self.is_recorded(step) => format!(
-                "{NOT_MIGRATED}: its column {} is gone, as after a migration tool's changes",
-                step.witness
+            (Some(column), _) if self.is_recorded(step) => format!(
+                "{NOT_MIGRATED}: its column {column} is gone, as after a migration tool's changes"
             ),
             // Only a table that could be adopted has an excuse for looking different.
-            1 if self.shape.base.is_none() => {
+            (_, 1) if self.shape.base.is_none() => {
                 (self.shape.check)(self).map(|()| NOT_MIGRATED.into())?
             }
-            1 => NOT_MIGRATED.into(),
-            _ => format!("lacks {step}"),
+            (_, 1) => NOT_MIGRATED.into(),
+            _ => format!("{NOT_MIGRATED}: it lacks {step}"),
         };
         let Shape { noun, remedy, .. } = self.shape;
         Err(StoreError::setup(format!("{noun} {} {problem}", self.table.name), remedy))
@@ -208,8 +224,8 @@ impl std::fmt::Display for Step {
     }
 }
 
-/// A session that runs nothing until it has seen that its table is ours. It looks again whenever
-/// it may have come to another server.
+/// A session that runs nothing until it has seen that its table is ours, and has every step. It looks
+/// again whenever it may have come to another server.
 pub struct CheckedSession {
     pub unchecked: Session,
     shape: &'static Shape,
@@ -221,33 +237,16 @@ impl CheckedSession {
         Self { unchecked: Session::new(database, priority), shape, seen: Mutex::default() }
     }
 
-    fn seen(&self) -> MutexGuard<'_, Option<(u64, Arc<Schema>)>> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// What needs a later step calls this first. It works as soon as `migrate` has run.
-    pub async fn require(&self, step: &Step) -> Result<Arc<Schema>> {
-        let (generation, seen) = (self.unchecked.generation(), self.seen().clone());
-        let is_fresh = |it: &Schema| {
-            it.missing_steps().next().is_none() || it.seen_at.elapsed() < RECHECK_INTERVAL
-        };
-        if let Some((_, schema)) =
-            seen.filter(|(at, it)| *at == generation && it.has(step) && is_fresh(it))
-        {
+    pub async fn schema(&self) -> Result<Arc<Schema>> {
+        let generation = self.unchecked.generation();
+        let seen = locked(&self.seen).clone();
+        if let Some((_, schema)) = seen.filter(|(seen_in, _)| *seen_in == generation) {
             return Ok(schema);
         }
         let schema = Arc::new(self.shape.inspect(&self.unchecked).await?);
-        *self.seen() = Some((generation, schema.clone()));
-        schema.require(step).map(|()| schema)
-    }
-
-    pub async fn schema(&self) -> Result<Arc<Schema>> {
-        self.require(&self.shape.steps[0]).await
-    }
-
-    /// Names the steps that `migrate` would add.
-    pub async fn missing_steps(&self) -> Result<Vec<String>> {
-        Ok(self.schema().await?.missing_steps().map(ToString::to_string).collect())
+        schema.require_all_steps()?;
+        *locked(&self.seen) = Some((generation, schema.clone()));
+        Ok(schema)
     }
 
     /// So long ago, on the database's clock.
@@ -260,7 +259,9 @@ impl CheckedSession {
     pub async fn query<T>(&self, query: impl Into<Query<T>>) -> Result<Vec<T>> {
         self.schema().await?;
         let result = self.unchecked.query(query).await;
-        self.seen().take_if(|_| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Setup));
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Setup) {
+            *locked(&self.seen) = None;
+        }
         result
     }
 }

@@ -4,12 +4,11 @@
 //! resumes by planning again.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use super::leaves::{self, Leaf};
 use super::{Schema, Shape, Step};
 use crate::config::{Dialect, TableName};
-use crate::store::sql::{Form, NewIndex, Sql, Table};
+use crate::store::sql::{Alter, Form, NewIndex, Sql, Table};
 
 /// What planning needs to know besides the columns and the history.
 #[derive(Default)]
@@ -35,9 +34,13 @@ impl Shape {
         dialect: Dialect,
         name: &TableName,
     ) -> String {
-        let (table, columns) = (Table::new(dialect, name), BTreeMap::new());
-        let nothing =
-            Schema { table, columns, recorded: Vec::new(), seen_at: Instant::now(), shape: self };
+        let nothing = Schema {
+            table: Table::new(dialect, name),
+            columns: BTreeMap::new(),
+            lease_columns: BTreeMap::new(),
+            recorded: Vec::new(),
+            shape: self,
+        };
         script(&plan(&nothing, &Survey { base, ..Survey::default() }))
     }
 }
@@ -51,7 +54,8 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
     let (table, is_new, mut statements) = (&schema.table, schema.columns.is_empty(), Vec::new());
     for step in schema.shape.steps {
         let base = schema.shape.base.as_ref().filter(|_| step.version == 1);
-        let (mut columns, indexes, finish) = parts(step, table.dialect);
+        let StepParts { mut columns, mut lease_columns, indexes, finish } =
+            parts(step, table.dialect);
         // What history says of an earlier table must not make this one look finished too soon.
         if schema.is_recorded(step) && !schema.has(step) && !(is_new && step.version == 1) {
             let (history, version) = (table.history(), step.version);
@@ -74,6 +78,10 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
             let adopted = base.filter(|_| !schema.has(step) && !survey.was_adopted);
             statements.extend(adopted.map(|base| table.fill((base.adopt)(table.dialect))));
         }
+        lease_columns.retain(|column| !schema.lease_columns.contains_key(first_word(column)));
+        if !lease_columns.is_empty() {
+            statements.extend(alter_for(schema)(&table.sibling("lease"), &lease_columns, &[]));
+        }
         // With nothing to do, `run --migrate` needs no right to create tables.
         if !schema.has(step) || (base.is_some() && survey.lacks_lease) {
             statements.push(table.fill(finish));
@@ -93,13 +101,12 @@ fn add(
     survey: &Survey,
 ) -> Vec<Sql> {
     let table = &schema.table;
-    let alter = if schema.columns.is_empty() { table.alter_new } else { table.alter };
     let unbuilt = indexes.iter().filter_map(|it| Some((*it, unbuilt(table, it, survey)?)));
     let (by_leaf, whole): (Vec<_>, Vec<_>) = unbuilt.partition(|_| survey.leaves.is_some());
     let mut statements = Vec::new();
     if !columns.is_empty() || !whole.is_empty() {
         let whole = Vec::from_iter(whole.into_iter().map(|(_, index)| index));
-        statements.extend(alter(table, columns, &whole));
+        statements.extend(alter_for(schema)(table, columns, &whole));
     }
     for (definition, index) in by_leaf {
         statements.extend(leaves::build(table, survey.leaves.iter().flatten(), definition, index));
@@ -107,15 +114,31 @@ fn add(
     statements
 }
 
+fn alter_for(schema: &Schema) -> Alter {
+    if schema.columns.is_empty() { schema.table.alter_new } else { schema.table.alter }
+}
+
 fn definitions(lines: &'static str, kind: &str) -> Vec<&'static str> {
     lines.lines().filter_map(|line| line.strip_prefix(kind)).collect()
 }
 
-/// A step's columns, its indexes, and the statements that finish it.
-fn parts(step: &Step, dialect: Dialect) -> (Vec<&'static str>, Vec<&'static str>, &'static str) {
+struct StepParts {
+    columns: Vec<&'static str>,
+    lease_columns: Vec<&'static str>,
+    indexes: Vec<&'static str>,
+    /// The statements that finish the step.
+    finish: &'static str,
+}
+
+fn parts(step: &Step, dialect: Dialect) -> StepParts {
     let script = (step.script)(dialect);
     let (additions, finish) = script.split_once("\n\n").unwrap_or(("", script));
-    (definitions(additions, "COLUMN "), definitions(additions, "INDEX "), finish)
+    StepParts {
+        columns: definitions(additions, "COLUMN "),
+        lease_columns: definitions(additions, "LEASE COLUMN "),
+        indexes: definitions(additions, "INDEX "),
+        finish,
+    }
 }
 
 fn unbuilt(table: &Table, definition: &'static str, survey: &Survey) -> Option<NewIndex> {

@@ -3,7 +3,7 @@
 //! How many connections the server allows can change at any time. So a job takes its turn as a
 //! share of a fixed whole, and the fewer connections there are, the larger that share is.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use deadpool::managed::{Object, Pool, PoolError, QueueMode};
@@ -16,6 +16,7 @@ use super::connector::{Connector, Place};
 use crate::config::DatabaseSettings;
 use crate::store::sql::Sql;
 use crate::store::{CONNECTIONS_NEEDED, ErrorKind, Result, StoreError};
+use crate::sync::locked;
 
 /// As many as a leader has jobs.
 const MAX_CONNECTIONS: usize = 12;
@@ -115,7 +116,7 @@ impl Database {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.state)
     }
 
     fn capacity(&self) -> usize {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use sqlx::ConnectOptions;
@@ -14,6 +14,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
 use super::connection::{Attachment, Connection, Driver};
 use crate::store::sql::Sql;
 use crate::store::{ErrorKind, Result, StoreError};
+use crate::sync::locked;
 
 /// The file that was last opened at each path, by any outbox or inbox. An old and a new file can
 /// share `-wal` and `-shm`, and one process must not have both open: closing one drops the other's locks.
@@ -31,10 +32,6 @@ type Inode = (u64, u64);
 
 fn inode(metadata: &Metadata) -> Inode {
     (metadata.dev(), metadata.ino())
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub async fn open(path: &Path, may_create: bool, deadline: Duration) -> Result<Connection> {

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -23,6 +23,7 @@ use super::role::Examination;
 use crate::config::{DatabaseSettings, Servers};
 use crate::domain::primary::{Answer, Election, NoPrimary, Objection, ServerReport};
 use crate::store::{ErrorKind, Result, StoreError};
+use crate::sync::locked;
 use crate::telemetry::Condition;
 
 /// For each of several hosts, so that a silent one does not keep the relay long from the others.
@@ -77,7 +78,7 @@ impl Hosts {
     }
 
     fn election(&self) -> MutexGuard<'_, Election<Host>> {
-        self.election.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.election)
     }
 
     /// `deadline` is for a lone server.

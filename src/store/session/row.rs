@@ -59,9 +59,9 @@ impl<T: 'static> Query<T> {
         Query::new(text, move |row| Ok(((self.decode)(row)?, (other.decode)(row)?)))
     }
 
-    /// For a transaction whose other statements give rows too. Those read as `None`.
+    /// For a transaction whose other statements give rows too. Those have one column, and read as `None`.
     pub fn among_other_rows(self) -> Query<Option<T>> {
-        Query::new(self.text, move |row| Ok((self.decode)(row).ok()))
+        Query::new(self.text, move |row| (row.width() > 1).then(|| (self.decode)(row)).transpose())
     }
 
     pub fn map<U: 'static>(self, map: impl Fn(T) -> U + Send + Sync + 'static) -> Query<U> {
@@ -91,6 +91,14 @@ pub struct Row {
 impl Row {
     pub fn new(row: DriverRow) -> Self {
         Self { row, next: Cell::new(0) }
+    }
+
+    fn width(&self) -> usize {
+        match &self.row {
+            DriverRow::Postgres(row) => row.len(),
+            DriverRow::Mysql(row) => row.len(),
+            DriverRow::Sqlite(row) => row.len(),
+        }
     }
 
     pub fn get<T: Decode>(&self, name: &str) -> Result<T> {

@@ -12,7 +12,7 @@ use std::ops::Deref;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 pub use fragment::{Form, Part, Sql, indicator, unindexed};
-pub use syntax::{NewIndex, Syntax};
+pub use syntax::{Alter, NewIndex, Syntax};
 
 use crate::config::{Dialect, TableName};
 

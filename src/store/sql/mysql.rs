@@ -30,7 +30,6 @@ pub const SYNTAX: Syntax = Syntax {
     join_key: Form(
         "LEFT(IF(octet_length(?) < 64, CAST(? AS BINARY), CAST(SHA2(?, 256) AS BINARY)), 64)",
     ),
-    first_line: Form("CONVERT(SUBSTRING_INDEX(CAST(? AS BINARY), X'0A', 1) USING utf8mb4)"),
     by_id: "FORCE INDEX (`PRIMARY`)",
     index_hint: Form("FORCE INDEX (`?`)"),
     id_in,

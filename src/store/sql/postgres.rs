@@ -39,7 +39,6 @@ pub const SYNTAX: Syntax = Syntax {
     spelled_out: Form("encode(convert_to((?)::text, 'SQL_ASCII'), 'escape')"),
     hash: Form("hashtextextended(?, 0)"),
     join_key: SAME,
-    first_line: Form("split_part(?, chr(10), 1)"),
     position: "strpos",
     by_id: "",
     index_hint: Form(""),

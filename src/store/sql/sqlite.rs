@@ -53,7 +53,6 @@ pub const SYNTAX: Syntax = Syntax {
     spelled_out: SAME,
     hash: Form("hex(?)"),
     join_key: Form("CAST(? AS blob)"),
-    first_line: Form("substr(?, 1, instr(? || char(10), char(10)) - 1)"),
     position: "instr",
     by_id: "NOT INDEXED",
     index_hint: Form("INDEXED BY \"?\""),

@@ -42,7 +42,6 @@ pub struct Syntax {
     pub hash: Form,
     /// Like `exact`, for joining a subquery.
     pub join_key: Form,
-    pub first_line: Form,
     pub position: &'static str,
 
     /// Follows a table's name or alias, and keeps the planner to the primary key.
@@ -83,7 +82,7 @@ pub struct Syntax {
     pub catalogue: Catalogue,
 }
 
-type Alter = fn(&Table, &[&'static str], &[NewIndex]) -> Vec<Sql>;
+pub type Alter = fn(&Table, &[&'static str], &[NewIndex]) -> Vec<Sql>;
 
 pub struct NewIndex {
     pub definition: Sql,

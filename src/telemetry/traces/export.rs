@@ -22,7 +22,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
 use crate::config::OtlpSettings;
-use crate::telemetry::health::locked;
+use crate::sync::locked;
 use crate::telemetry::{Condition, LastError};
 
 #[derive(Default)]

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::broker::{Broker, body, header};
 use crate::database::{Connection, Flavor, Rows};
 use crate::guardian::{Watch, temporary_folder};
-use crate::relay::{Relay, program, program_at};
+use crate::relay::{Relay, program};
 use crate::{DEADLINE, Row, await_value, shared_url};
 
 /// The routing keys that reach the rig's queue.
@@ -24,8 +24,6 @@ pub struct Rig {
     pub database_url: String,
     pub broker: Broker,
     pub folder: TempDir,
-    /// Another binary, for the commands started from now on.
-    pub program: Option<PathBuf>,
     variables: BTreeMap<String, String>,
     file: Option<PathBuf>,
     is_shared: bool,
@@ -79,7 +77,6 @@ impl Rig {
             database_url,
             broker,
             folder,
-            program: None,
             variables,
             file: None,
             is_shared,
@@ -139,7 +136,7 @@ impl Rig {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.program.as_ref().map_or_else(program, program_at);
+        let mut command = program();
         command.args(self.file.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
         command
             .args(arguments.iter().map(|argument| self.fill(argument)))
@@ -312,9 +309,17 @@ impl Rig {
     /// Leaves nothing behind on servers that outlive the test.
     async fn clean_up(&self) -> Result<(), Box<dyn std::error::Error>> {
         if let Ok(mut connection) = Connection::try_open(&self.database_url).await {
-            for suffix in
-                ["", "_lease", "_migrations", "_tally", "_source", "_in_lease", "_in_tally"]
-            {
+            for suffix in [
+                "",
+                "_lease",
+                "_migrations",
+                "_tally",
+                "_source",
+                "_in",
+                "_in_migrations",
+                "_in_lease",
+                "_in_tally",
+            ] {
                 connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
             }
             if self.has_own_user {

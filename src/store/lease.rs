@@ -1,15 +1,15 @@
 //! The one row that says who leads an outbox. Its times are on the database's clock.
 
-mod note;
-
 use std::time::Duration;
 
+use itertools::Itertools;
 use uuid::Uuid;
 
-use super::session::{Database, Priority, Session};
+use super::schema::CheckedSession;
+use super::session::{Database, Priority, Query};
 use super::sql::{Part, Sql, Table};
-use super::{ErrorKind, Result, StoreError};
-use crate::domain::progress::{NO_EFFECT, Trouble};
+use super::{ErrorKind, OUTBOX, Result, StoreError};
+use crate::domain::progress::{NO_EFFECT, Stall, Trouble, Unwritable};
 use crate::domain::row::Micros;
 
 /// How long a standby's offer to take over stands.
@@ -17,6 +17,8 @@ const OFFER_LIFETIME: Duration = Duration::from_secs(2);
 /// A renewal can commit between a statement's start and its snapshot. One that is further in the
 /// future was made before the clock went back, and says nothing about its holder.
 const MAX_RENEWAL_LEAD: Micros = 1_000_000;
+
+const MAX_CAUSE_CHARS: usize = 1000;
 
 /// One instance's time as leader.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +40,7 @@ pub struct Lease {
     /// The time since then, or by how much the clock has gone back.
     pub unrenewed: Duration,
     /// Changes whenever the leader should let go of the rows that it has read and not published.
-    pub recall: i64,
+    pub recalled_at: Option<Micros>,
     pub offer: Option<Offer>,
     pub paused: bool,
 }
@@ -102,14 +104,14 @@ fn holds(outbox: &Table, condition: Sql) -> Sql {
 
 /// Reads and changes an outbox's lease. Each change gives the lease as it then is.
 pub struct Leases {
-    session: Session,
+    session: CheckedSession,
     table: Table,
 }
 
 impl Leases {
     pub fn new(database: &Database) -> Self {
-        let session = Session::new(database, Priority::Side);
-        Self { table: session.table.sibling("lease"), session }
+        let session = CheckedSession::new(database, Priority::Side, &OUTBOX);
+        Self { table: session.unchecked.table.sibling("lease"), session }
     }
 
     /// Starts a new term, unless another holder has renewed the lease since it was read.
@@ -120,7 +122,8 @@ impl Leases {
         lasts: Duration,
         report: &Report,
     ) -> Result<Lease> {
-        let (t, extension) = (&self.table, self.extension(previous.epoch + 1, lasts, report));
+        let t = &self.table;
+        let extension = self.extension(lasts, report);
         let assignments = sql!(
             "epoch = epoch + 1, offered_at = 0, holder = {holder}, {extension}",
             holder = t.text(holder),
@@ -138,7 +141,7 @@ impl Leases {
     }
 
     pub async fn renew(&self, term: &Term, lasts: Duration, report: &Report) -> Result<Lease> {
-        let extension = self.extension(term.epoch, lasts, report);
+        let extension = self.extension(lasts, report);
         self.unless_unchanged(term, self.change(extension, term.matches(&self.table)).await?)
     }
 
@@ -150,10 +153,9 @@ impl Leases {
             .ok_or_else(|| StoreError::setup(cause(), "let this user change it"))
     }
 
-    /// Asks the leader to read its unpublished rows again. No offer is made at a negative time, so
-    /// older releases take no notice.
+    /// Asks the leader to read its unpublished rows again.
     pub async fn recall(&self) -> Result<Lease> {
-        self.change(sql!("offered_at = -{now}", now = self.table.now_micros), "1 = 1").await
+        self.change(sql!("recalled_at = {now}", now = self.table.now_micros), "1 = 1").await
     }
 
     pub async fn release(&self, term: &Term) -> Result<Lease> {
@@ -162,11 +164,11 @@ impl Leases {
 
     pub async fn offer(
         &self,
-        Lease { term, report, .. }: &Lease,
+        Lease { term, .. }: &Lease,
         Offer { by, load }: Offer,
     ) -> Result<Lease> {
-        let (now, by) =
-            (&self.table.now_micros, note::literal(&self.table, &by, term.epoch, &report.trouble));
+        let now = &self.table.now_micros;
+        let by = self.table.text(by);
         let offer =
             sql!("offered_at = {now}, offered_by = {by}, offered_load = {load}", now, by, load);
         self.change(offer, term.matches(&self.table)).await
@@ -196,22 +198,21 @@ impl Leases {
         let columns = columns! {
             outbox_id: String, epoch: i64, holder: String, paused: bool, renewed_at: i64, expires_at: i64,
             holder_has_broker: bool, holder_is_blocked: bool, holder_load: i64, holder_delivered: i64,
-            offered_at: i64, offered_by: String, offered_load: i64, has_offer: bool = self.has_offer(), now: i64 = now,
+            offered_by: String, offered_load: i64, has_offer: bool = self.has_offer(), recalled_at: Option<i64>, now: i64 = now,
         };
-        let query = columns.within(|columns| {
+        let query = columns.and(trouble_columns()).within(|columns| {
             sql!("{update}SELECT {columns} FROM {table} WHERE id = 1", update, columns, table)
         });
         let broken = |problem, remedy| {
             StoreError::new(ErrorKind::Setup, format!("table {} {problem}", table.name))
                 .with_remedy(remedy)
         };
-        let row = self
+        let (row, trouble) = self
             .session
             .query(query)
             .await?
             .pop()
             .ok_or_else(|| broken("is empty", "run `outbox-relay migrate`"))?;
-        let (offered_by, trouble) = note::parse(&row.offered_by, row.epoch);
         Ok(Lease {
             outbox_id: row
                 .outbox_id
@@ -230,8 +231,8 @@ impl Leases {
             },
             renewed_at: row.renewed_at,
             unrenewed: Duration::from_micros(row.now.abs_diff(row.renewed_at)),
-            recall: row.offered_at,
-            offer: row.has_offer.then_some(Offer { by: offered_by, load: row.offered_load }),
+            recalled_at: row.recalled_at,
+            offer: row.has_offer.then_some(Offer { by: row.offered_by, load: row.offered_load }),
             paused: row.paused,
         })
     }
@@ -244,19 +245,71 @@ impl Leases {
         )
     }
 
-    fn extension(&self, epoch: i64, lasts: Duration, report: &Report) -> Sql {
+    fn extension(&self, lasts: Duration, report: &Report) -> Sql {
         sql!(
             "renewed_at = {now}, expires_at = {now} + {lasts}, holder_has_broker = {has_broker}, holder_is_blocked = {is_blocked}, \
-             holder_load = {load}, holder_delivered = {delivered}, offered_by = concat(CASE WHEN {has_offer} THEN {name} ELSE '' END, {note})",
+             holder_load = {load}, holder_delivered = {delivered}, {trouble}",
             now = self.table.now_micros,
             lasts = lasts.as_micros(),
             has_broker = i64::from(report.has_broker),
             is_blocked = i64::from(report.is_blocked),
             load = report.load,
             delivered = report.delivered,
-            has_offer = self.has_offer(),
-            name = self.table.first_line.of("offered_by"),
-            note = note::literal(&self.table, "", epoch, &report.trouble),
+            trouble = trouble_assignments(&self.table, &report.trouble),
         )
     }
+}
+
+fn trouble_assignments(t: &Table, trouble: &Trouble) -> Sql {
+    let null = || Sql::of("NULL");
+    let number = |value: Option<u64>| value.map_or_else(null, Sql::of);
+    let text = |value: Option<String>| value.map_or_else(null, |it| t.text(storable(&it)));
+    let stall = trouble.stall.as_ref();
+    let unwritable = trouble.unwritable.as_ref();
+    let assignments = [
+        ("stall_stage", text(stall.map(|it| it.stage.to_string()))),
+        ("stall_cause", text(stall.map(|it| it.cause.clone()))),
+        ("stall_seconds", number(stall.map(|it| it.seconds))),
+        ("wants_takeover", number(Some(trouble.wants_takeover.into()))),
+        ("unwritable_rows", number(unwritable.map(|it| it.rows as u64))),
+        ("unwritable_ids", text(unwritable.map(|it| it.ids.iter().join(",")))),
+        ("unwritable_cause", text(unwritable.map(|it| it.cause.clone()))),
+        ("topology_gap_from", number(trouble.topology_gap.map(|(from, _)| from))),
+        ("topology_gap_until", number(trouble.topology_gap.map(|(_, until)| until))),
+    ];
+    Sql::join(assignments.map(|(column, value)| sql!("{column} = {value}", column, value)), ", ")
+}
+
+fn trouble_columns() -> Query<Trouble> {
+    let columns = columns! {
+        stall_stage: String,
+        stall_cause: String,
+        stall_seconds: Option<u64>,
+        wants_takeover: bool,
+        unwritable_rows: Option<u64>,
+        unwritable_ids: String,
+        unwritable_cause: String,
+        topology_gap_from: Option<u64>,
+        topology_gap_until: Option<u64>,
+    };
+    columns.map(|row| Trouble {
+        stall: (row.stall_stage.parse().ok().zip(row.stall_seconds))
+            .map(|(stage, seconds)| Stall { stage, cause: row.stall_cause, seconds }),
+        wants_takeover: row.wants_takeover,
+        unwritable: row.unwritable_rows.map(|rows| Unwritable {
+            rows: rows as usize,
+            ids: row.unwritable_ids.split(',').filter_map(|id| id.parse().ok()).collect(),
+            cause: row.unwritable_cause,
+        }),
+        topology_gap: row.topology_gap_from.zip(row.topology_gap_until),
+    })
+}
+
+/// Printable ASCII, which a database of any encoding takes. A renewal must not fail for the text of a cause.
+fn storable(text: &str) -> String {
+    let spell = |c: char| match c {
+        ' '..='~' => c.to_string(),
+        _ => c.escape_unicode().to_string(),
+    };
+    text.chars().take(MAX_CAUSE_CHARS).map(spell).collect()
 }
