@@ -141,7 +141,9 @@ pub async fn apply(
     amendment: &Amendment,
     mut progress: impl FnMut(u64),
 ) -> Result<u64, StoreError> {
-    let (editor, mut changed, mut outbox_id) = (Editor::new(database), 0, None);
+    let editor = Editor::new(database);
+    let mut changed = 0;
+    let mut outbox_id = None;
     let inbox = target.outbox().is_none().then(|| InboxRows::new(database, target.queue()));
     if amendment.redirects() {
         outbox_id = Some(Leases::new(database).read().await?.outbox_id);

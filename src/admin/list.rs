@@ -60,10 +60,12 @@ pub async fn page(
         Some(StateFilter::Any) => true,
         None => false,
     };
-    let (browser, lease) = (target.browser(database).await?, lease(target, database).await?);
+    let browser = target.browser(database).await?;
+    let lease = lease(target, database).await?;
     let mut found = Found::default();
     if is_search {
-        let (outbox_id, time) = (lease.as_ref().map(|it| it.outbox_id), request.search_time);
+        let outbox_id = lease.as_ref().map(|it| it.outbox_id);
+        let time = request.search_time;
         let search = Search { filter, order, after, limit: limit as usize, outbox_id, time };
         found = browser.search(&search, |reach| progress(reach.rows)).await?;
     } else {

@@ -47,8 +47,8 @@ pub async fn preview<E: From<AdminError>>(
     mut show: impl FnMut(Preview) -> Result<(), E>,
 ) -> Result<(), E> {
     let of_store = |error| AdminError::Store(error);
-    let (browser, rows) =
-        (Browser::of_outbox(database).await.map_err(of_store)?, AnyRows::new(database));
+    let browser = Browser::of_outbox(database).await.map_err(of_store)?;
+    let rows = AnyRows::new(database);
     let matches = match ids {
         [] => browser
             .find(&Filter::default(), Order::OldestFirst, None, MAX_ROWS as u64 + 1)

@@ -59,7 +59,8 @@ impl Client {
 
     /// Fails if it is a stream. AMQP cannot ask for a queue's type, but only a stream takes an offset.
     pub async fn refuse_stream(&mut self, queue: &str) -> Result<(), BrokerError> {
-        let (channel, mut offset) = (self.channel().await?, FieldTable::default());
+        let channel = self.channel().await?;
+        let mut offset = FieldTable::default();
         offset.insert("x-stream-offset".into(), AMQPValue::LongString("next".into()));
         answer(channel.basic_qos(1, Default::default())).await?;
         match answer(channel.basic_consume(short(queue)?, "".into(), Default::default(), offset)).await {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::client::Client;
 use super::error::BrokerError;
-use super::topology::{Standing, Verdict};
+use super::topology::{Declared, Standing};
 use crate::config::BrokerSettings;
 use crate::domain::topology::{DeadEnd, Declaration, Gap, Object, Sightings, Topology};
 use crate::sync::locked;
@@ -151,7 +151,7 @@ impl Keeper {
             let mut found = None;
             if !is_binding {
                 let lookup = client.declare(&Declaration::foreign(object.clone())).await;
-                found = Some(Verdict::of(object, lookup)?.result);
+                found = Some(Declared::of(object, lookup)?.result);
                 self.note_lookup(object, found);
             }
             let is_missing = found == Some(Standing::Missing);
@@ -164,14 +164,14 @@ impl Keeper {
             if !(is_due || is_missing || retries) {
                 continue;
             }
-            let verdict = Verdict::of(object, client.declare(declaration).await)?;
-            if is_missing && !verdict.is_problem() {
+            let declared = Declared::of(object, client.declare(declaration).await)?;
+            if is_missing && !declared.is_problem() {
                 has_made_queue |= matches!(object, Object::Queue { .. });
                 self.note_lookup(object, Some(Standing::Ok));
             }
             let mut state = locked(&self.state);
-            state.standings.insert(place, verdict.result);
-            if let Some(cause) = verdict.cause {
+            state.standings.insert(place, declared.result);
+            if let Some(cause) = declared.cause {
                 state.condition.failed(&format!("{object}: {cause}"));
             }
         }

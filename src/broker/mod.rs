@@ -17,5 +17,5 @@ pub use error::{BrokerError, BrokerErrorKind, NOT_FOUND};
 pub use keeper::Keeper;
 pub use publish::{Publisher, SILENT};
 pub use supervisor::{BrokerState, stay_connected};
-pub use topology::{Standing, Verdict};
+pub use topology::{Declared, Standing};
 pub use wire::on_the_wire;

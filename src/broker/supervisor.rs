@@ -50,8 +50,10 @@ pub async fn stay_connected(
         state.send_replace(now);
     };
     let mut condition = Condition::new("reach the broker").reporting_to(last_error);
-    let (mut reconnects, mut replacements) = (Reconnects::default(), Reconnects::default());
-    let (mut may_fail, mut is_replacing) = (is_strict, false);
+    let mut reconnects = Reconnects::default();
+    let mut replacements = Reconnects::default();
+    let mut may_fail = is_strict;
+    let mut is_replacing = false;
     let mut first_node = 0;
     loop {
         let mut setup_fault = None;
@@ -116,7 +118,8 @@ pub async fn stay_connected(
 
 /// Reports alarms until the connection ends, and gives the cause.
 async fn follow(connection: &Arc<Connection>, announce: &impl Fn(BrokerState)) -> String {
-    let (mut changes, mut was_blocked) = (connection.status.clone(), false);
+    let mut changes = connection.status.clone();
+    let mut was_blocked = false;
     loop {
         let status = changes.borrow_and_update().clone();
         match status {

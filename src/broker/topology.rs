@@ -24,14 +24,14 @@ pub enum Standing {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct Declared {
     pub object: String,
     pub result: Standing,
     /// The broker's words.
     pub cause: Option<String>,
 }
 
-impl Verdict {
+impl Declared {
     pub fn is_problem(&self) -> bool {
         !matches!(self.result, Standing::Ok | Standing::Unverified)
     }
@@ -59,16 +59,17 @@ impl Verdict {
 
 impl Client {
     /// A queue that conflicts is still bound.
-    pub async fn apply(&mut self, topology: &Topology) -> Result<Vec<Verdict>, BrokerError> {
+    pub async fn apply(&mut self, topology: &Topology) -> Result<Vec<Declared>, BrokerError> {
         let mut verdicts = Vec::new();
         for declaration in topology {
-            verdicts.push(Verdict::of(&declaration.object, self.declare(declaration).await)?);
+            verdicts.push(Declared::of(&declaration.object, self.declare(declaration).await)?);
         }
         Ok(verdicts)
     }
 
-    pub async fn check(&mut self, topology: &Topology) -> Result<Vec<Verdict>, BrokerError> {
-        let (mut verdicts, mut lookups) = (Vec::new(), HashMap::new());
+    pub async fn check(&mut self, topology: &Topology) -> Result<Vec<Declared>, BrokerError> {
+        let mut verdicts = Vec::new();
+        let mut lookups = HashMap::new();
         for declaration in topology {
             let (needed, is_binding) = match &declaration.object {
                 Object::Binding { queue, exchange, .. } => (
@@ -89,7 +90,7 @@ impl Client {
             if result.is_ok() && !is_binding {
                 result = self.declare(declaration).await;
             }
-            verdicts.push(Verdict::of(&declaration.object, result)?);
+            verdicts.push(Declared::of(&declaration.object, result)?);
         }
         Ok(verdicts)
     }
@@ -112,8 +113,9 @@ impl Client {
                 answer(channel.queue_declare(short(name)?, options, arguments)).await?;
             }
             Object::Binding { queue, exchange, routing_key } => {
-                let (queue, exchange, routing_key) =
-                    (short(queue)?, short(exchange)?, short(routing_key)?);
+                let queue = short(queue)?;
+                let exchange = short(exchange)?;
+                let routing_key = short(routing_key)?;
                 answer(channel.queue_bind(
                     queue,
                     exchange,

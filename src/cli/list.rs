@@ -45,8 +45,8 @@ pub async fn execute<const IS_INBOX: bool>(
     let Arguments { newest_first, after, limit, search_time, .. } = *arguments;
     let message_id = arguments.message_id.clone();
     let filter = Filter { message_id, ..arguments.filters.to_filter() };
-    let (request, spinner) =
-        (Request { filter, newest_first, after, limit, search_time }, progress(None));
+    let request = Request { filter, newest_first, after, limit, search_time };
+    let spinner = progress(None);
     let page = Database::visit(target.database(), async |it| {
         admin::page(target, it, &request, |rows| spinner.set_position(rows)).await
     })

@@ -46,7 +46,8 @@ pub async fn execute(arguments: &Arguments, settings: &Settings) -> Result<(), F
             if sql.is_empty() { "-- Nothing to do." } else { &sql },
         )?);
     }
-    let (mut errors, mut reports) = (Errors::new(settings), Vec::new());
+    let mut errors = Errors::new(settings);
+    let mut reports = Vec::new();
     for outbox in &settings.outboxes {
         reports.extend(errors.note(
             &outbox.name,
@@ -70,8 +71,11 @@ async fn migrate_outbox(
     let (mut json, sentence) = report(database, shape.migrate(database).await?);
     let backlog =
         Database::visit(database, async |it| BacklogCounter::new(it).count().await).await?;
-    let (waiting, dead) = (backlog.waiting(), backlog.dead);
-    (json["outbox"], json["waiting"], json["dead"]) = (name.into(), waiting.into(), dead.into());
+    let waiting = backlog.waiting();
+    let dead = backlog.dead;
+    json["outbox"] = name.into();
+    json["waiting"] = waiting.into();
+    json["dead"] = dead.into();
     Ok((json, format!("{sentence} Rows waiting: {waiting}. Dead: {dead}.")))
 }
 

@@ -105,7 +105,8 @@ pub fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    let (mut log_format, mut log_queue) = (LogFormat::Text, None);
+    let mut log_format = LogFormat::Text;
+    let mut log_queue = None;
     let result = match arguments.command {
         Invocation::Completions { shell } => print_completions(shell),
         Invocation::Command(command) => {

@@ -14,7 +14,9 @@ pub async fn execute(paused: bool, format: Format, settings: &Settings) -> Resul
         Database::visit(&outbox.database, async |it| admin::set_paused(it, paused).await).await
     };
     let outboxes = settings.some_outboxes()?;
-    let (mut errors, mut entries, mut lines) = (Errors::new(settings), Vec::new(), Vec::new());
+    let mut errors = Errors::new(settings);
+    let mut entries = Vec::new();
+    let mut lines = Vec::new();
     for (OutboxSettings { name, .. }, result) in
         outboxes.iter().zip(join_all(outboxes.iter().map(change)).await)
     {

@@ -24,7 +24,9 @@ pub async fn execute(
     settings: &Settings,
 ) -> Result<(), Failure> {
     const OPENING: &str = r#"{"messages":["#;
-    let (outbox, mut shown, mut invalid) = (settings.one_outbox()?, 0, 0);
+    let outbox = settings.one_outbox()?;
+    let mut shown = 0;
+    let mut invalid = 0;
     let show = |preview: Preview| {
         invalid += u64::from(preview.error.is_some());
         shown += 1;

@@ -39,10 +39,12 @@ pub async fn execute(
             humantime::format_duration(older_than)
         ))?;
     }
-    let (mut errors, mut entries, mut lines) = (Errors::new(settings), Vec::new(), Vec::new());
+    let mut errors = Errors::new(settings);
+    let mut entries = Vec::new();
+    let mut lines = Vec::new();
     for outbox in outboxes {
-        let (database, mut entry) =
-            (Database::new(&outbox.database), json!({ "name": outbox.name }));
+        let database = Database::new(&outbox.database);
+        let mut entry = json!({ "name": outbox.name });
         let result = match partitions {
             true => drop_partitions(&database, older_than, dry_run, &mut entry, &mut lines).await,
             false => delete_rows(&database, older_than, dry_run).await.map(|rows| {
@@ -65,7 +67,8 @@ pub async fn execute(
 }
 
 async fn delete_rows(database: &Database, age: Duration, dry_run: bool) -> Result<u64, StoreError> {
-    let (purge, bar) = (Purge::of_outbox(database, age), progress(None));
+    let purge = Purge::of_outbox(database, age);
+    let bar = progress(None);
     if dry_run { purge.count().await } else { purge.run(|rows| bar.inc(rows)).await }
 }
 
@@ -76,7 +79,8 @@ async fn drop_partitions(
     entry: &mut Value,
     lines: &mut Vec<String>,
 ) -> Result<(), StoreError> {
-    let (mut dropped, mut kept) = (Vec::new(), Vec::new());
+    let mut dropped = Vec::new();
+    let mut kept = Vec::new();
     let report = |name: String, reason: Option<String>| match reason {
         Some(reason) => {
             lines.push(format!("Kept {}: {reason}.", printable(&name)));
@@ -92,6 +96,7 @@ async fn drop_partitions(
         }
     };
     let result = Partitions::new(database).purge(age, dry_run, report).await;
-    (entry["dropped"], entry["kept"]) = (dropped.into(), kept.into());
+    entry["dropped"] = dropped.into();
+    entry["kept"] = kept.into();
     result
 }

@@ -53,7 +53,8 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments, settings: &Settings) -> Result<(), Failure> {
-    let (format, settings) = (arguments.format, settings.one_outbox()?);
+    let format = arguments.format;
+    let settings = settings.one_outbox()?;
     let row = new_row(arguments, &settings.message_builder(Uuid::nil())).map_err(SettingsError)?;
     let id =
         Database::visit(&settings.database, async |it| Editor::new(it).insert(&row).await).await?;

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::failure::Failure;
 use super::output::{Format, printable, table};
-use crate::broker::{Client, Verdict};
+use crate::broker::{Client, Declared};
 use crate::config::Settings;
 
 #[derive(clap::Subcommand)]
@@ -17,7 +17,9 @@ pub enum Command {
 
 pub async fn execute(command: &Command, settings: &Settings) -> Result<(), Failure> {
     let (Command::Apply(format) | Command::Check(format)) = command;
-    let (mut entries, mut text, mut problems) = (Vec::new(), String::new(), 0);
+    let mut entries = Vec::new();
+    let mut text = String::new();
+    let mut problems = 0;
     for broker in settings.brokers() {
         let mut client = Client::connect(broker).await?;
         let verdicts = match command {
@@ -25,7 +27,7 @@ pub async fn execute(command: &Command, settings: &Settings) -> Result<(), Failu
             Command::Check(_) => client.check(&settings.topology).await?,
         };
         client.close().await;
-        let cells = |Verdict { object, result, cause }: &Verdict| {
+        let cells = |Declared { object, result, cause }: &Declared| {
             [<&str>::from(result).to_owned(), object.clone(), cause.clone().unwrap_or_default()]
         };
         text += &format!(

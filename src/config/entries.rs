@@ -83,7 +83,7 @@ pub(super) fn check(
 
     let inboxes_stand_alone = file.inboxes.iter().all(|inbox| inbox.url.is_some());
     let names_an_outbox = file.database.url.is_some() || file.database.table.is_some();
-    let unnamed = [file::Outbox { name: DEFAULT_OUTBOX.to_owned(), ..Default::default() }];
+    let unnamed = [file::OutboxSection { name: DEFAULT_OUTBOX.to_owned(), ..Default::default() }];
     let entries = match file.outboxes.as_slice() {
         _ if !file.relay.enabled && inboxes.is_empty() => {
             return Err(
@@ -126,7 +126,7 @@ pub(super) fn check(
 fn outbox(
     file: &SettingsFile,
     n: usize,
-    entry: &file::Outbox,
+    entry: &file::OutboxSection,
     routes: &Arc<[Route]>,
 ) -> Result<OutboxSettings, String> {
     let prefix = format!("outboxes[{n}].");

@@ -32,7 +32,7 @@ pub struct SettingsFile {
     #[serde(skip_serializing)]
     pub topology: topology::Section,
     #[serde(skip_serializing)]
-    pub outboxes: Vec<Outbox>,
+    pub outboxes: Vec<OutboxSection>,
     #[serde(skip_serializing)]
     pub inboxes: Vec<Inbox>,
     #[serde(skip_serializing)]
@@ -219,7 +219,7 @@ pub struct Route {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Outbox {
+pub struct OutboxSection {
     pub name: String,
     pub url: Option<String>,
     pub table: Option<String>,

@@ -28,8 +28,8 @@ pub(super) fn check(file: &SettingsFile) -> Result<(), String> {
         ("retry.max", retry.max, retry.initial),
     ] {
         if !(least..=MAX_DURATION).contains(&value) {
-            let (least, value) =
-                (humantime::format_duration(least), humantime::format_duration(value));
+            let least = humantime::format_duration(least);
+            let value = humantime::format_duration(value);
             return Err(format!("{key} is {value}; set it between {least} and 365 days"));
         }
     }

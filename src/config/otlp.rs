@@ -64,7 +64,8 @@ impl OtlpSettings {
             number(general(name), 1, u32::MAX.into())?;
         }
         let file = |name| otlp(name).map(|it| PathBuf::from(it.1));
-        let (certificate, key) = (file("CLIENT_CERTIFICATE"), file("CLIENT_KEY"));
+        let certificate = file("CLIENT_CERTIFICATE");
+        let key = file("CLIENT_KEY");
         if certificate.is_some() != key.is_some() {
             return Err("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY go together".into());
         }

@@ -76,7 +76,8 @@ struct Binding {
 
 impl Section {
     pub fn declarations(self, inbox_queues: &[&str]) -> Result<Vec<Declaration>, String> {
-        let (mut all, mut bindings) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut bindings = Vec::new();
         for (n, exchange) in self.exchanges.into_iter().enumerate() {
             all.push(
                 exchange
@@ -152,8 +153,8 @@ impl Queue {
         }
         let mut all = Vec::new();
         if self.has_dead_letters() {
-            let (exchange, queue) =
-                (dead_letter_exchange(&self.name), dead_letter_queue(&self.name));
+            let exchange = dead_letter_exchange(&self.name);
+            let queue = dead_letter_queue(&self.name);
             check_name("the name with .dlq", &queue)?;
             // Looking at dead letters, and putting them back, must not use up their deliveries.
             let keeper = Self { name: queue.clone(), dead_letter: Some(false), ..Self::default() };
@@ -207,7 +208,8 @@ impl Queue {
     }
 
     fn all_arguments(self, is_inbox: bool) -> Result<Headers, String> {
-        let (is_quorum, has_dead_letters) = (self.is_quorum(), self.has_dead_letters());
+        let is_quorum = self.is_quorum();
+        let has_dead_letters = self.has_dead_letters();
         let is_at_least_once = is_quorum && has_dead_letters;
         // The broker's limit counts the deliveries after the first.
         let redeliveries = match self.delivery_limit {

@@ -42,7 +42,8 @@ mod tests {
         let mut size = BatchSize::new(2000, 2000, timeout);
         let mut timeouts_in_twenty_batches = |per_row: Duration| {
             let times_out = |_: &u32| {
-                let (rows, took) = (size.get(), per_row * size.get() as u32);
+                let rows = size.get();
+                let took = per_row * size.get() as u32;
                 if took > timeout {
                     size.timed_out(rows)
                 } else {

@@ -69,8 +69,10 @@ mod tests {
 
     #[test]
     fn the_guilty_rows_end_up_alone_and_the_rest_go_through_in_order() {
-        let (mut search, mut tries) = (Bisection::in_order(Vec::from_iter(0..1000)), 0);
-        let (mut passed, mut guilty) = (Vec::new(), Vec::new());
+        let mut search = Bisection::in_order(Vec::from_iter(0..1000));
+        let mut tries = 0;
+        let mut passed = Vec::new();
+        let mut guilty = Vec::new();
         while let Some(part) = search.next(256) {
             tries += 1;
             match part.iter().any(|row| row % 400 == 7) {

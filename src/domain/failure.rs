@@ -106,7 +106,8 @@ mod tests {
         let reads_as_confirmed = |id, failure: Failure| {
             is_confirmed(id, &failure.last_error().as_bytes()[..PREFIX_CHARS])
         };
-        let (id, lookalike) = (i64::MIN, Returned.because(confirmed(i64::MIN)));
+        let id = i64::MIN;
+        let lookalike = Returned.because(confirmed(i64::MIN));
         assert!(reads_as_confirmed(id, Failure::unrecorded(id, None, "no")));
         assert!(!reads_as_confirmed(id / 10, Failure::unrecorded(id, None, "no")));
         assert!(!reads_as_confirmed(id, Failure::unrecorded(id, Some(&lookalike), "no")));

@@ -57,7 +57,8 @@ pub struct Unwritable {
 
 impl Unwritable {
     pub fn of(ids: impl ExactSizeIterator<Item = i64>, cause: &str) -> Option<Self> {
-        let (rows, ids) = (ids.len(), ids.k_smallest(MAX_NAMED_ROWS).collect());
+        let rows = ids.len();
+        let ids = ids.k_smallest(MAX_NAMED_ROWS).collect();
         (rows > 0).then(|| Self { rows, ids, cause: cause.to_owned() })
     }
 
@@ -147,7 +148,8 @@ impl Watchdog {
         }
         self.stalled_since = Some(holdup.since);
         if !holdup.may_be_ours {
-            (self.rebuilds, self.outage_until) = (0, now);
+            self.rebuilds = 0;
+            self.outage_until = now;
         }
         let ours = overdue.min(now - self.outage_until);
         // Ever more rarely, since a rebuild can repeat the messages in flight.
@@ -180,7 +182,8 @@ impl TakeoverBackoff {
 
     pub fn led_in_vain(&mut self, now: Instant) {
         self.failed = Some((self.failed.map_or(0, |(times, _)| times + 1), now));
-        (self.is_same_stall, self.last_seen_stalled) = (true, Some(now));
+        self.is_same_stall = true;
+        self.last_seen_stalled = Some(now);
     }
 
     pub fn led_well(&mut self) {
@@ -253,7 +256,8 @@ mod tests {
 
     #[test]
     fn the_end_of_a_long_outage_rebuilds_nothing() {
-        let (holdup, hour) = (holdup(Instant::now()), Duration::from_secs(3600));
+        let holdup = holdup(Instant::now());
+        let hour = Duration::from_secs(3600);
         let mut watchdog = Watchdog::new(PATIENCE, None, holdup.since);
         watchdog.review(
             Holdup { may_be_ours: false, ..holdup },
@@ -266,7 +270,8 @@ mod tests {
 
     #[test]
     fn a_new_leader_is_stalled_until_it_moves_something() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let stall = Stall { stage: Stage::Read, cause: "denied".into(), seconds: 60 };
         let mut watchdog = Watchdog::new(PATIENCE, Some(stall.clone()), start);
         let verdict = watchdog.review(holdup(start), String::new(), start + second);
@@ -282,7 +287,8 @@ mod tests {
 
     #[test]
     fn an_instance_that_was_stalled_itself_offers_to_take_over_ever_more_rarely() {
-        let (mut backoff, start) = (TakeoverBackoff::new(PATIENCE), Instant::now());
+        let mut backoff = TakeoverBackoff::new(PATIENCE);
+        let start = Instant::now();
         let takes_over = |minute: &u64| {
             let now = start + Duration::from_secs(60 * minute);
             backoff.is_ready(now).then(|| backoff.led_in_vain(now)).is_some()

@@ -41,7 +41,8 @@ pub async fn serve(mut listener: TcpListener, router: Router) -> Infallible {
 }
 
 async fn converse(stream: TcpStream, router: Router, idle_since: watch::Sender<IdleSince>) {
-    let (router, mut changes) = (TowerToHyperService::new(router), idle_since.subscribe());
+    let router = TowerToHyperService::new(router);
+    let mut changes = idle_since.subscribe();
     let answer = service_fn(|request| async {
         idle_since.send_replace(None);
         let response = router.call(request).await;

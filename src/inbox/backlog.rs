@@ -37,14 +37,13 @@ impl<'a> Counter<'a> {
     }
 
     async fn keep_lease(&self) -> Infallible {
-        let (health, lease) = (&self.inbox.health, self.inbox.settings.lease);
+        let health = &self.inbox.health;
+        let lease = self.inbox.settings.lease;
         let mut condition =
             Condition::new("agree with other instances on which counts the backlog");
         loop {
-            let (asked_at, own) = (
-                Instant::now(),
-                Presence { instance: self.name.clone(), stall: health.get().stall() },
-            );
+            let asked_at = Instant::now();
+            let own = Presence { instance: self.name.clone(), stall: health.get().stall() };
             let result = self.leases.renew(own).await;
             let counts = match &result {
                 Ok(all) => Some(all.first().is_some_and(|first| first.instance == self.name)),
@@ -64,8 +63,8 @@ impl<'a> Counter<'a> {
     async fn count(&self) -> Infallible {
         let Inbox { settings, health, database, .. } = self.inbox;
         let rows = InboxRows::new(database, Some(&settings.queue));
-        let (mut counting, mut waking) =
-            (Condition::new("count the backlog"), Condition::new("wake parked rows"));
+        let mut counting = Condition::new("count the backlog");
+        let mut waking = Condition::new("wake parked rows");
         loop {
             if !health.get().counts() {
                 health.update(|it| (it.backlog, it.waking_failing) = (None, false));

@@ -26,7 +26,7 @@ use crate::telemetry::{Condition, Reception};
 const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(50);
 const DOUBT_PAUSE: Duration = Duration::from_secs(1);
-const WITNESSES_PER_ROUND: usize = 16;
+const SAMPLES_PER_ROUND: usize = 16;
 /// Of the messages that can be neither stored nor dead-lettered yet.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 /// A check of the database that takes longer counts as failed until it ends.
@@ -43,13 +43,13 @@ pub struct Intake<'a, 'inbox> {
     /// Why the first waiting message is in doubt, and when to try it again.
     doubt: Option<(String, Instant)>,
     /// Where the search for a later message that the table takes goes on.
-    next_witness: usize,
+    next_sample: usize,
     has_seen_priority: bool,
     has_seen_clash: bool,
     condition: Condition,
 }
 
-enum Verdict {
+enum StoreOutcome {
     Stored,
     Guilty(StoreError),
     Doubt(StoreError),
@@ -70,7 +70,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             size: BatchSize::new(batch, batch, inbox.settings.database.timeout),
             dead_letters: DeadLetters::new(inbox),
             doubt: None,
-            next_witness: 0,
+            next_sample: 0,
             has_seen_priority: false,
             has_seen_clash: false,
             losses,
@@ -91,7 +91,8 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
 
     /// Why no further message can get in, though both servers answer.
     pub fn holdup(&self) -> Option<String> {
-        let (kept, prefetch) = (self.dead_letters.unacked(), self.inbox.settings.prefetch);
+        let kept = self.dead_letters.unacked();
+        let prefetch = self.inbox.settings.prefetch;
         let is_clogged = kept > 0 && (kept >= prefetch.into() || self.room() == 0);
         let clog = || {
             format!(
@@ -123,11 +124,11 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             };
             let count = self.waiting.iter().take(self.size.get()).take_while(fits).count();
             let verdict = match self.store_first(count).await {
-                Ok(()) => Verdict::Stored,
+                Ok(()) => StoreOutcome::Stored,
                 Err(error)
                     if matches!(error.kind, ErrorKind::Locked | ErrorKind::SequenceBehind) =>
                 {
-                    Verdict::Doubt(error)
+                    StoreOutcome::Doubt(error)
                 }
                 Err(error) if count == 1 => self.judge(error).await?,
                 Err(error) => {
@@ -138,13 +139,13 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             };
             self.doubt = None;
             match verdict {
-                Verdict::Stored => self.ack_first(count, subscription).await?,
-                Verdict::Guilty(error) => {
+                StoreOutcome::Stored => self.ack_first(count, subscription).await?,
+                StoreOutcome::Guilty(error) => {
                     let guilty = self.waiting.pop_front().into_iter();
                     guilty
                         .for_each(|it| self.dead_letters.add(it, error.to_string(), subscription));
                 }
-                Verdict::Doubt(error) => {
+                StoreOutcome::Doubt(error) => {
                     let cause = self.describe_doubt(error);
                     self.condition.failed(&cause);
                     self.inbox
@@ -179,7 +180,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
     }
 
     /// The first waiting message has failed alone.
-    async fn judge(&mut self, mut error: StoreError) -> Result<Verdict, StoreError> {
+    async fn judge(&mut self, mut error: StoreError) -> Result<StoreOutcome, StoreError> {
         for tries in 1.. {
             self.rule_out_outage(&error).await?;
             // A trial that the database cannot answer is no evidence, and the next try will show why.
@@ -194,15 +195,15 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             }
             sleep(PAUSE).await;
             match self.store_first(1).await {
-                Ok(()) => return Ok(Verdict::Stored),
+                Ok(()) => return Ok(StoreOutcome::Stored),
                 Err(next) => error = next,
             }
         }
-        Ok(Verdict::Doubt(error))
+        Ok(StoreOutcome::Doubt(error))
     }
 
     /// The first waiting message is at fault. The later ones of its key must not be worked on before it.
-    async fn keep_place(&mut self, error: StoreError) -> Verdict {
+    async fn keep_place(&mut self, error: StoreError) -> StoreOutcome {
         let message = self.waiting[0].received();
         if message.ordering_key.is_some() {
             match self.store.keep_place(&message, &error.cause).await {
@@ -211,13 +212,13 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
                 Err(refusal)
                     if refusal.may_be_about_a_row() && self.refuses_key_of_first().await => {}
                 Err(other) => {
-                    return Verdict::Doubt(
+                    return StoreOutcome::Doubt(
                         other.about("a dead row cannot keep its place in the order"),
                     );
                 }
             }
         }
-        Verdict::Guilty(error)
+        StoreOutcome::Guilty(error)
     }
 
     async fn refuses_key_of_first(&mut self) -> bool {
@@ -230,11 +231,11 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
         if self.store.takes_a_known_row().await? {
             return Ok(true);
         }
-        for _ in 0..later.min(WITNESSES_PER_ROUND) {
-            if self.store.takes(self.waiting[1 + self.next_witness % later].received()).await? {
+        for _ in 0..later.min(SAMPLES_PER_ROUND) {
+            if self.store.takes(self.waiting[1 + self.next_sample % later].received()).await? {
                 return Ok(true);
             }
-            self.next_witness += 1;
+            self.next_sample += 1;
         }
         Ok(false)
     }

@@ -72,7 +72,9 @@ impl Inbox<'_> {
 
 /// Runs until `stop`, or until drained.
 pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), InboxError> {
-    let (settings, database, counter) = (inbox.settings, &inbox.database, Counter::new(inbox));
+    let settings = inbox.settings;
+    let database = &inbox.database;
+    let counter = Counter::new(inbox);
     let mut consumer = Consumer {
         inbox,
         store: InboxWriter::new(database, settings),
@@ -129,10 +131,10 @@ impl Consumer<'_> {
                 Ok(None) => Ok(Ended::ForGood),
                 Ok(Some(mut subscription)) => {
                     health.update(|it| it.subscribed = true);
-                    let has_company = Cell::new(false);
+                    let has_other_consumer = Cell::new(false);
                     let ended = tokio::select! {
-                        never = turn::watch_for_company(self.inbox, &has_company) => match never {},
-                        ended = self.work(&mut subscription, &has_company, stop) => ended,
+                        never = turn::watch_for_other_consumers(self.inbox, &has_other_consumer) => match never {},
+                        ended = self.work(&mut subscription, &has_other_consumer, stop) => ended,
                         never = retain(settings.retention, report_failing, |age| Purge::of_inbox(database, age)) => match never {},
                     };
                     health.update(|it| (it.subscribed, it.held) = (false, 0));
@@ -180,7 +182,7 @@ impl Consumer<'_> {
         };
         if std::mem::take(&mut self.may_fail) || !self.condition.is_failing() {
             tracing::info!("consuming");
-            for cause in self.store.frailties().await? {
+            for cause in self.store.durability_risks().await? {
                 tracing::warn!(
                     cause,
                     "a crash of the database can lose messages that have been acked"
@@ -193,7 +195,7 @@ impl Consumer<'_> {
     async fn work(
         &mut self,
         subscription: &mut Subscription,
-        has_company: &Cell<bool>,
+        has_other_consumer: &Cell<bool>,
         stop: &CancellationToken,
     ) -> Result<Ended, InboxError> {
         let mut intake = Intake::new(self.inbox, &mut self.store, &mut self.losses);
@@ -219,8 +221,8 @@ impl Consumer<'_> {
             if self.careful_for == 0 {
                 self.condition.succeeded();
                 let patience = self.inbox.settings.stall_timeout;
-                self.inbox.health.update(|state| match has_company.get() {
-                    true => state.hold_up(Stage::Consume, turn::STRANGER.into(), patience),
+                self.inbox.health.update(|state| match has_other_consumer.get() {
+                    true => state.hold_up(Stage::Consume, turn::OTHER_CONSUMER.into(), patience),
                     false => state.flow(),
                 });
                 self.reconnects = Reconnects::default();
@@ -259,7 +261,8 @@ impl Consumer<'_> {
                     error.with_remedy("declare the queue, as with [[topology.queues]]").to_string(),
                 ),
                 BrokerErrorKind::Unreadable => {
-                    (self.careful_for, patience) = (self.inbox.settings.prefetch, Duration::ZERO);
+                    self.careful_for = self.inbox.settings.prefetch;
+                    patience = Duration::ZERO;
                     (Stage::Consume, UNREADABLE.to_owned())
                 }
                 _ => (Stage::Consume, error.to_string()),

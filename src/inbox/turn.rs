@@ -16,10 +16,10 @@ use crate::store::InboxWriter;
 use crate::telemetry::Condition;
 
 /// Time for another instance that has found the queue free at the same moment to subscribe too.
-const RIVAL_PATIENCE: Duration = Duration::from_millis(250);
+const SUBSCRIBE_RACE: Duration = Duration::from_millis(250);
 
-const COMPANY_CHECK: Duration = Duration::from_secs(3);
-pub const STRANGER: &str = "another program consumes the queue, and would take some of its messages; \
+const CONSUMER_CHECK: Duration = Duration::from_secs(3);
+pub const OTHER_CONSUMER: &str = "another program consumes the queue, and would take some of its messages; \
     stop it, or bind a queue of its own for the inbox";
 
 /// `None` if a drain has ended meanwhile.
@@ -36,7 +36,7 @@ pub async fn subscribe_alone(
             if queue.consumers == 0 {
                 let subscription =
                     Subscription::open(&settings.broker, &settings.queue, prefetch).await?;
-                sleep(RIVAL_PATIENCE).await;
+                sleep(SUBSCRIBE_RACE).await;
                 let found = client.look_at(&settings.queue).await;
                 if found.as_ref().is_ok_and(|it| it.consumers <= 1) {
                     return Ok(Some(subscription));
@@ -60,14 +60,17 @@ pub async fn subscribe_alone(
 
 /// Notices a consumer that joins later. The inbox stays, or that one would get every message. On the
 /// subscription's own connection, the answer could wait behind messages that are not read yet.
-pub async fn watch_for_company(inbox: &Inbox<'_>, has_company: &Cell<bool>) -> Infallible {
+pub async fn watch_for_other_consumers(
+    inbox: &Inbox<'_>,
+    has_other_consumer: &Cell<bool>,
+) -> Infallible {
     let settings = inbox.settings;
     let mut condition = Condition::new("count the queue's consumers");
     let mut kept = None;
     loop {
-        sleep(COMPANY_CHECK).await;
+        sleep(CONSUMER_CHECK).await;
         if inbox.keeper.has_single_consumer(&settings.queue) {
-            has_company.set(false);
+            has_other_consumer.set(false);
             continue;
         }
         let counting = async {
@@ -75,7 +78,7 @@ pub async fn watch_for_company(inbox: &Inbox<'_>, has_company: &Cell<bool>) -> I
                 Some(client) => client,
                 None => Client::connect(&settings.broker).await?,
             };
-            has_company.set(client.look_at(&settings.queue).await?.consumers > 1);
+            has_other_consumer.set(client.look_at(&settings.queue).await?.consumers > 1);
             Ok::<_, BrokerError>(client)
         };
         match counting.await {
@@ -95,7 +98,9 @@ fn stand_by(inbox: &Inbox<'_>) {
             tracing::info!("standing by, since the queue has a consumer");
         }
         match state.instances {
-            Some(1) => state.hold_up(Stage::Consume, STRANGER.into(), inbox.settings.stall_timeout),
+            Some(1) => {
+                state.hold_up(Stage::Consume, OTHER_CONSUMER.into(), inbox.settings.stall_timeout)
+            }
             _ => state.flow(),
         }
     });

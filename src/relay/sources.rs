@@ -110,10 +110,11 @@ struct Aside {
 
 impl Taker<'_> {
     async fn run(mut self) -> Infallible {
-        let (mut condition, mut reconnects) =
-            (Condition::new("take rows from a source"), Reconnects::default());
-        let (mut pause, mut is_checked, longest) =
-            (MIN_PAUSE, false, self.outbox.settings.relay.poll_interval);
+        let mut condition = Condition::new("take rows from a source");
+        let mut reconnects = Reconnects::default();
+        let mut pause = MIN_PAUSE;
+        let mut is_checked = false;
+        let longest = self.outbox.settings.relay.poll_interval;
         loop {
             if !self.is_permitted() {
                 // A pause is no stall, and a lease that has run out is reported as such.
@@ -132,10 +133,8 @@ impl Taker<'_> {
             match round.await {
                 Ok((taken, rest)) => {
                     condition.succeeded();
-                    (reconnects, pause) = (
-                        Reconnects::default(),
-                        if taken > 0 { MIN_PAUSE } else { pause + pause / 4 }.min(longest),
-                    );
+                    reconnects = Reconnects::default();
+                    pause = if taken > 0 { MIN_PAUSE } else { pause + pause / 4 }.min(longest);
                     sleep(rest.map_or(Duration::ZERO, |rest| rest.max(pause))).await;
                 }
                 Err(error) => {
@@ -164,7 +163,8 @@ impl Taker<'_> {
 
     /// Gives the number of rows moved, and the least rest unless more are waiting.
     async fn round(&mut self) -> Result<(u64, Option<Duration>), StoreError> {
-        let (mut taken, started) = (self.retry().await?, Instant::now());
+        let mut taken = self.retry().await?;
+        let started = Instant::now();
         let keys = match self.list().await {
             Err(error) if error.kind == ErrorKind::Rejected => {
                 return self.set_aside_rows_without_key(error).await.map(|()| (taken, None));
@@ -172,21 +172,20 @@ impl Taker<'_> {
             keys => keys?,
         };
         let Some(keys) = keys else { return Ok((taken, None)) };
-        let (listed, rest) = (keys.len(), (started.elapsed() * REST_PER_LIST).min(MAX_REST));
-        let (is_well, name) = (
-            listed == 0
-                && self.stalling_hold().is_none()
-                && self.aside.values().map(|it| it.suspicion).sum::<usize>() < SUSPECT_MISFITS,
-            &self.table.settings.table,
-        );
+        let listed = keys.len();
+        let rest = (started.elapsed() * REST_PER_LIST).min(MAX_REST);
+        let is_well = listed == 0
+            && self.stalling_hold().is_none()
+            && self.aside.values().map(|it| it.suspicion).sum::<usize>() < SUSPECT_MISFITS;
+        let name = &self.table.settings.table;
         self.report(|state| {
             state.is_caught_up = listed == 0;
             if let Some(hold) = self.stalling_hold() {
                 state.cause = hold.describe();
             }
             if is_well {
-                (state.was_well_at, state.cause) =
-                    (Instant::now(), format!("source {name}: its rows do not move"));
+                state.was_well_at = Instant::now();
+                state.cause = format!("source {name}: its rows do not move");
             }
         });
         let mut parts = Bisection::in_order(keys);
@@ -301,10 +300,8 @@ impl Taker<'_> {
             true => self.table.ordering_key_of(&key).await?,
             false => Vec::new(),
         };
-        let (cause, is_holding) = (
-            format!("source {}, key {key}: {error}", self.table.settings.table),
-            !holds.is_empty(),
-        );
+        let cause = format!("source {}, key {key}: {error}", self.table.settings.table);
+        let is_holding = !holds.is_empty();
         let suspicion = match error.kind {
             ErrorKind::Aborted => SUSPECT_MISFITS,
             kind => usize::from(kind == ErrorKind::Rejected),
@@ -342,7 +339,8 @@ impl Taker<'_> {
 
     /// Tries some of the rows that are set aside again, but not for so long that others wait.
     async fn retry(&mut self) -> Result<u64, StoreError> {
-        let (started, mut taken) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut taken = 0;
         let due = self.aside.iter().filter(|(_, it)| it.retry_at <= started);
         let due = due
             .k_smallest_by_key(RETRIES_PER_ROUND, |(_, it)| (it.retry_at, it.place))

@@ -80,7 +80,7 @@ async fn serve_traced(
     let inbox_databases: Vec<_> = settings
         .inboxes
         .iter()
-        .map(|inbox| Database::new(&inbox.database).wary(Duration::MAX))
+        .map(|inbox| Database::new(&inbox.database).separate(Duration::MAX))
         .collect();
     match listen(settings, metrics.clone(), &[&databases[..], &inbox_databases].concat()).await {
         // A drain is often run by hand, beside a relay that has the port.
@@ -92,7 +92,8 @@ async fn serve_traced(
     let keepers = keep_topology(settings, &metrics.health);
     // One shard's wrong password must not take the others down.
     let is_strict = drain || settings.outboxes.len() <= 1;
-    let (balancer, outboxes_drained) = (Arc::new(Balancer::default()), CancellationToken::new());
+    let balancer = Arc::new(Balancer::default());
+    let outboxes_drained = CancellationToken::new();
     // The last outbox to end drops this.
     let draining = drain.then(|| Arc::new(outboxes_drained.clone().drop_guard()));
     let mut threads = JoinSet::new();
@@ -108,7 +109,9 @@ async fn serve_traced(
             error_span!("outbox", name = outbox.name)
         };
         let keeper = keepers[&outbox.broker.login()].clone();
-        let (balancer, stop, draining) = (balancer.clone(), stop.clone(), draining.clone());
+        let balancer = balancer.clone();
+        let stop = stop.clone();
+        let draining = draining.clone();
         let traces = traces.clone();
         on_own_thread(&mut threads, span, async move || {
             let _draining = draining;
@@ -140,7 +143,9 @@ async fn serve_traced(
         inbox_databases
     ) {
         let keeper = keepers[&inbox.broker.login()].clone();
-        let (stop, drain, traces) = (stop.clone(), outboxes_drained.clone(), traces.clone());
+        let stop = stop.clone();
+        let drain = outboxes_drained.clone();
+        let traces = traces.clone();
         on_own_thread(&mut threads, error_span!("inbox", queue = inbox.queue), async move || {
             let inbox = Inbox {
                 settings: &inbox,
@@ -208,7 +213,8 @@ async fn relay_connected(
     };
     let connecting = async {
         let Outbox { settings, health, broker_error, is_strict, .. } = outbox;
-        let (broker, ended) = (&settings.broker, relay_ended.clone());
+        let broker = &settings.broker;
+        let ended = relay_ended.clone();
         Ok(stay_connected(broker, keeper, *is_strict, broker_state, health, broker_error, ended)
             .await?)
     };

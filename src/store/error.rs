@@ -109,7 +109,8 @@ fn is_about_resources(error: &dyn sqlx::error::DatabaseError) -> bool {
 
 /// A server quotes the value that it cannot convert, which may be a message's body. Names stay.
 pub(super) fn without_values(cause: &str) -> String {
-    let (mut kept, mut rest) = (String::new(), cause);
+    let mut kept = String::new();
+    let mut rest = cause;
     while let Some(at) = rest.find(['"', '\'']) {
         let (before, quoted) = rest.split_at(at);
         let is_name = ["column ", "constraint ", "encoding ", "relation ", "table "]
@@ -119,7 +120,8 @@ pub(super) fn without_values(cause: &str) -> String {
             return format!("{kept}{before}…");
         };
         let (name, after) = quoted.split_at(length + 2);
-        (kept, rest) = (kept + before + name, after);
+        kept = kept + before + name;
+        rest = after;
     }
     kept + rest
 }

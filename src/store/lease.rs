@@ -67,7 +67,8 @@ pub struct Offer {
 impl Term {
     /// The holder counts too, since restoring a backup can repeat an epoch.
     fn matches(&self, t: &Table) -> Sql {
-        let (stored, own) = (t.exact.of("holder"), t.exact.of(t.text(&self.holder)));
+        let stored = t.exact.of("holder");
+        let own = t.exact.of(t.text(&self.holder));
         sql!("epoch = {epoch} AND {stored} = {own}", epoch = self.epoch, stored, own)
     }
 
@@ -194,7 +195,8 @@ impl Leases {
     }
 
     async fn read_after(&self, update: Sql) -> Result<Lease> {
-        let (table, now) = (&self.table, &self.table.now_micros);
+        let table = &self.table;
+        let now = &self.table.now_micros;
         let columns = columns! {
             outbox_id: String, epoch: i64, holder: String, paused: bool, renewed_at: i64, expires_at: i64,
             holder_has_broker: bool, holder_is_blocked: bool, holder_load: i64, holder_delivered: i64,

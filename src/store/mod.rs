@@ -36,7 +36,7 @@ pub use outbox::backlog::BacklogCounter;
 pub use outbox::fetch::AnyRows;
 pub use outbox::layout::{OUTBOX, SEARCHABLE_OUTBOX};
 pub use outbox::list::ReadyRows;
-pub use outbox::settle::{Manner, Settler};
+pub use outbox::settle::{Settler, WriteOptions};
 pub use outbox::sweep::{SpotCheck, Sweeper};
 pub use outbox::wake::{ParkedRows, Woken};
 pub use partitions::{Partitions, partitioned_script};

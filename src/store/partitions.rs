@@ -48,7 +48,8 @@ impl Partitions {
         is_dry_run: bool,
         mut report: impl FnMut(String, Option<String>),
     ) -> Result<()> {
-        let (t, session) = (&self.table, &self.session.unchecked);
+        let t = &self.table;
+        let session = &self.session.unchecked;
         let cause = || format!("table {} is not partitioned by time", t.name);
         let column = self
             .time_column()
@@ -78,7 +79,8 @@ impl Partitions {
         Partition { namespace, name, .. }: &Partition,
         is_dry_run: bool,
     ) -> Result<Option<String>> {
-        let (t, name) = (&self.table, self.table.identifier(name));
+        let t = &self.table;
+        let name = self.table.identifier(name);
         // A policy must not hide the rows that are owed. It now fails the statement instead.
         let (rows, start, lock, drop) = match t.dialect {
             Dialect::Postgres => {

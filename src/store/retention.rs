@@ -60,7 +60,8 @@ impl Purge {
         age: Duration,
     ) -> Self {
         let session = CheckedSession::new(database, Priority::Side, shape);
-        let (lifetime, cursor) = (lifetime(&session.unchecked.table), Some(i64::MIN));
+        let lifetime = lifetime(&session.unchecked.table);
+        let cursor = Some(i64::MIN);
         Self {
             session,
             lifetime,
@@ -168,10 +169,12 @@ last_id,
 
     /// The condition is checked again, since a row may have been replayed in the meantime.
     async fn delete(&mut self, ids: Vec<i64>, condition: Sql) -> Result<u64> {
-        let (table, mut deleted, mut parts) =
-            (&self.session.unchecked.table, 0, Bisection::in_order(ids));
+        let table = &self.session.unchecked.table;
+        let mut deleted = 0;
+        let mut parts = Bisection::in_order(ids);
         while let Some(part) = parts.next(ROWS_PER_SLICE) {
-            let (delete, ids) = (table.delete_by_id.of(table), table.ids(part.iter().copied()));
+            let delete = table.delete_by_id.of(table);
+            let ids = table.ids(part.iter().copied());
             let delete = table.counting.of(sql!(
                 "{delete} WHERE {ids} AND {condition}",
                 delete,

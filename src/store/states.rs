@@ -7,7 +7,7 @@ use crate::domain::row::RowRef;
 
 /// The rows that a statement reads.
 #[derive(Clone, Copy)]
-pub enum Among {
+pub enum RowSet {
     /// Any, by the primary key.
     All,
     /// At least those that were given up on.
@@ -26,12 +26,12 @@ pub struct States {
     /// Of a live row: it holds back the later rows of its key.
     pub is_blocker: Sql,
     pub key: Sql,
-    /// In the order of `Among`: a source and its condition, which go round the other rows in an index.
+    /// In the order of `RowSet`: a source and its condition, which go round the other rows in an index.
     pub sources: [(Sql, Sql); 3],
 }
 
 /// A table as operators see it. Times are in microseconds, or 0.
-pub struct Register {
+pub struct TableView {
     /// Without and with held rows.
     pub states: [States; 2],
     /// Confines it to one queue's rows.
@@ -70,7 +70,8 @@ impl States {
                 Vec::from_iter(rows.iter().filter(|it| is_wanted(it.state)).map(|it| it.row.id));
             if ids.is_empty() { Sql::of("1 = 0") } else { unindexed(self.table.ids(ids)) }
         };
-        let (done, given_up) = (is_of(&State::is_done), is_of(&State::is_given_up));
+        let done = is_of(&State::is_done);
+        let given_up = is_of(&State::is_given_up);
         let waiting = is_of(&|it| !it.is_done() && !it.is_given_up() && it != State::Dead);
         sql!(
             "CASE WHEN {is_done} THEN {done} WHEN {is_given_up} THEN {given_up} WHEN {is_dead} THEN NOT ({done} OR {given_up}) ELSE {waiting} END",
@@ -84,9 +85,14 @@ impl States {
     }
 
     /// `rest` is a condition, and any clauses after it.
-    pub fn select<T: 'static>(&self, columns: Query<T>, among: Among, rest: impl Part) -> Query<T> {
-        let [(source, is_among), (live, is_live)] =
-            [among, Among::Live].map(|it| &self.sources[it as usize]);
+    pub fn select<T: 'static>(
+        &self,
+        columns: Query<T>,
+        row_set: RowSet,
+        rest: impl Part,
+    ) -> Query<T> {
+        let [(source, is_in_set), (live, is_live)] =
+            [row_set, RowSet::Live].map(|it| &self.sources[it as usize]);
         let join = self.finds_held.then(|| {
             sql!(
                 "LEFT JOIN (SELECT {key} AS blocked_key, MIN(id + 0) AS first_id FROM {live} \
@@ -98,10 +104,10 @@ impl States {
             )
         });
         let rest = sql!(
-            "{source} {join} WHERE {is_among} AND {rest}",
+            "{source} {join} WHERE {is_in_set} AND {rest}",
             source,
             join = join.unwrap_or_default(),
-            is_among,
+            is_in_set,
             rest
         );
         columns.from(rest).within(|select| {
@@ -110,7 +116,7 @@ impl States {
     }
 }
 
-impl Register {
+impl TableView {
     pub fn table(&self) -> &Table {
         &self.states[0].table
     }

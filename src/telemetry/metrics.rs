@@ -136,7 +136,8 @@ impl Metrics {
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
-        let (mut current, mut text) = (Registry::with_prefix("outbox"), String::new());
+        let mut current = Registry::with_prefix("outbox");
+        let mut text = String::new();
         self.read_outboxes(&mut current);
         self.read_inboxes(current.sub_registry_with_prefix("inbox"));
         self.read_topology(current.sub_registry_with_prefix("topology"));
@@ -173,7 +174,8 @@ impl Metrics {
         let stalled =
             gauges("stalled", "1 if this instance cannot get the queue's messages into the table");
         for inbox in &self.health.inboxes {
-            let (own, state) = (vec![("queue", inbox.name.clone())], inbox.get());
+            let own = vec![("queue", inbox.name.clone())];
+            let state = inbox.get();
             set(&task_failing, &with(&own, "task", "retention"), state.retention_failing);
             set(&task_failing, &with(&own, "task", "sweep"), state.waking_failing);
             if let Some(backlog) = state.own_backlog() {
@@ -219,8 +221,10 @@ impl Metrics {
         let task_failing =
             gauges("task_failing", "1 if the last try of a task beside delivery failed");
         for outbox in &self.health.outboxes {
-            let (own, state) = (vec![("outbox", outbox.name.clone())], outbox.get());
-            let (term, trouble) = (&state.term, &state.trouble);
+            let own = vec![("outbox", outbox.name.clone())];
+            let state = outbox.get();
+            let term = &state.term;
+            let trouble = &state.trouble;
             // Only from the leader, so that sums over instances are right.
             if let Some(backlog) =
                 term.backlog.as_ref().filter(|_| term.leads && state.is_database_up())

@@ -14,7 +14,7 @@ use fastrand::Rng;
 
 use super::Limits;
 use crate::domain::message::routes::Unroutable;
-use crate::domain::message::{Outcome, Refusal, Scope};
+use crate::domain::message::{Outcome, Refusal, RefusalScope};
 use crate::domain::retry::RetryPolicy;
 use table::{Place, Row};
 use world::Step::*;
@@ -46,9 +46,14 @@ fn every_row_arrives_in_order_and_trouble_holds_up_only_itself() {
 
 fn setup(random: &mut Rng) -> Setup {
     let second = Duration::from_secs(1);
-    let scope = [Scope::Exchange, Scope::RoutingKey, Scope::Message, Scope::Connection]
-        .get(random.usize(..8))
-        .copied();
+    let scope = [
+        RefusalScope::Exchange,
+        RefusalScope::RoutingKey,
+        RefusalScope::Message,
+        RefusalScope::Connection,
+    ]
+    .get(random.usize(..8))
+    .copied();
     Setup {
         limits: Limits {
             max_in_flight: random.usize(1..7),
@@ -97,7 +102,7 @@ fn simulate(seed: u64) {
     let repeats: usize = rows.iter().map(|row| row.copies.saturating_sub(1)).sum();
     assert!(repeats <= world.allowed_repeats, "{repeats} repeats of {}", world.allowed_repeats);
     // The refusal of an exchange counts for all rows that come soon after.
-    if !matches!(setup.rejection, Outcome::Refused(Refusal { scope: Scope::Exchange, .. })) {
+    if !matches!(setup.rejection, Outcome::Refused(Refusal { scope: RefusalScope::Exchange, .. })) {
         assert!(rows.iter().all(|row| row.attempts <= row.rejections), "a row paid for another");
     }
 }

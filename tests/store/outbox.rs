@@ -13,8 +13,8 @@ use crate::domain::message::routes::Route;
 use crate::domain::progress::{Stage, Stall, Trouble};
 use crate::domain::row::{ListRequest, LookRequest};
 use crate::store::{
-    Amendment, Browser, Editor, Leases, Manner, Offer, ReadyRows, Report, Settler, SpotCheck,
-    Sweeper, Term,
+    Amendment, Browser, Editor, Leases, Offer, ReadyRows, Report, Settler, SpotCheck, Sweeper,
+    Term, WriteOptions,
 };
 
 on_databases!(
@@ -57,8 +57,8 @@ async fn a_write_meets_exactly_its_own_rows(flavor: Flavor) {
         changes[20].0.inserted_at -= 1000;
         changes.retain(|(row, _)| ![ids[1], ids[7], ids[8]].contains(&row.id));
         let term = Term { epoch: 0, holder: String::new() };
-        let manner = Manner { term, on_confirm: OnConfirm::Mark, stores_ids_of: None };
-        Settler::new(&database).settle(&changes, true, &manner).await.unwrap();
+        let options = WriteOptions { term, on_confirm: OnConfirm::Mark, stores_ids_of: None };
+        Settler::new(&database).settle(&changes, true, &options).await.unwrap();
         let left = rig.column("SELECT id FROM {t} WHERE ack = 0 ORDER BY id").await;
         assert_eq!(left, [1, 7, 8, 20].map(|n| ids[n].to_string()), "from {first} by {step}");
     }

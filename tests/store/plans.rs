@@ -16,8 +16,8 @@ use crate::store::outbox::sweep::ROWS_PER_SLICE;
 use crate::store::session::{Query, Session};
 use crate::store::sql::{Sql, Table};
 use crate::store::{
-    BacklogCounter, Browser, Database, Grouping, INBOX, InboxRows, Manner, ParkedRows, ReadyRows,
-    Search, Settler, SpotCheck, Sweeper, Term,
+    BacklogCounter, Browser, Database, Grouping, INBOX, InboxRows, ParkedRows, ReadyRows, Search,
+    Settler, SpotCheck, Sweeper, Term, WriteOptions,
 };
 
 on_servers!(
@@ -48,7 +48,7 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         }
         let session = session(database);
         fill(&rig, &session.table, statistics).await;
-        let marking = Manner {
+        let marking = WriteOptions {
             term: Term { epoch: 0, holder: String::new() },
             on_confirm: OnConfirm::Mark,
             stores_ids_of: None,
@@ -91,7 +91,7 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
             let changes: Vec<_> = rows.iter().map(|listed| (listed.row, change.clone())).collect();
             expect!(PAGE, settler.settle(&changes, true, &marking));
         }
-        let deleting = Manner { on_confirm: OnConfirm::Delete, ..marking };
+        let deleting = WriteOptions { on_confirm: OnConfirm::Delete, ..marking };
         let confirms: Vec<_> =
             listed[..PAGE / 2].iter().map(|it| (it.row, Change::Delivered)).collect();
         expect!(PAGE, settler.settle(&confirms, true, &deleting));

@@ -13,7 +13,7 @@ use crate::domain::row::{ListRequest, LookRequest, RowRef};
 use crate::store::outbox::layout::{Extent, Layout};
 use crate::store::outbox::{backlog, fetch, list, look, settle, sweep, wake};
 use crate::store::sql::Table;
-use crate::store::{Manner, Term, inbox};
+use crate::store::{Term, WriteOptions, inbox};
 
 fn statements(dialect: Dialect) -> String {
     let t = &Layout::new(Table::new(dialect, &"outbox".parse().unwrap()));
@@ -27,7 +27,7 @@ fn statements(dialect: Dialect) -> String {
             t,
             &changes,
             false,
-            &Manner { term: term.clone(), on_confirm, stores_ids_of: None },
+            &WriteOptions { term: term.clone(), on_confirm, stores_ids_of: None },
             t.update_times[0],
         )
     };

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Findings, Severity};
-use crate::broker::{BrokerError, BrokerErrorKind, Client, NOT_FOUND, Standing, Verdict};
+use crate::broker::{BrokerError, BrokerErrorKind, Client, Declared, NOT_FOUND, Standing};
 use crate::config::{BrokerSettings, InboxSettings, OutboxSettings};
 use crate::domain::message::attributes::check_name;
 use crate::domain::topology::{Declaration, Object, Topology, dead_letter_queue};
@@ -14,7 +14,7 @@ pub async fn examine(settings: &BrokerSettings, topology: &Topology) -> Findings
         return findings;
     };
     let verdicts = findings.require("broker", client.check(topology).await).unwrap_or_default();
-    for Verdict { object, result, cause } in verdicts.into_iter().filter(Verdict::is_problem) {
+    for Declared { object, result, cause } in verdicts.into_iter().filter(Declared::is_problem) {
         let remedy = match result {
             Standing::Missing => "run `outbox-relay topology apply`",
             Standing::Conflict => "make the settings match it, or set declare = false on a queue",

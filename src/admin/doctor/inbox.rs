@@ -24,7 +24,7 @@ pub async fn examine(
         writer.check_access().await,
     )?;
     findings.require("durability", writer.check_storage().await);
-    for cause in findings.require("database", writer.frailties().await)? {
+    for cause in findings.require("database", writer.durability_risks().await)? {
         let cause =
             format!("{cause}, so a crash of the database can lose messages that have been acked");
         findings.add(Severity::Advice, "durability", cause, "change that on the server");
@@ -47,8 +47,8 @@ pub async fn examine(
     if let Some(stall) = status.stalled {
         findings.problem("stalled", stall, "remove that cause; the messages stay with the broker");
     }
-    let (ready, waited) =
-        (status.backlog.ready, Duration::from_secs(status.backlog.oldest_ready_seconds as u64));
+    let ready = status.backlog.ready;
+    let waited = Duration::from_secs(status.backlog.oldest_ready_seconds as u64);
     if waited >= LONG_WAIT {
         let cause = format!(
             "{ready} row(s) are ready, and the oldest arrived {} ago",

@@ -53,8 +53,9 @@ impl Findings {
         cause: impl Display,
         remedy: impl Display,
     ) {
-        let (subject, cause, remedy) =
-            (self.subject.clone(), cause.to_string(), remedy.to_string());
+        let subject = self.subject.clone();
+        let cause = cause.to_string();
+        let remedy = remedy.to_string();
         self.all.push(Finding { severity, subject, check, cause, remedy });
     }
 

@@ -33,8 +33,8 @@ pub fn decode(delivery: &Delivery) -> Received<'_> {
 
 /// `None` unless its trace is sampled.
 pub fn traced(delivery: &Delivery) -> Option<(Parent, TracedMessage)> {
-    let (properties, headers) =
-        (&delivery.properties, delivery.properties.headers().as_ref()?.inner());
+    let properties = &delivery.properties;
+    let headers = delivery.properties.headers().as_ref()?.inner();
     let parent = Parent::sampled(|name| {
         as_str(headers.iter().find(|it| it.0.as_str().eq_ignore_ascii_case(name))?.1)
     })?;

@@ -122,7 +122,8 @@ impl Subscription {
         most: usize,
         patience: Duration,
     ) -> Result<Vec<Delivery>, BrokerError> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut batch = Vec::new();
+        let mut bytes = 0;
         let mut next = timeout(patience, self.next()).await.ok();
         while let Some(delivery) = next {
             let cancelled = || outage("the consumer was cancelled, as when its queue is deleted");
@@ -198,7 +199,8 @@ impl Subscription {
             Some(publisher) => publisher,
             None => Client::connect(&self.settings).await?,
         };
-        let (channel, name) = (publisher.channel().await?, short(&queue)?);
+        let channel = publisher.channel().await?;
+        let name = short(&queue)?;
         let confirm = answer(publish_copy(&channel, &name, &delivery.0, properties)).await?;
         let confirmation = answer(confirm).await?;
         self.publisher = Some(publisher);

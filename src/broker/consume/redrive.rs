@@ -25,11 +25,17 @@ impl Client {
         count: u32,
         mut moved: impl FnMut(),
     ) -> Result<(), BrokerError> {
-        let (channel, source) = (self.channel().await?, dead_letter_queue(queue));
-        let (from, to) = (short(&source)?, short(queue)?);
-        let (mut left, mut skipped, mut put_off) = (count, 0, None);
+        let channel = self.channel().await?;
+        let source = dead_letter_queue(queue);
+        let from = short(&source)?;
+        let to = short(queue)?;
+        let mut left = count;
+        let mut skipped = 0;
+        let mut put_off = None;
         while left > 0 {
-            let (mut batch, mut bytes, mut keys) = (Vec::new(), 0, HashSet::new());
+            let mut batch = Vec::new();
+            let mut bytes = 0;
+            let mut keys = HashSet::new();
             // Fetched one by one, since a consumer would be sent more than it is to move.
             while left > 0 && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
                 let next = match put_off.take() {
@@ -47,7 +53,8 @@ impl Client {
                     put_off = Some(message);
                     break;
                 }
-                (left, bytes) = (left - 1, bytes + message.data.len());
+                left = left - 1;
+                bytes = bytes + message.data.len();
                 let Some(properties) = properties_of_copy(&message, None, self.frame_max()) else {
                     skipped += 1;
                     continue;
@@ -55,7 +62,8 @@ impl Client {
                 let confirm = answer(publish_copy(&channel, &to, &message, properties)).await?;
                 batch.push((message.delivery_tag, confirm));
             }
-            let (fetched, mut confirmed) = (batch.len(), Vec::new());
+            let fetched = batch.len();
+            let mut confirmed = Vec::new();
             for (tag, confirm) in batch {
                 match answer(confirm).await? {
                     Confirmation::Ack(None) => confirmed.push(tag),

@@ -12,7 +12,7 @@ use super::confirms::Confirms;
 use super::connection::{Channel, Connection};
 use super::protocol::Event;
 use crate::broker::error::{ACCESS_REFUSED, CONNECTION_FORCED, NOT_FOUND, describe, reply_code};
-use crate::domain::message::{Message, Outcome, Refusal, Scope, Suspicion, transit_time};
+use crate::domain::message::{Message, Outcome, Refusal, RefusalScope, Suspicion, transit_time};
 use crate::domain::window::Isolation;
 use crate::telemetry::LastError;
 
@@ -99,7 +99,9 @@ impl ChannelTask {
     ) -> lapin::Result<()> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut batch, mut is_open, mut silent_since) = (Vec::new(), true, Instant::now());
+        let mut batch = Vec::new();
+        let mut is_open = true;
+        let mut silent_since = Instant::now();
         let mut has_nacked = false;
         while is_open || confirms.is_awaiting() {
             let mut outcomes = Vec::new();
@@ -120,10 +122,11 @@ impl ChannelTask {
                     is_open = count > 0;
                     let now = Instant::now();
                     for message in batch.drain(..) {
-                        let (row_id, arrives_by) = (message.row_id, now + transit_time(message.size()));
+                        let row_id = message.row_id;
+                        let arrives_by = now + transit_time(message.size());
                         match channel.publish(*message) {
                             Ok(()) => confirms.published(row_id, arrives_by),
-                            Err(cause) => outcomes.push((row_id, Outcome::Refused(Refusal { scope: Scope::Message, cause: cause.into() }))),
+                            Err(cause) => outcomes.push((row_id, Outcome::Refused(Refusal { scope: RefusalScope::Message, cause: cause.into() }))),
                         }
                     }
                 }
@@ -169,11 +172,13 @@ impl ChannelTask {
         match (self.isolation, suspicion) {
             (Isolation::OwnChannel, Some(Suspicion::Channel)) | (Isolation::Exclusive, Some(_)) => {
                 let scope = match reply_code(error) {
-                    _ if suspicion == Some(Suspicion::Connection) => Scope::Connection,
+                    _ if suspicion == Some(Suspicion::Connection) => RefusalScope::Connection,
                     // Only its words tell a topic permission from that of the exchange.
-                    Some(ACCESS_REFUSED) if cause.contains("access to topic") => Scope::RoutingKey,
-                    Some(ACCESS_REFUSED | NOT_FOUND) => Scope::Exchange,
-                    _ => Scope::Message,
+                    Some(ACCESS_REFUSED) if cause.contains("access to topic") => {
+                        RefusalScope::RoutingKey
+                    }
+                    Some(ACCESS_REFUSED | NOT_FOUND) => RefusalScope::Exchange,
+                    _ => RefusalScope::Message,
                 };
                 Outcome::Refused(Refusal { scope, cause: cause.into() })
             }

@@ -112,7 +112,8 @@ impl Protocol {
     /// Fails with the reason why this message cannot be sent. On a channel that has closed it does
     /// nothing, since the last event covers every message that has no confirm.
     pub fn publish(&mut self, id: u16, mut message: Message) -> Result<(), String> {
-        let (size, frame_max) = (message.header_frame_size, self.limits.frame_max as usize);
+        let size = message.header_frame_size;
+        let frame_max = self.limits.frame_max as usize;
         if size > frame_max {
             return Err(format!(
                 "headers and properties take {size} bytes; the broker's frame_max is {frame_max}"

@@ -89,8 +89,8 @@ impl Transport {
 }
 
 fn introduction(uri: &AMQPUri, start: &Start) -> io::Result<StartOk> {
-    let (mechanism, offered) =
-        (uri.query.auth_mechanism.unwrap_or_default(), start.mechanisms.to_string());
+    let mechanism = uri.query.auth_mechanism.unwrap_or_default();
+    let offered = start.mechanisms.to_string();
     // The broker would close the connection without a word.
     if !offered.split(' ').any(|name| name == mechanism.name()) {
         let cause = format!("it offers the logins {offered:?}, and not {}", mechanism.name());

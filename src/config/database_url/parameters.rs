@@ -92,8 +92,8 @@ impl Parameters {
                 .map_err(|_| refuse("must be a number"))
         };
         let list = || value.split(',').map(|it| it.trim().to_owned());
-        let (tls, mut pass_on) =
-            (&mut self.tls, |name, value: &str| self.passed_on.push((name, value.to_owned())));
+        let tls = &mut self.tls;
+        let mut pass_on = |name, value: &str| self.passed_on.push((name, value.to_owned()));
         match (dialect, letters(name).as_str()) {
             (_, "user" | "username") => self.user = Some(value.into()),
             (_, "password") => self.password = Some(value.into()),

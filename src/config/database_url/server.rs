@@ -180,12 +180,11 @@ fn settle_tls(
 fn complete(url: &mut Url, given: &Parameters, port: Option<&String>) -> Result<(), String> {
     url.set_query(None);
     url.query_pairs_mut().extend_pairs(&given.passed_on);
-    let (port, has_host) = (
-        port.map(|it| it.parse::<u16>())
-            .transpose()
-            .map_err(|_| "parameter \"port\" must be a number")?,
-        url.has_host(),
-    );
+    let port = port
+        .map(|it| it.parse::<u16>())
+        .transpose()
+        .map_err(|_| "parameter \"port\" must be a number")?;
+    let has_host = url.has_host();
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let parts = [
         ("user", given.user.clone()),

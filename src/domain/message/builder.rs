@@ -68,7 +68,8 @@ impl MessageBuilder {
         // A discarded row holds nothing back, so the window must not see its key.
         let keyed = !columns.ordering_key.is_empty() && !columns.discarded;
         let key = keyed.then(|| Key::from(columns.ordering_key.as_slice()));
-        let (parent, attempts) = (self.parent(&columns), columns.attempts);
+        let parent = self.parent(&columns);
+        let attempts = columns.attempts;
         let plan = self.plan(listed.row, columns).unwrap_or_else(|cause| {
             Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) })
         });
@@ -142,8 +143,8 @@ impl MessageBuilder {
             None => {}
         }
         let refused_before = FailureKind::of(&columns.last_error).and_then(Suspicion::after);
-        let (attempts, is_confirmed) =
-            (columns.attempts, is_confirmed(row.id, &columns.last_error));
+        let attempts = columns.attempts;
+        let is_confirmed = is_confirmed(row.id, &columns.last_error);
         let (message, unroutable) = self.message(row, columns)?;
         if !is_due {
             return Ok(Plan::Park(Change::SetAside));

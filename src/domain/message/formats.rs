@@ -76,7 +76,8 @@ fn celery(message: &mut Message) -> Result<(), String> {
     };
     check_celery_headers(&message.headers)?;
     let body = format!("[{args},{kwargs},{{}}]");
-    let (task, id) = (Value::from(task), message.message_id.clone());
+    let task = Value::from(task);
+    let id = message.message_id.clone();
     message.headers.extend([("task".into(), task), ("id".into(), id.as_str().into())]);
     replace_body(message, body.into(), JSON);
     message.properties.put(ContentEncoding, Some("utf-8"));
@@ -230,7 +231,10 @@ fn json_content(body: &[u8]) -> Result<Option<&RawValue>, String> {
 
 /// Of valid JSON.
 fn nesting(json: &str) -> usize {
-    let (mut depth, mut deepest, mut is_in_string, mut bytes) = (0, 0, false, json.bytes());
+    let mut depth = 0;
+    let mut deepest = 0;
+    let mut is_in_string = false;
+    let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => is_in_string = !is_in_string,

@@ -83,13 +83,13 @@ pub enum Suspicion {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
-    pub scope: Scope,
+    pub scope: RefusalScope,
     pub cause: Arc<str>,
 }
 
 /// Which other messages the broker would refuse for the same reason.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum RefusalScope {
     Exchange,
     RoutingKey,
     Message,
@@ -111,9 +111,9 @@ impl Suspicion {
 impl Refusal {
     pub fn failure(&self) -> Failure {
         let kind = match self.scope {
-            Scope::Exchange => FailureKind::ExchangeRefused,
-            Scope::Connection => FailureKind::EndedConnection,
-            Scope::RoutingKey | Scope::Message => FailureKind::Refused,
+            RefusalScope::Exchange => FailureKind::ExchangeRefused,
+            RefusalScope::Connection => FailureKind::EndedConnection,
+            RefusalScope::RoutingKey | RefusalScope::Message => FailureKind::Refused,
         };
         kind.because(&self.cause)
     }

@@ -50,7 +50,10 @@ impl Parent {
             u128::from_str_radix(fields.next().filter(|it| it.len() == digits).filter(is_hex)?, 16)
                 .ok()
         };
-        let (version, trace_id, span_id, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)?);
+        let version = hex(2)?;
+        let trace_id = hex(32)?;
+        let span_id = hex(16)? as u64;
+        let flags = hex(2)?;
         // Later versions may add fields.
         let is_valid = version != 0xff
             && (version > 0 || fields.next().is_none())
@@ -76,7 +79,8 @@ mod tests {
     #[test]
     fn only_a_well_formed_and_sampled_parent_counts() {
         let parent = |text: &str| {
-            let (trace, span) = ("0000000000000000000000000000000a", "000000000000000b");
+            let trace = "0000000000000000000000000000000a";
+            let span = "000000000000000b";
             let text = text.replace('T', trace).replace('S', span);
             Parent::sampled(|name| (name == PARENT_HEADER).then_some(&text))
         };

@@ -230,8 +230,9 @@ impl Breakers {
             breaker.next_probe =
                 now + self.retry.delay(breaker.failed_probes).min(MAX_PROBE_INTERVAL);
         }
-        (breaker.symptom, breaker.failure, breaker.last_used) =
-            (symptom, failure, breaker.next_probe);
+        breaker.symptom = symptom;
+        breaker.failure = failure;
+        breaker.last_used = breaker.next_probe;
         breaker.parking()
     }
 

@@ -192,7 +192,7 @@ mod tests {
 
     use super::*;
     use crate::domain::message::builder::{Candidate, Plan};
-    use crate::domain::message::{Destination, Refusal, Scope};
+    use crate::domain::message::{Destination, Refusal, RefusalScope};
     use crate::domain::retry::RetryPolicy;
     use crate::domain::row::{Listed, RowRef};
     use crate::domain::window::Limits;
@@ -258,7 +258,8 @@ mod tests {
             admit(&mut window, id, "sound", handling, start);
         }
         assert_eq!(published(&mut window, start), [1]);
-        let refusal = Outcome::Refused(Refusal { scope: Scope::Connection, cause: "no".into() });
+        let refusal =
+            Outcome::Refused(Refusal { scope: RefusalScope::Connection, cause: "no".into() });
         window.answered(&[(1, refusal)], start, drop);
         assert_eq!(published(&mut window, start + 3 * SECOND), [3]);
         window.answered(&[(3, Outcome::Delivered)], start + 3 * SECOND, drop);

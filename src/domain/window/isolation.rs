@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::breaker::SILENCE;
-use crate::domain::message::{Destination, Message, Outcome, Refusal, Scope, Suspicion};
+use crate::domain::message::{Destination, Message, Outcome, Refusal, RefusalScope, Suspicion};
 
 /// A refusal comes at once. A trial older than this only awaits a slow queue, and holds up nothing.
 const VERDICT_TIME: Duration = Duration::from_millis(250);
@@ -192,20 +192,22 @@ impl Isolator {
         match outcome {
             Outcome::TimedOut | Outcome::Interrupted(_) => {}
             Outcome::Refused(refusal) => match refusal.scope {
-                Scope::Exchange => drop(
+                RefusalScope::Exchange => drop(
                     self.exchanges
                         .insert(name, Exchange::Refuses(refusal.clone(), now + REFUSAL_LIFETIME)),
                 ),
-                Scope::RoutingKey => {
+                RefusalScope::RoutingKey => {
                     self.exchanges.insert(name, Exchange::AcceptsSome);
                     self.accepted.remove(destination);
                 }
                 // The broker's size limit is not told to clients; accepted trials raise ours again.
-                Scope::Message if body_bytes <= self.trusted_body_bytes => {
+                RefusalScope::Message if body_bytes <= self.trusted_body_bytes => {
                     self.trusted_body_bytes = 0
                 }
-                Scope::Message => {}
-                Scope::Connection => self.recovery = Some(Recovery::DownSince(trial.started)),
+                RefusalScope::Message => {}
+                RefusalScope::Connection => {
+                    self.recovery = Some(Recovery::DownSince(trial.started))
+                }
             },
             Outcome::Delivered | Outcome::Returned(_) | Outcome::Nacked => {
                 self.trusted_body_bytes = self.trusted_body_bytes.max(body_bytes);

@@ -58,7 +58,8 @@ impl LookAhead {
     ) -> Vec<Listed> {
         let Some(Looked { mut rows, lowest }) = looked else {
             // A slice that always fails must not keep the newest rows from their turn.
-            (self.is_newest_next, self.cursor) = (true, None);
+            self.is_newest_next = true;
+            self.cursor = None;
             self.next_look = now + REST_AFTER_FAILURE;
             return Vec::new();
         };
@@ -79,8 +80,8 @@ mod tests {
 
     #[test]
     fn it_goes_down_to_the_list_and_looks_at_the_newest_rows_in_between() {
-        let (now, routes) =
-            (Instant::now(), [Route { is_urgent: true, ..Route::default() }].into());
+        let now = Instant::now();
+        let routes = [Route { is_urgent: true, ..Route::default() }].into();
         let mut ahead = LookAhead::new(&routes, now).unwrap();
         let look = |_| {
             let request = ahead.request(25, 10, Duration::ZERO);

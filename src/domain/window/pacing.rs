@@ -185,13 +185,17 @@ impl Pacer {
 
     /// Rows of unknown size get an equal share of the page. Known ones are taken while they fit.
     fn next_page(&mut self) -> Read {
-        let (mut count, mut total, mut largest) = (0, 0, 0);
+        let mut count = 0;
+        let mut total = 0;
+        let mut largest = 0;
         for size in self.queue.iter().map_while(|listed| self.sizes.get(&listed.row.id)) {
             if count > 0 && (total + size > self.limits.page_bytes || count == self.page_size.get())
             {
                 break;
             }
-            (count, total, largest) = (count + 1, total + size, largest.max(*size));
+            count = count + 1;
+            total = total + size;
+            largest = largest.max(*size);
         }
         if count == 0 {
             count = self.next_page_rows();
@@ -332,7 +336,8 @@ impl Pacer {
                 self.hurry(now);
                 return;
             }
-            let (size, is_oversized) = (columns.size(), self.builder.is_oversized(&columns));
+            let size = columns.size();
+            let is_oversized = self.builder.is_oversized(&columns);
             largest = largest.max(size);
             if postponed.is_empty() && (size <= inline_bytes || is_oversized) {
                 window.admit(self.builder.build(listed, columns), now);
@@ -358,7 +363,8 @@ impl Pacer {
 
     /// Rows may have become ready.
     pub fn hurry(&mut self, now: Instant) {
-        (self.next_list, self.last_traffic) = (now, now);
+        self.next_list = now;
+        self.last_traffic = now;
     }
 
     /// When the next list is due, if that is all it waits for.
@@ -387,7 +393,8 @@ mod tests {
 
     #[test]
     fn a_list_waits_for_many_parks_but_not_for_ever() {
-        let (start, second) = (Instant::now(), Duration::from_secs(1));
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         for (is_written, waited) in [(true, PARKS_RECHECK), (false, PARKS_PATIENCE)] {
             let retry = RetryPolicy { initial: second, max: second, max_attempts: 0 };
             let builder = MessageBuilder {
@@ -408,7 +415,8 @@ mod tests {
             }
             assert!(pacer.next_read(&mut window, true, start).is_none());
             if is_written {
-                let (batch, unchanged) = (window.take_batch(1000), Vec::new());
+                let batch = window.take_batch(1000);
+                let unchanged = Vec::new();
                 window.write_ended(batch, WriteEnd::Committed { unchanged, took: second }, start);
             }
             assert!(pacer.next_read(&mut window, true, start + waited).is_some());

@@ -268,7 +268,8 @@ impl Window {
         let (change, cause) = match (batch.instead_of.take(), fallback) {
             (Some(original), _) => original,
             (None, Some(fallback)) if !is_locked => {
-                let (changes, instead_of) = (vec![(row, fallback)], Some((change, cause)));
+                let changes = vec![(row, fallback)];
+                let instead_of = Some((change, cause));
                 results.retries.retry_first(Batch {
                     changes,
                     instead_of,

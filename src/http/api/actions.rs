@@ -43,7 +43,8 @@ struct Running {
 
 impl Actions {
     fn keep(&self, newest: Counted) {
-        let (mut all, kept) = (locked(&self.counted), Arc::downgrade(&newest.selection));
+        let mut all = locked(&self.counted);
+        let kept = Arc::downgrade(&newest.selection);
         all.push_back(newest);
         while all.len() > MAX_KEPT
             || all.iter().map(|it| it.selection.rows()).sum::<u64>() > MAX_KEPT_ROWS
@@ -64,7 +65,8 @@ impl Actions {
 
     /// It is listed for as long as the result lives.
     fn begin(&self, running: Running) -> Arc<Running> {
-        let (running, mut all) = (Arc::new(running), locked(&self.running));
+        let running = Arc::new(running);
+        let mut all = locked(&self.running);
         all.retain(|it| it.strong_count() > 0);
         all.push(Arc::downgrade(&running));
         running
@@ -100,7 +102,8 @@ async fn amend_now(
     let (ids, dry_run): (_, bool) = (fields.integers("ids")?, fields.take("dry_run")?);
     let [name, version]: [Option<String>; 2] =
         [fields.take("selection")?, fields.take("if_version")?];
-    let (choice, _turn) = ((ids, fields.into_filter()?), served.turn().await?);
+    let choice = (ids, fields.into_filter()?);
+    let _turn = served.turn().await?;
     let Served { target, database, actions, .. } = served;
     admin::check_choice(target, &choice.0, &choice.1, amendment)?;
     let selection = match name.as_ref().and_then(|name| actions.kept(name, &choice)) {

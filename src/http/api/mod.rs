@@ -157,12 +157,15 @@ async fn rows(
 }
 
 async fn row(Named(it): Named, path: RowPath) -> Answer {
-    let (Path((_, id)), _turn) = (path?, it.turn().await?);
+    let Path((_, id)) = path?;
+    let _turn = it.turn().await?;
     Ok(Json(json!(admin::row(&it.target, &it.database, id).await?)))
 }
 
 async fn preview(Named(it): Named, path: RowPath) -> Answer {
-    let (Path((_, id)), _turn, mut found) = (path?, it.turn().await?, None);
+    let Path((_, id)) = path?;
+    let _turn = it.turn().await?;
+    let mut found = None;
     let keep = |preview| {
         found = Some(preview);
         Ok::<_, AdminError>(())
@@ -179,7 +182,8 @@ async fn running(Named(it): Named) -> Json<Value> {
 
 async fn replay(Named(it): Named, body: Body) -> Answer {
     let mut fields = Fields(body?.0);
-    let (exchange, routing_key) = (fields.take("set_exchange")?, fields.take("set_routing_key")?);
+    let exchange = fields.take("set_exchange")?;
+    let routing_key = fields.take("set_routing_key")?;
     amend(it, fields, "replay", Amendment::Replay { exchange, routing_key }).await
 }
 

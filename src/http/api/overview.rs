@@ -154,7 +154,8 @@ fn is_failing(status: &Value) -> bool {
 }
 
 fn start_reading(Line { served, status: own, .. }: Line) -> Option<JoinHandle<()>> {
-    let (began, mut reading) = (Instant::now(), locked(&served.glance.0));
+    let began = Instant::now();
+    let mut reading = locked(&served.glance.0);
     if reading.busy_since.is_some() || reading.rests_until > Some(began) {
         return None;
     }

@@ -67,7 +67,7 @@ struct Instance<'a> {
 
 impl<'a> Instance<'a> {
     fn new(outbox: &'a Outbox<'a>) -> Self {
-        let database = outbox.database.wary(LEASE_DEADLINE);
+        let database = outbox.database.separate(LEASE_DEADLINE);
         let lasts = outbox.settings.relay.lease.mul_f64(0.85);
         let host: String =
             gethostname::gethostname().to_string_lossy().escape_default().take(200).collect();

@@ -16,7 +16,8 @@ const MAX_STANDBY_POLL: Duration = Duration::from_millis(250);
 impl Instance<'_> {
     /// Gives the lease once it is ours, and when we asked. `None` if another leader did the draining.
     pub(super) async fn stand_by(&mut self) -> Option<(Lease, Instant)> {
-        let (mut known_leader, mut watching) = (String::new(), Condition::new("look for due rows"));
+        let mut known_leader = String::new();
+        let mut watching = Condition::new("look for due rows");
         let rows = ReadyRows::new(&self.database);
         loop {
             let asked_at = Instant::now();
@@ -74,7 +75,8 @@ impl Instance<'_> {
         let Trouble { stall, wants_takeover, .. } = lease.report.trouble.clone();
         self.backoff.saw_leader(stall.is_some() || !lease.is_live, Instant::now());
         self.known_stall = stall.filter(|_| lease.unrenewed < 2 * self.outbox.settings.relay.lease);
-        let (outbox, own) = (self.outbox, Report { trouble: Trouble::default(), ..self.report() });
+        let outbox = self.outbox;
+        let own = Report { trouble: Trouble::default(), ..self.report() };
         // The lease can be ours already if the answer to an earlier try was lost.
         let is_abandoned = self.renewals.has_stopped(lease.expires_at, Instant::now());
         let is_free = lease.has_expired || is_abandoned || lease.term.holder == self.name;

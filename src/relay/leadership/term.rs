@@ -24,15 +24,18 @@ impl Instance<'_> {
         asked_at: Instant,
         stop: &CancellationToken,
     ) -> TermEnd {
-        let (outbox, health) = (self.outbox, &self.outbox.health);
+        let outbox = self.outbox;
+        let health = &self.outbox.health;
         tracing::info!(epoch = lease.term.epoch, instance = self.name, "leading");
         health.update(|it| it.term.leads = true);
         let slot = outbox.balancer.take_slot(&outbox.settings.name);
         let wind_down = stop.child_token();
         let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
-        let (destinations, swept) = (watch::Sender::default(), watch::Sender::default());
-        let (has_backlog, count, recall) =
-            (watch::Sender::default(), watch::Sender::default(), watch::Sender::default());
+        let destinations = watch::Sender::default();
+        let swept = watch::Sender::default();
+        let has_backlog = watch::Sender::default();
+        let count = watch::Sender::default();
+        let recall = watch::Sender::default();
         let inherited = self.known_stall.take();
         health.update(|it| it.trouble = Trouble { stall: inherited.clone(), ..Trouble::default() });
         let source_states = sources::states(outbox);

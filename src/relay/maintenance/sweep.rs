@@ -33,7 +33,8 @@ pub async fn sweep(
     loop {
         let started = Instant::now();
         loop {
-            let (destinations, slice_started) = (destinations.borrow().clone(), Instant::now());
+            let destinations = destinations.borrow().clone();
+            let slice_started = Instant::now();
             let result = sweeper.sweep(&mut cursor, &destinations).await;
             let is_ok = note(result, &mut condition);
             outbox.health.update(|it| it.term.sweep_failing = condition.is_failing());

@@ -20,14 +20,15 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(outbox: &Outbox, lease: &Lease) -> Self {
-        let (settings, relay) = (outbox.settings, &outbox.settings.relay);
+        let settings = outbox.settings;
+        let relay = &outbox.settings.relay;
         let limits =
             ReadLimits::new(relay.poll_interval, relay.compensate_after, settings.database.timeout);
         let mut builder = settings.message_builder(lease.outbox_id);
         builder.is_tracing = outbox.traces.is_some();
         let last_error = LastError::default();
-        let (worker, table) =
-            (Worker::new("read the outbox", &last_error), ReadyRows::new(&outbox.database));
+        let worker = Worker::new("read the outbox", &last_error);
+        let table = ReadyRows::new(&outbox.database);
         let routes = builder.routes.clone();
         Self {
             worker,
@@ -42,7 +43,8 @@ impl Reader {
     pub fn advance(&mut self, window: &mut Window, may_fetch: bool, now: Instant) -> bool {
         let due = self.worker.is_idle().then(|| self.pacer.next_read(window, may_fetch, now));
         let Some(read) = due.flatten() else { return false };
-        let (is_list, table) = (matches!(read, Read::List { .. }), self.table.clone());
+        let is_list = matches!(read, Read::List { .. });
+        let table = self.table.clone();
         let routes = self.routes.clone();
         self.worker.start(async move {
             let end = match &read {

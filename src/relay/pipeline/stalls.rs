@@ -98,8 +98,8 @@ impl Pipeline<'_> {
     fn source_stall(&self, now: Instant) -> Option<Stall> {
         let sources = self.signals.sources.borrow();
         let worst = sources.iter().min_by_key(|source| source.was_well_at)?;
-        let (waited, relay) =
-            (now.saturating_duration_since(worst.was_well_at), &self.outbox.settings.relay);
+        let waited = now.saturating_duration_since(worst.was_well_at);
+        let relay = &self.outbox.settings.relay;
         let stall = || Stall {
             stage: Stage::Source,
             cause: worst.cause.clone(),
@@ -109,13 +109,14 @@ impl Pipeline<'_> {
     }
 
     fn holdup(&mut self, now: Instant) -> Holdup {
-        let (permit, relay) = (*self.signals.permit.borrow(), &self.outbox.settings.relay);
+        let permit = *self.signals.permit.borrow();
+        let relay = &self.outbox.settings.relay;
         let connection = match &*self.broker.borrow() {
             BrokerState::Up(connection) => Some(connection.clone()),
             _ => None,
         };
-        let (pending, caught_up_at) =
-            (self.window.pending(), self.reader.pacer.caught_up_at(&self.window));
+        let pending = self.window.pending();
+        let caught_up_at = self.reader.pacer.caught_up_at(&self.window);
         self.detector.is_in_vain &= pending.is_some() || caught_up_at.is_none();
         let is_in_vain = self.detector.is_in_vain;
         let bytes_moved_at = connection.as_ref().map(|connection| connection.moved_at());
@@ -152,7 +153,8 @@ impl Pipeline<'_> {
             .into_iter()
             .flatten()
             .fold(self.detector.still_since, Instant::max);
-        (self.detector.still_since, self.detector.last_stage) = (since, stage);
+        self.detector.still_since = since;
+        self.detector.last_stage = stage;
         let is_suspended = connection.is_none() || permit <= Some(now);
         if is_suspended {
             self.detector.last_suspended = now;

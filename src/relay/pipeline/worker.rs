@@ -72,7 +72,8 @@ impl<Job, T> Worker<Job, T> {
 
     /// Call only while idle. After a failure, the job starts with a pause.
     pub fn start(&mut self, job: impl Future<Output = Finished<Job, T>> + Send + 'static) {
-        let (pause, now) = (self.pause.take(), Instant::now());
+        let pause = self.pause.take();
+        let now = Instant::now();
         self.trying_since.get_or_insert(now);
         self.started = now + pause.unwrap_or_default();
         self.busy = Some(Box::pin(async move {
@@ -87,10 +88,12 @@ impl<Job, T> Worker<Job, T> {
     pub async fn finished(&mut self) -> Finished<Job, T> {
         let Some(busy) = &mut self.busy else { return std::future::pending().await };
         let (job, result) = busy.await;
-        (self.busy, self.is_down) = (None, false);
+        self.busy = None;
+        self.is_down = false;
         let Err(error) = &result else {
             self.condition.succeeded();
-            (self.reconnects, self.trying_since) = (Reconnects::default(), None);
+            self.reconnects = Reconnects::default();
+            self.trying_since = None;
             return (job, result);
         };
         self.last_error.set(error);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::worker::Worker;
 use crate::domain::window::{Batch, Blame, Window, WriteEnd};
 use crate::relay::Outbox;
-use crate::store::{ErrorKind, Lease, Manner, Settler, StoreError};
+use crate::store::{ErrorKind, Lease, Settler, StoreError, WriteOptions};
 use crate::telemetry::LastError;
 
 /// How long a result waits for company. Each batch costs the database a commit.
@@ -18,21 +18,22 @@ pub struct Writer {
     retrying: Worker<Batch, Vec<i64>>,
     pub last_error: LastError,
     table: Settler,
-    manner: Arc<Manner>,
+    options: Arc<WriteOptions>,
     worthwhile_batch: usize,
     lingering_since: Option<Instant>,
 }
 
 impl Writer {
     pub fn new(outbox: &Outbox, lease: &Lease) -> Self {
-        let (last_error, relay) = (LastError::default(), &outbox.settings.relay);
+        let last_error = LastError::default();
+        let relay = &outbox.settings.relay;
         let worker = |activity| Worker::new(activity, &last_error).expecting_bad_rows();
         Self {
             fresh: worker("write results"),
             retrying: worker("write delayed results"),
             last_error,
             table: Settler::new(&outbox.database),
-            manner: Arc::new(Manner {
+            options: Arc::new(WriteOptions {
                 term: lease.term.clone(),
                 on_confirm: relay.on_confirm,
                 stores_ids_of: relay.store_message_id.then_some(lease.outbox_id),
@@ -51,7 +52,8 @@ impl Writer {
         if window.unwritten() == 0 {
             return;
         }
-        let (since, size) = (*self.lingering_since.get_or_insert(now), window.batch_size());
+        let since = *self.lingering_since.get_or_insert(now);
+        let size = window.batch_size();
         if self.fresh.is_idle()
             && (window.unwritten() >= self.worthwhile_batch.min(size) || now >= since + LINGER)
         {
@@ -64,9 +66,10 @@ impl Writer {
         &self,
         batch: Batch,
     ) -> impl Future<Output = (Batch, Result<Vec<i64>, StoreError>)> + use<> {
-        let (table, manner) = (self.table.clone(), self.manner.clone());
+        let table = self.table.clone();
+        let options = self.options.clone();
         async move {
-            let result = table.settle(&batch.changes, batch.is_checked, &manner).await;
+            let result = table.settle(&batch.changes, batch.is_checked, &options).await;
             (batch, result)
         }
     }

@@ -7,7 +7,7 @@ use crate::domain::received::{Body, Received};
 use crate::store::StoreError;
 use crate::store::schema::{Marker, Shape, Step};
 use crate::store::sql::{Form, Sql, Table};
-use crate::store::states::{Register, States};
+use crate::store::states::{States, TableView};
 
 /// Starts the `last_error` of a row that keeps the place of a dead-lettered message.
 pub const PLACEHOLDER_PREFIX: &str = "dead-lettered: ";
@@ -111,7 +111,7 @@ pub fn values<'a>(dialect: Dialect, queue: &str, message: &'a Received<'_>) -> V
 }
 
 /// Of one queue's rows, or of the whole table.
-pub fn register(t: &Table, queue: Option<&str>) -> Register {
+pub fn view(t: &Table, queue: Option<&str>) -> TableView {
     let scope = queue.map_or(Sql::of("1 = 1"), |queue| t.equals("queue", queue));
     let has_failed = sql!(
         "(attempts > 0 OR (next_attempt_at IS NOT NULL AND {retry} > {now}))",
@@ -141,7 +141,7 @@ pub fn register(t: &Table, queue: Option<&str>) -> Register {
         key: t.join_key.of("concat(length(queue), ' ', queue, ordering_key)"),
         sources: [all.clone(), all.clone(), live.clone()],
     };
-    Register {
+    TableView {
         states: [false, true].map(states),
         scope,
         stamp: t.micros.of("inserted_at"),

@@ -8,7 +8,7 @@ mod rows;
 mod tally;
 mod writer;
 
-pub use layout::{INBOX, lifetime, register};
+pub use layout::{INBOX, lifetime, view};
 pub use leases::{InboxLeases, Presence};
 pub use rows::InboxRows;
 pub use tally::Tallies;

@@ -1,6 +1,6 @@
 //! Counts and changes the rows that are in an inbox.
 
-use super::layout::{INBOX, IS_PLACEHOLDER, register};
+use super::layout::{INBOX, IS_PLACEHOLDER, view};
 use crate::domain::backlog::InboxBacklog;
 use crate::domain::filter::State;
 use crate::domain::row::Micros;
@@ -8,7 +8,7 @@ use crate::store::operator::edit::update_patiently;
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Priority};
 use crate::store::sql::{Form, Sql, indicator, unindexed};
-use crate::store::states::{Among, Match};
+use crate::store::states::{Match, RowSet};
 use crate::store::{Amendment, Result};
 
 const IDS_PER_WRITE: usize = 500;
@@ -30,17 +30,17 @@ impl InboxRows {
     /// Reads no processed row.
     pub async fn count(&self) -> Result<InboxBacklog> {
         let t = &self.session.unchecked.table;
-        let register = register(t, self.queue.as_deref());
+        let view = view(t, self.queue.as_deref());
         let statement = |finds_held| {
-            let states = register.states(finds_held);
+            let states = view.states(finds_held);
             let count = columns! {
                 state: State = states.name,
                 size: i64 = "COUNT(*)",
                 has_blockers: bool = Form("MAX(?)").of(indicator(&states.is_blocker)),
                 has_parked_rows: bool = "MAX(parked)",
-                waited: Micros = sql!("{now} - MIN({stamp})", now = t.now_micros, stamp = register.stamp),
+                waited: Micros = sql!("{now} - MIN({stamp})", now = t.now_micros, stamp = view.stamp),
             };
-            states.select(count, Among::Live, "1 = 1 GROUP BY 1")
+            states.select(count, RowSet::Live, "1 = 1 GROUP BY 1")
         };
         // Finding held rows takes a second pass, which is spared while nothing holds any back.
         let mut counts = self.session.query(statement(false)).await?;
@@ -65,7 +65,7 @@ impl InboxRows {
     /// Retries or skips a batch of rows, sorted by id, and gives how many it changed.
     pub async fn amend(&self, rows: &[Match], amendment: &Amendment) -> Result<u64> {
         let t = &self.session.unchecked.table;
-        let register = register(t, self.queue.as_deref());
+        let view = view(t, self.queue.as_deref());
         let (assignments, condition) = match amendment {
             Amendment::Replay { .. } => (
                 "processed_at = NULL, attempts = 0, next_attempt_at = NULL, last_error = NULL, dead_at = NULL, skipped_at = NULL, parked = 0",
@@ -82,7 +82,7 @@ impl InboxRows {
             by_id = t.by_id,
             assignments = Form(assignments).of(t.now),
             ids = t.ids(rows.iter().map(|it| it.row.id)),
-            is_as_found = register.states(false).is_as_found(rows),
+            is_as_found = view.states(false).is_as_found(rows),
             condition = unindexed(condition),
         );
         update_patiently(&self.session, update).await
@@ -91,11 +91,11 @@ impl InboxRows {
     /// Unparks each key's first row, where whoever finished the one before it has not.
     pub async fn wake(&self) -> Result<()> {
         let t = &self.session.unchecked.table;
-        let register = register(t, self.queue.as_deref());
+        let view = view(t, self.queue.as_deref());
         let first = columns! { first_id: i64 = "MIN(id + 0)" };
         let rest = "ordering_key IS NOT NULL GROUP BY queue, ordering_key HAVING MIN(id + 0) = MIN(CASE WHEN parked > 0 THEN id END) ORDER BY 1";
         let stranded =
-            self.session.query(register.states(false).select(first, Among::Live, rest)).await?;
+            self.session.query(view.states(false).select(first, RowSet::Live, rest)).await?;
         for rows in stranded.chunks(IDS_PER_WRITE) {
             let ids = t.ids(rows.iter().map(|it| it.first_id));
             let update =

@@ -73,8 +73,8 @@ impl InboxWriter {
     }
 
     /// The server's settings under which a crash could lose a message that has been acked.
-    pub async fn frailties(&self) -> Result<Vec<String>> {
-        self.session.query(Sql::of(self.table().catalogue.frailties)).await
+    pub async fn durability_risks(&self) -> Result<Vec<String>> {
+        self.session.query(Sql::of(self.table().catalogue.durability_risks)).await
     }
 
     /// Stores all of the messages that are no repeats, or none, in order, and adds them to the tally.
@@ -210,7 +210,8 @@ impl InboxWriter {
             .from(Form("? WHERE exchange IS NOT NULL ORDER BY id DESC LIMIT 1").of(self.table()));
         let newest = self.session.query(newest).await?.pop();
         let id = Uuid::new_v4().to_string();
-        let (word, object) = ("trial", Some("{}".to_owned()));
+        let word = "trial";
+        let object = Some("{}".to_owned());
         let message = match &newest {
             Some(row) => Received {
                 exchange: &row.exchange,

@@ -9,7 +9,7 @@ use crate::domain::row::{Micros, RowRef};
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Id, Priority, Query};
 use crate::store::sql::{Form, OR_EMPTY, Sql};
-use crate::store::states::{Among, Match, Register};
+use crate::store::states::{Match, RowSet, TableView};
 use crate::store::{ErrorKind, INBOX, OUTBOX, Result, inbox, outbox};
 
 /// Longer names and errors are cut, so that a page has a bounded size.
@@ -58,19 +58,19 @@ pub enum Grouping {
 /// Reads rows, and changes none.
 pub struct Browser {
     pub(in crate::store) session: CheckedSession,
-    pub(super) register: Register,
+    pub(super) view: TableView,
 }
 
 impl Browser {
     pub async fn of_outbox(database: &Database) -> Result<Self> {
         let session = CheckedSession::new(database, Priority::Side, &OUTBOX);
-        Ok(Self { register: outbox::states::register(&*session.schema().await?), session })
+        Ok(Self { view: outbox::states::view(&*session.schema().await?), session })
     }
 
     /// Of one queue's rows, or of the whole table.
     pub async fn of_inbox(database: &Database, queue: Option<&str>) -> Result<Self> {
         let session = CheckedSession::new(database, Priority::Side, &INBOX);
-        Ok(Self { register: inbox::register(&session.schema().await?.table, queue), session })
+        Ok(Self { view: inbox::view(&session.schema().await?.table, queue), session })
     }
 
     /// The first matches after an id. With no state, the live ones.
@@ -83,15 +83,17 @@ impl Browser {
     ) -> Result<Vec<Match>> {
         // Given the plain id, the planner walks the primary key.
         let (among, id, finds_held) = match filter.only_state() {
-            Some(State::Delivered | State::Processed | State::Skipped) => (Among::All, "id", false),
-            Some(State::Discarded) => (Among::GivenUp, "id + 0", false),
-            _ => (Among::Live, "id + 0", true),
+            Some(State::Delivered | State::Processed | State::Skipped) => {
+                (RowSet::All, "id", false)
+            }
+            Some(State::Discarded) => (RowSet::GivenUp, "id + 0", false),
+            _ => (RowSet::Live, "id + 0", true),
         };
-        let states = self.register.states(finds_held);
+        let states = self.view.states(finds_held);
         let rest = sql!(
             "{state} AND {conditions} AND {follows} ORDER BY {id} {direction} LIMIT {limit}",
             state = filter.only_state().map_or(Sql::of("1 = 1"), |it| states.is_in(&[it])),
-            conditions = conditions(&self.register, filter),
+            conditions = conditions(&self.view, filter),
             follows = follows(id, order, after),
             id,
             direction = direction(order),
@@ -102,19 +104,19 @@ impl Browser {
 
     /// Those of these rows that exist, by id.
     pub async fn find_ids(&self, ids: &[i64]) -> Result<Vec<Match>> {
-        let ids = self.register.table().ids(ids.iter().copied().sorted().dedup());
+        let ids = self.view.table().ids(ids.iter().copied().sorted().dedup());
         let rest = sql!("{ids} ORDER BY id + 0", ids);
         self.session
-            .query(self.register.states(true).select(self.matches(true), Among::All, rest))
+            .query(self.view.states(true).select(self.matches(true), RowSet::All, rest))
             .await
     }
 
     fn matches(&self, finds_held: bool) -> Query<Match> {
         let standing = columns! {
-            state: State = self.register.states(finds_held).name,
+            state: State = self.view.states(finds_held).name,
             blocker: Option<i64> = if finds_held { "first_id" } else { "NULL" },
         };
-        self.register.identity().and(standing).map(|(row, it)| Match {
+        self.view.identity().and(standing).map(|(row, it)| Match {
             row,
             state: it.state,
             held_by: it.blocker.filter(|_| it.state == State::Held),
@@ -123,9 +125,10 @@ impl Browser {
 
     /// Those of these rows that exist, in no order.
     pub async fn summaries(&self, ids: Vec<i64>) -> Result<Vec<Summary>> {
-        let (t, mut summaries) = (self.register.table(), Vec::new());
+        let t = self.view.table();
+        let mut summaries = Vec::new();
         let read =
-            |ids: &[i64], spelling| self.session.query(summaries_of(&self.register, ids, spelling));
+            |ids: &[i64], spelling| self.session.query(summaries_of(&self.view, ids, spelling));
         let mut parts = Bisection::in_order(ids.into_iter().sorted().dedup().collect_vec());
         while let Some(part) = parts.next(usize::MAX) {
             match read(&part, t.as_text).await {
@@ -141,7 +144,7 @@ impl Browser {
     }
 
     pub async fn content(&self, id: i64, max_bytes: usize) -> Result<Option<Content>> {
-        let t = self.register.table();
+        let t = self.view.table();
         let statement = |bytes: Form, text: Form| {
             let body = sql!(
                 "COALESCE({binary}, {text})",
@@ -168,10 +171,10 @@ impl Browser {
 
     /// The largest groups of live rows: for each a row that stands for it, and its size.
     pub async fn groups(&self, grouping: Grouping, limit: usize) -> Result<Vec<(Summary, i64)>> {
-        let (register, states) =
-            (&self.register, self.register.states(!matches!(grouping, Grouping::Exchange)));
-        let (name, exact) =
-            (&states.name, |text: &'static str| register.table().exact.of(OR_EMPTY.of(text)));
+        let view = &self.view;
+        let states = self.view.states(!matches!(grouping, Grouping::Exchange));
+        let name = &states.name;
+        let exact = |text: &'static str| view.table().exact.of(OR_EMPTY.of(text));
         let (example, groups) = match grouping {
             Grouping::Failure => (
                 "MIN(id + 0)",
@@ -180,10 +183,8 @@ impl Browser {
                     name,
                     failed = states.has_failed,
                     is_waiting = states.is_in(&[State::Scheduled, State::Held]),
-                    texts = Sql::join(
-                        ["exchange", register.routing_key, "last_error"].map(exact),
-                        ", "
-                    ),
+                    texts =
+                        Sql::join(["exchange", view.routing_key, "last_error"].map(exact), ", "),
                 ),
             ),
             Grouping::Blocker => ("first_id", sql!("{name} = 'held' GROUP BY first_id", name)),
@@ -193,7 +194,7 @@ impl Browser {
         };
         let sizes = columns! { example: Id = example, size: i64 = "COUNT(*)" };
         let rest = sql!("{groups} ORDER BY 2 DESC, 1 LIMIT {limit}", groups, limit);
-        let sizes = self.session.query(states.select(sizes, Among::Live, rest)).await?;
+        let sizes = self.session.query(states.select(sizes, RowSet::Live, rest)).await?;
         let examples = self.summaries(sizes.iter().map(|group| group.example.0).collect()).await?;
         let example = |id| examples.iter().find(|example| example.row.id == id).cloned();
         Ok(sizes.iter().filter_map(|group| Some((example(group.example.0)?, group.size))).collect())
@@ -201,12 +202,12 @@ impl Browser {
 
     /// One of the newest rows that has both an ordering key and a priority.
     pub async fn keyed_row_with_priority(&self) -> Result<Option<i64>> {
-        let t = self.register.table();
+        let t = self.view.table();
         let statement = sql!(
             "SELECT MAX(CASE WHEN {scope} AND octet_length(ordering_key) > 0 AND {properties} LIKE '%\"priority\"%' \
              AND {properties} NOT LIKE '%\"priority\":0%' THEN id END) \
              FROM (SELECT id, queue, ordering_key, properties FROM {t} {by_id} ORDER BY id DESC LIMIT {RECENT_ROWS}) recent",
-            scope = self.register.scope,
+            scope = self.view.scope,
             properties = t.as_text.of("properties"),
             t,
             by_id = t.by_id,
@@ -216,28 +217,29 @@ impl Browser {
     }
 }
 
-fn summaries_of(register: &Register, ids: &[i64], spelling: Form) -> Query<Summary> {
-    let (t, states) = (register.table(), register.states(false));
+fn summaries_of(view: &TableView, ids: &[i64], spelling: Form) -> Query<Summary> {
+    let t = view.table();
+    let states = view.states(false);
     let cut = |text: &'static str| {
         sql!("substr({text}, 1, {MAX_TEXT_CHARS})", text = spelling.of(text), MAX_TEXT_CHARS)
     };
     let summary = columns!(Summary {
         state = states.name,
-        queue = cut(register.queue),
+        queue = cut(view.queue),
         exchange = cut("exchange"),
-        routing_key = cut(register.routing_key),
+        routing_key = cut(view.routing_key),
         ordering_key = cut("ordering_key"),
         message_id = cut("message_id"),
         last_error = cut("last_error"),
         attempts,
-        deliver_at = register.deliver_at,
+        deliver_at = view.deliver_at,
         next_attempt_at = t.micros.of("next_attempt_at"),
-        done_at = register.done_at,
-        dead_at = register.dead_at,
-        given_up_at = register.given_up_at,
+        done_at = view.done_at,
+        dead_at = view.dead_at,
+        given_up_at = view.given_up_at,
         read_at = t.now_micros;
         row: RowRef { id: 0, inserted_at: 0 }
     });
-    let summary = register.identity().and(summary).map(|(row, it)| Summary { row, ..it });
-    states.select(summary, Among::All, t.ids(ids.iter().copied()))
+    let summary = view.identity().and(summary).map(|(row, it)| Summary { row, ..it });
+    states.select(summary, RowSet::All, t.ids(ids.iter().copied()))
 }

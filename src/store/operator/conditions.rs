@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::domain::filter::{Filter, Order};
 use crate::store::sql::{Form, OR_EMPTY, Sql};
-use crate::store::states::Register;
+use crate::store::states::TableView;
 
 pub fn direction(order: Order) -> &'static str {
     if order == Order::NewestFirst { "DESC" } else { "ASC" }
@@ -16,14 +16,14 @@ pub fn follows(id: &'static str, order: Order, after: Option<i64>) -> Sql {
 }
 
 /// All but the state, and what a lookup asks for.
-pub fn conditions(register: &Register, filter: &Filter) -> Sql {
-    let t = register.table();
+pub fn conditions(view: &TableView, filter: &Filter) -> Sql {
+    let t = view.table();
     let equals = |column, value: &Option<String>| Some(t.equals(column, value.as_ref()?));
     let age = |side: &'static str, limit: Option<Duration>| {
         Some(sql!(
             "{now} - {stamp} {side} {limit}",
             now = t.now_micros,
-            stamp = register.stamp,
+            stamp = view.stamp,
             side,
             limit = limit?.as_micros()
         ))
@@ -34,9 +34,9 @@ pub fn conditions(register: &Register, filter: &Filter) -> Sql {
         sql!("{position}({whole}, {part}) > 0", position = t.position, whole, part)
     };
     let conditions = [
-        Some(register.scope.clone()),
+        Some(view.scope.clone()),
         equals("exchange", &filter.exchange),
-        equals(register.routing_key, &filter.routing_key),
+        equals(view.routing_key, &filter.routing_key),
         equals("ordering_key", &filter.ordering_key),
         age(">", filter.older_than),
         age("<", filter.newer_than),

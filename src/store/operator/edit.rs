@@ -60,7 +60,8 @@ impl Editor {
             .chain(row.delay.map(|delay| ("deliver_at", (t.after)(delay))))
             .chain([("ack", Sql::of(t.no))])
             .unzip();
-        let (columns, values) = (Sql::join(columns, ", "), Sql::join(values, ", "));
+        let columns = Sql::join(columns, ", ");
+        let values = Sql::join(values, ", ");
         let insert =
             outbox_sql!(t, "INSERT INTO {table} ({columns}) VALUES ({values})", columns, values);
         // A trigger that diverts the row, as into a partition, leaves no id to give.
@@ -80,7 +81,8 @@ impl Editor {
         amendment: &Amendment,
         outbox_id: Option<Uuid>,
     ) -> Result<u64> {
-        let (t, time) = (&self.table, self.update_time().await?);
+        let t = &self.table;
+        let time = self.update_time().await?;
         let (mut assignments, mut conditions) = match amendment {
             Amendment::Discard => (vec![t.discard()], vec![t.is_live.clone()]),
             Amendment::Replay { exchange, routing_key } => {
@@ -133,7 +135,8 @@ pub(in crate::store) async fn update_patiently(
     session: &CheckedSession,
     update: Sql,
 ) -> Result<u64> {
-    let (t, mut lock_waits) = (&session.unchecked.table, 0);
+    let t = &session.unchecked.table;
+    let mut lock_waits = 0;
     let update = t.strictly.of(t.counting.of(update));
     loop {
         match session.query(update.clone()).await {

@@ -93,7 +93,8 @@ impl Inspector {
 
     /// Works on a table that is not migrated, too.
     pub async fn server_facts(&self) -> Result<ServerFacts> {
-        let (session, catalogue) = (&self.session.unchecked, &self.table.catalogue);
+        let session = &self.session.unchecked;
+        let catalogue = &self.table.catalogue;
         let narrow_columns = self.narrow_columns().await?;
         let facts =
             columns!(ServerFacts { logs_statements, truncates; narrow_columns: Vec::new() });
@@ -105,8 +106,8 @@ impl Inspector {
 
     /// The connection with the oldest open transaction that this user may see, and its age.
     pub async fn oldest_transaction(&self) -> Result<Option<(i64, Duration)>> {
-        let (columns, question) =
-            (columns! { backend: i64, seconds: i64 }, self.table.catalogue.oldest_transaction);
+        let columns = columns! { backend: i64, seconds: i64 };
+        let question = self.table.catalogue.oldest_transaction;
         let oldest = self.session.unchecked.ask(columns, question).await?.pop();
         Ok(oldest.map(|it| (it.backend, Duration::from_secs(it.seconds.try_into().unwrap_or(0)))))
     }

@@ -105,13 +105,13 @@ impl Browser {
 
     /// The first ids, if the optional indexes serve this search.
     async fn look_up(&self, search: &Search<'_>) -> Result<Option<Vec<i64>>> {
-        let (t, Some((value, lookups))) = (self.register.table(), search.lookups()) else {
+        let (t, Some((value, lookups))) = (self.view.table(), search.lookups()) else {
             return Ok(None);
         };
-        let (indexes, mut ids) = (indexes(&self.session.unchecked).await?, Vec::new());
+        let indexes = indexes(&self.session.unchecked).await?;
+        let mut ids = Vec::new();
         for column in lookups {
-            let index =
-                if *column == KEY { self.register.by_key } else { self.register.by_message };
+            let index = if *column == KEY { self.view.by_key } else { self.view.by_message };
             if indexes.get(&t.name.sibling(index).name) != Some(&true) {
                 return Ok(None);
             }
@@ -152,7 +152,9 @@ impl Browser {
         found: &mut Found,
         progress: &mut impl FnMut(Reach),
     ) -> Result<Vec<i64>> {
-        let (started, mut after, mut ids) = (Instant::now(), search.after, Vec::new());
+        let started = Instant::now();
+        let mut after = search.after;
+        let mut ids = Vec::new();
         loop {
             let began = Instant::now();
             let (rows, last) = self.slice(search.order, after).await?;
@@ -181,7 +183,7 @@ impl Browser {
 
     /// The size of the next slice, and its last row. Ids may have gaps of any size.
     async fn slice(&self, order: Order, after: Option<i64>) -> Result<(u64, Option<RowRef>)> {
-        let t = self.register.table();
+        let t = self.view.table();
         let size = columns! { size: u64 = "COUNT(*)", last: Option<i64> = if order == Order::NewestFirst { "MIN(id)" } else { "MAX(id)" } };
         let ids = sql!(
             "(SELECT id FROM {t} {by_id} WHERE {follows} ORDER BY id {direction} LIMIT {ROWS_PER_SLICE}) slice",
@@ -195,8 +197,7 @@ impl Browser {
         let Some((size, id)) = slice.and_then(|it| Some((it.size, it.last?))) else {
             return Ok((0, None));
         };
-        let stamp =
-            sql!("SELECT {stamp} FROM {t} WHERE id = {id}", t, stamp = self.register.stamp, id);
+        let stamp = sql!("SELECT {stamp} FROM {t} WHERE id = {id}", t, stamp = self.view.stamp, id);
         Ok((
             size,
             Some(RowRef { id, inserted_at: self.session.query(stamp).await?.pop().unwrap_or(0) }),
@@ -211,8 +212,9 @@ impl Browser {
         last: i64,
         ids: &mut Vec<i64>,
     ) -> Result<bool> {
-        let (t, derived, wanted) =
-            (self.register.table(), search.derived(), self.is_wanted(search));
+        let t = self.view.table();
+        let derived = search.derived();
+        let wanted = self.is_wanted(search);
         // A hash cannot be undone, so each row without an id of its own has to be hashed here.
         let (candidates, limit) = match derived {
             Some(_) => (
@@ -236,7 +238,7 @@ impl Browser {
         let mut has_derived = false;
         for (row, it) in self
             .session
-            .query(self.register.identity().and(columns! { is_wanted: bool = wanted }).from(rest))
+            .query(self.view.identity().and(columns! { is_wanted: bool = wanted }).from(rest))
             .await?
         {
             let is_derived =
@@ -249,15 +251,15 @@ impl Browser {
 
     fn other_conditions(&self, search: &Search) -> Sql {
         let state = search.filter.only_state().map(|state| match state {
-            State::Held => self.register.states(false).is_in(&[
+            State::Held => self.view.states(false).is_in(&[
                 State::Unsent,
                 State::Returned,
                 State::Ready,
                 State::Retrying,
             ]),
-            state => self.register.states(false).is_in(&[state]),
+            state => self.view.states(false).is_in(&[state]),
         });
-        Sql::join(state.into_iter().chain([conditions(&self.register, search.filter)]), " AND ")
+        Sql::join(state.into_iter().chain([conditions(&self.view, search.filter)]), " AND ")
     }
 
     /// What the row's own columns can tell of a lookup.
@@ -267,7 +269,7 @@ impl Browser {
             [value.to_owned()].into_iter().chain(search.derived().map(|id| id.to_string()));
         let matches = spellings.unique().cartesian_product(lookups);
         Form("(?)").of(Sql::join(
-            matches.map(|(value, column)| self.register.table().equals(column, &value)),
+            matches.map(|(value, column)| self.view.table().equals(column, &value)),
             " OR ",
         ))
     }

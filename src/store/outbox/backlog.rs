@@ -8,7 +8,7 @@ use crate::domain::row::Micros;
 use crate::store::Result;
 use crate::store::session::{Query, one};
 use crate::store::sql::{Form, Sql, indicator};
-use crate::store::states::Among;
+use crate::store::states::RowSet;
 
 /// Of the rows in one state.
 pub struct Count {
@@ -39,8 +39,8 @@ impl BacklogCounter {
         if counts.is_empty() {
             self.row_security(&self.table).await?;
         }
-        let (mut all, seconds) =
-            (Backlog::default(), |it: Option<i64>| it.unwrap_or(0) as f64 / 1e6);
+        let mut all = Backlog::default();
+        let seconds = |it: Option<i64>| it.unwrap_or(0) as f64 / 1e6;
         for Count { state, rows, failed, due, waited, due_for, .. } in counts {
             match state {
                 State::Dead => all.dead = rows,
@@ -76,7 +76,8 @@ fn has_parked_keys(t: &Layout) -> Sql {
 }
 
 pub fn statement(t: &Layout, finds_held: bool) -> Query<Count> {
-    let (states, is_due) = (states(t, finds_held), is_due(t));
+    let states = states(t, finds_held);
+    let is_due = is_due(t);
     let retry = t.micros.of("next_attempt_at");
     let since = outbox_sql!(t, "NULLIF({greatest}({stamp}, {schedule}), 0)", greatest = t.greatest);
     let due_since =
@@ -90,5 +91,5 @@ pub fn statement(t: &Layout, finds_held: bool) -> Query<Count> {
         waited = outbox_sql!(t, "{now_micros} - MIN({since})", since),
         due_for = outbox_sql!(t, "{now_micros} - MIN(CASE WHEN {is_due} THEN {due_since} END)", is_due, due_since),
     });
-    states.select(columns, Among::Live, "1 = 1 GROUP BY 1")
+    states.select(columns, RowSet::Live, "1 = 1 GROUP BY 1")
 }

@@ -2,7 +2,7 @@
 
 use super::layout::{Extent, Layout};
 use super::list::ReadyRows;
-use super::{NO_ID, Outbox, blame};
+use super::{NO_ID, OutboxTable, blame};
 use crate::domain::bisection::Bisection;
 use crate::domain::row::{Fetched, Unreadable};
 use crate::store::session::Query;
@@ -30,7 +30,7 @@ impl AnyRows {
     }
 }
 
-impl Outbox {
+impl OutboxTable {
     async fn fetch_from(
         &self,
         table: &Layout,
@@ -38,7 +38,9 @@ impl Outbox {
         inline_bytes: u64,
     ) -> Result<Vec<Fetched>> {
         let whole = |ids: &[i64]| statement(table, ids, Extent::UpTo(inline_bytes));
-        let (mut fetched, mut parts, mut suspect) = (Vec::new(), Bisection::in_order(ids), None);
+        let mut fetched = Vec::new();
+        let mut parts = Bisection::in_order(ids);
+        let mut suspect = None;
         while let Some(part) = parts.next(usize::MAX) {
             let Err(error) = self.query(whole(&part)).await.map(|rows| fetched.extend(rows)) else {
                 continue;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
-use super::Outbox;
+use super::OutboxTable;
 use super::list::Ready;
 use super::states::states;
 use crate::config::Dialect;
@@ -16,7 +16,7 @@ use crate::domain::row::{ListRequest, Listing, Micros, RowRef};
 use crate::store::Result;
 use crate::store::schema::counters;
 use crate::store::sequence::Sequence;
-use crate::store::states::Among;
+use crate::store::states::RowSet;
 
 /// How soon a change to the table's sequence is noticed, while keyed rows flow.
 const FACTS_LIFETIME: Duration = Duration::from_secs(2);
@@ -46,7 +46,7 @@ impl Facts {
     }
 }
 
-impl Outbox {
+impl OutboxTable {
     /// Takes a list that has keyed rows, and leaves out those that would pass an earlier one of their key.
     pub(super) async fn keep_insert_order(
         &self,
@@ -153,7 +153,7 @@ impl Outbox {
             .identity()
             .and(key)
             .map(move |(row, it)| KeyedRow { row, key_hash: hasher.hash_one(it.key_bytes) });
-        self.query(states(t, false).select(rows, Among::Live, "octet_length(ordering_key) > 0"))
+        self.query(states(t, false).select(rows, RowSet::Live, "octet_length(ordering_key) > 0"))
             .await
     }
 }

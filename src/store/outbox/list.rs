@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::layout::{Extent, Layout};
 use super::scope::Scope;
-use super::{Outbox, mysql};
+use super::{OutboxTable, mysql};
 use crate::config::Dialect;
 use crate::domain::progress::Unwritable;
 use crate::domain::row::{Columns, Fetched, ListRequest, Listed, Listing};
@@ -63,9 +63,11 @@ impl ReadyRows {
         }
         self.mark_cut_rows(rows.iter_mut().filter_map(|row| row.columns.as_deref_mut()).collect())
             .await?;
-        let (keys, mut held_keys) = (self.keys_if_any_is_held(&rows).await?, HashSet::new());
+        let keys = self.keys_if_any_is_held(&rows).await?;
+        let mut held_keys = HashSet::new();
         for ready in rows.into_iter().take_while(|row| !row.is_young) {
-            let (row, key) = (ready.listed.row, keys.get(&ready.listed.row.id));
+            let row = ready.listed.row;
+            let key = keys.get(&ready.listed.row.id);
             if ready.is_unstamped() {
                 held_keys.extend(key);
             } else if key.is_none_or(|key| !held_keys.contains(key)) {
@@ -111,7 +113,8 @@ impl ReadyRows {
 
     /// The hashes of the rows' keys, by id, if an unstamped row has one.
     async fn keys_if_any_is_held(&self, rows: &[Ready]) -> Result<HashMap<i64, String>> {
-        let (t, keyed) = (&self.table, rows.iter().filter(|row| row.is_keyed));
+        let t = &self.table;
+        let keyed = rows.iter().filter(|row| row.is_keyed);
         if !keyed.clone().any(Ready::is_unstamped) {
             return Ok(HashMap::new());
         }
@@ -129,7 +132,7 @@ impl ReadyRows {
     }
 }
 
-impl Outbox {
+impl OutboxTable {
     /// The lowest by id, and how many others it met whose id is of no use.
     pub(super) async fn ready_rows(&self, request: ListRequest) -> Result<(Vec<Ready>, usize)> {
         let Memory { last, scope } = &mut *self.reader.lock().await;

@@ -8,17 +8,17 @@ macro_rules! handle {
     ($(#[$doc:meta])* $name:ident, $priority:ident) => {
         $(#[$doc])*
         #[derive(Clone)]
-        pub struct $name(std::sync::Arc<$crate::store::outbox::Outbox>);
+        pub struct $name(std::sync::Arc<$crate::store::outbox::OutboxTable>);
 
         impl $name {
             pub fn new(database: &$crate::store::Database) -> Self {
                 let priority = $crate::store::session::Priority::$priority;
-                Self($crate::store::outbox::Outbox::new(database, priority).into())
+                Self($crate::store::outbox::OutboxTable::new(database, priority).into())
             }
         }
 
         impl std::ops::Deref for $name {
-            type Target = $crate::store::outbox::Outbox;
+            type Target = $crate::store::outbox::OutboxTable;
 
             fn deref(&self) -> &Self::Target {
                 &self.0
@@ -57,7 +57,7 @@ const IDS_PER_WRITE: usize = 2000;
 /// Of the halves that a search for rows at fault tries, this many may keep it waiting.
 const MAX_WAITS: u32 = 16;
 
-pub struct Outbox {
+pub struct OutboxTable {
     pub(super) session: CheckedSession,
     pub(super) table: Layout,
     reader: tokio::sync::Mutex<list::Memory>,
@@ -76,7 +76,7 @@ pub struct RowSecurity {
     pub may_hide_some: bool,
 }
 
-impl Outbox {
+impl OutboxTable {
     pub(super) fn new(database: &Database, priority: Priority) -> Self {
         let session = CheckedSession::new(database, priority, &OUTBOX);
         Self {
@@ -102,7 +102,8 @@ impl Outbox {
 
     /// The value of `update_time` for a row that changes now.
     pub(super) async fn update_time(&self) -> Result<&'static str> {
-        let ([zoned, zoneless], schema) = (self.table.update_times, self.session.schema().await?);
+        let [zoned, zoneless] = self.table.update_times;
+        let schema = self.session.schema().await?;
         Ok(if schema.columns.get("update_time").is_some_and(|it| it == "datetime") {
             zoneless
         } else {
@@ -135,8 +136,8 @@ impl Outbox {
     ) -> Result<(usize, Option<Unwritable>)> {
         ids.sort_unstable();
         let t = &self.scoped();
-        let (assignments, before) =
-            (sql!("{assignments}, update_time = update_time", assignments), unindexed(before));
+        let assignments = sql!("{assignments}, update_time = update_time", assignments);
+        let before = unindexed(before);
         let update = |ids: &[i64]| {
             let rows = Sql::join([&t.ids(ids.iter().copied()), &before], " AND ");
             let statements = Sql::join([t.update(&assignments, &rows), t.select_ids(&rows)], "; ");
@@ -146,8 +147,11 @@ impl Outbox {
                 transaction = t.transaction.of(statements)
             )
         };
-        let (total, mut parts) = (ids.len(), Bisection::largest_first(ids));
-        let (mut waits, mut left_out, mut cause) = (0, Vec::new(), NO_EFFECT.to_owned());
+        let total = ids.len();
+        let mut parts = Bisection::largest_first(ids);
+        let mut waits = 0;
+        let mut left_out = Vec::new();
+        let mut cause = NO_EFFECT.to_owned();
         while let Some(part) = parts.next(IDS_PER_WRITE) {
             if waits >= MAX_WAITS {
                 left_out.extend(part);

@@ -48,7 +48,9 @@ pub fn lowest_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
             limit
         )
     };
-    let (null, zero, one) = ("IS NULL", "= 0", "= 1");
+    let null = "IS NULL";
+    let zero = "= 0";
+    let one = "= 1";
     let unusual =
         [(zero, zero), (zero, null), (null, one), (null, zero), (null, null), (one, zero)];
     let unusual =

@@ -12,7 +12,7 @@ use chrono::DateTime;
 use itertools::Itertools;
 
 use super::states::all_pending;
-use super::{Outbox, mysql};
+use super::{OutboxTable, mysql};
 use crate::config::Dialect;
 use crate::store::Result;
 use crate::store::schema::{is_time, partitioning};
@@ -47,7 +47,7 @@ pub struct TimeColumn {
     pub expression: String,
 }
 
-impl Outbox {
+impl OutboxTable {
     pub(in crate::store) async fn time_column(&self) -> Result<Option<TimeColumn>> {
         let schema = self.session.schema().await?;
         let Some(expression) = partitioning(&self.session.unchecked, &self.table).await? else {
@@ -66,8 +66,9 @@ impl Outbox {
 
 impl Scope {
     /// Finds the hours of all pending rows, if that is due.
-    pub async fn survey(&mut self, outbox: &Outbox) -> Result<()> {
-        let (session, started) = (&outbox.session.unchecked, Instant::now());
+    pub async fn survey(&mut self, outbox: &OutboxTable) -> Result<()> {
+        let session = &outbox.session.unchecked;
+        let started = Instant::now();
         let generation = Some(session.generation());
         if self.generation != generation {
             let column =
@@ -90,11 +91,12 @@ impl Scope {
     /// Says whether the list just made has missed ready rows. A full list ends at `last_id`.
     pub async fn widen(
         &mut self,
-        outbox: &Outbox,
+        outbox: &OutboxTable,
         has_keys: bool,
         last_id: Option<i64>,
     ) -> Result<bool> {
-        let (t, started) = (&outbox.table, Instant::now());
+        let t = &outbox.table;
+        let started = Instant::now();
         if self.column.is_none() || (!has_keys && self.next_look > Some(started)) {
             return Ok(false);
         }
@@ -143,7 +145,7 @@ impl Scope {
         Ok(true)
     }
 
-    async fn hours_of(&self, outbox: &Outbox, condition: Sql) -> Result<Vec<i64>> {
+    async fn hours_of(&self, outbox: &OutboxTable, condition: Sql) -> Result<Vec<i64>> {
         let (t, Some(column)) = (&outbox.table, &self.column) else { return Ok(Vec::new()) };
         let hour = column.hour(t);
         outbox
@@ -156,7 +158,7 @@ impl Scope {
             .await
     }
 
-    fn add(&mut self, outbox: &Outbox, hours: Vec<i64>) {
+    fn add(&mut self, outbox: &OutboxTable, hours: Vec<i64>) {
         let Some(column) = &self.column else { return };
         self.hours.extend(hours);
         outbox.session.unchecked.set_scope(condition(&outbox.table, column, &self.hours));
@@ -198,7 +200,8 @@ fn condition(t: &Table, column: &TimeColumn, hours: &BTreeSet<i64>) -> Sql {
             format!("{time}{}", if t.dialect == Dialect::Postgres { "+00" } else { "" }).as_bytes(),
         )
     };
-    let (ranges, column) = (ranges(hours, column), t.identifier(&column.name));
+    let ranges = ranges(hours, column);
+    let column = t.identifier(&column.name);
     let ranges = ranges.map(|(first, last)| {
         sql!(
             "({column} >= {from} AND {column} < {to})",

@@ -24,7 +24,7 @@ handle! {
 }
 
 /// How results are written.
-pub struct Manner {
+pub struct WriteOptions {
     pub term: Term,
     pub on_confirm: OnConfirm,
     /// The outbox's id, if a delivered row is to keep the message id that is derived from it.
@@ -38,11 +38,11 @@ impl Settler {
         &self,
         changes: &[(RowRef, Change)],
         is_checked: bool,
-        manner: &Manner,
+        options: &WriteOptions,
     ) -> Result<Vec<i64>> {
         let write = async |changes, is_checked| {
             let update_time = self.update_time().await?;
-            self.query(statements(&self.scoped(), changes, is_checked, manner, update_time)).await
+            self.query(statements(&self.scoped(), changes, is_checked, options, update_time)).await
         };
         let no_row = [(RowRef { id: NO_ID, inserted_at: 0 }, Change::Delivered)];
         match write(changes, is_checked).await {
@@ -56,7 +56,7 @@ pub fn statements(
     t: &Layout,
     changes: &[(RowRef, Change)],
     is_checked: bool,
-    Manner { term, on_confirm, stores_ids_of }: &Manner,
+    WriteOptions { term, on_confirm, stores_ids_of }: &WriteOptions,
     update_time: &'static str,
 ) -> Sql {
     // A cause names the routing key, which may differ in every row.

@@ -5,7 +5,7 @@ use super::mysql;
 use crate::config::Dialect;
 use crate::store::schema::Schema;
 use crate::store::sql::{Sql, unindexed};
-use crate::store::states::{Register, States};
+use crate::store::states::{States, TableView};
 
 /// `pending`, spelled so that each database finds those rows through the index.
 pub fn all_pending(t: &Layout) -> Sql {
@@ -26,7 +26,8 @@ fn is_postponed(t: &Layout) -> Sql {
 
 /// Of an unsent or returned row: it waits neither for a time nor for a troubled destination.
 pub fn is_due(t: &Layout) -> Sql {
-    let (failed, is_postponed) = (unindexed(has_failed(t)), is_postponed(t));
+    let failed = unindexed(has_failed(t));
+    let is_postponed = is_postponed(t);
     sql!("(wake_at >= 0 OR NOT {failed}) AND NOT {is_postponed}", failed, is_postponed)
 }
 
@@ -60,7 +61,8 @@ pub fn states(t: &Layout, finds_held: bool) -> States {
 }
 
 fn live(t: &Layout) -> (Sql, Sql) {
-    let (below, above) = (DISCARDED - 1, DISCARDED + 1);
+    let below = DISCARDED - 1;
+    let above = DISCARDED + 1;
     if t.dialect == Dialect::Mysql {
         let marks = sql!("wake_at <= {below} OR wake_at BETWEEN {above} AND -1", below, above);
         let is_live = sql!("{ranges} AND discarded_at IS NULL", ranges = mysql::pending(t, marks));
@@ -75,7 +77,7 @@ fn live(t: &Layout) -> (Sql, Sql) {
     (both, Sql::of("discarded_at IS NULL"))
 }
 
-pub fn register(schema: &Schema) -> Register {
+pub fn view(schema: &Schema) -> TableView {
     let t = &Layout::new(schema.table.clone());
     let updated = match schema.columns.get("update_time").map(String::as_str) {
         // An adopted column may keep only the day.
@@ -83,7 +85,7 @@ pub fn register(schema: &Schema) -> Register {
         Some("datetime") => t.micros.of(t.zoneless_in_utc.of("update_time")),
         _ => t.micros.of("update_time"),
     };
-    Register {
+    TableView {
         states: [false, true].map(|finds_held| states(t, finds_held)),
         scope: Sql::of("1 = 1"),
         stamp: t.stamp.clone(),

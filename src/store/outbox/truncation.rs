@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Outbox;
+use super::OutboxTable;
 use crate::config::Dialect;
 use crate::domain::row::{Columns, Unreadable};
 use crate::store::Result;
@@ -17,7 +17,7 @@ const FULL_CONTENT_CHARS: i64 = 4_000_000;
 #[derive(Default)]
 pub(super) struct Memory(Option<(Instant, Vec<(String, i64)>)>);
 
-impl Outbox {
+impl OutboxTable {
     /// Names and widths.
     pub(in crate::store) async fn narrow_columns(&self) -> Result<Vec<(String, i64)>> {
         let columns =

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Outbox;
+use super::OutboxTable;
 use super::layout::{HELD, Layout, MAKE_READY, destination_mark};
 use crate::domain::change::DestinationId;
 use crate::domain::progress::Unwritable;
@@ -51,7 +51,7 @@ impl ParkedRows {
     }
 }
 
-impl Outbox {
+impl OutboxTable {
     /// Each key's first parked rows. Those behind a timer or a dead row would only be parked again.
     pub(in crate::store) async fn held_rows(
         &self,

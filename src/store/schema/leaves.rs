@@ -35,15 +35,16 @@ pub fn build<'a>(
     whole: NewIndex,
 ) -> Vec<Sql> {
     let (start, columns) = definition.split_once(" ON {table} ").unwrap_or((definition, ""));
-    let (suffix, mut statements) =
-        (start.trim_matches('"').trim_start_matches("{name}_"), Vec::new());
+    let suffix = start.trim_matches('"').trim_start_matches("{name}_");
+    let mut statements = Vec::new();
     // These make the application's inserts queue, so they must not wait long.
     let briefly = Form("BEGIN;\nSET LOCAL lock_timeout = '500ms';\n?;\nCOMMIT;");
     statements
         .extend(whole.remains.map(|index| briefly.of(Form("DROP INDEX IF EXISTS ?").of(index))));
     for Leaf { namespace, name, number, indexes } in leaves {
         let index = sql!("outbox_relay_{number}_{suffix}", number, suffix);
-        let (namespace, name) = (table.identifier(namespace), table.identifier(name));
+        let namespace = table.identifier(namespace);
+        let name = table.identifier(name);
         if indexes.contains(&format!(" {index} f")) {
             statements.push(sql!("DROP INDEX CONCURRENTLY {namespace}.{index};", namespace, index));
         }

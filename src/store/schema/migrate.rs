@@ -37,7 +37,8 @@ impl Shape {
         let databases = [settings; 2].map(Database::creating);
         let [locking, session] = databases.each_ref().map(|it| Session::new(it, Priority::Side));
         lock(&locking, settings.timeout).await?;
-        let (mut blocked_since, mut collisions) = (None, 0);
+        let mut blocked_since = None;
+        let mut collisions = 0;
         let result = loop {
             match self.attempt(&session, settings.timeout).await {
                 Err(error)
@@ -82,7 +83,8 @@ impl Shape {
     }
 
     async fn plan(&'static self, session: &Session) -> Result<(Migrated, Vec<Sql>)> {
-        let (schema, table) = (self.inspect(session).await?, &session.table);
+        let schema = self.inspect(session).await?;
+        let table = &session.table;
         if !schema.columns.is_empty() {
             (self.check)(&schema)?;
         }
@@ -133,7 +135,8 @@ async fn refuse_during_a_rebuild(session: &Session) -> Result<()> {
 
 /// Waits for other migrations of this table.
 async fn lock(session: &Session, deadline: Duration) -> Result<()> {
-    let (lock, mut has_waited) = (session.table.catalogue.migration_lock, false);
+    let lock = session.table.catalogue.migration_lock;
+    let mut has_waited = false;
     while !lock.is_empty() && !one::<bool>(session.run(session.table.fill(lock), deadline).await?)?
     {
         if !std::mem::replace(&mut has_waited, true) {

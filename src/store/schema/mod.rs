@@ -102,7 +102,8 @@ impl Shape {
         if !self::columns(session, &history).await?.is_empty() {
             recorded = session.query(sql!("SELECT version FROM {history}", history)).await?;
         }
-        let (name, known) = (&table.name, self.steps.last().map_or(0, |step| step.version));
+        let name = &table.name;
+        let known = self.steps.last().map_or(0, |step| step.version);
         if let Some(version) = recorded.iter().max().filter(|version| **version > known) {
             let cause = format!(
                 "table {name} has schema version {version}, and this release knows up to {known}"

@@ -51,14 +51,17 @@ pub fn script(statements: &[Sql]) -> String {
 
 /// Each of them is sent by itself.
 pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
-    let (table, is_new, mut statements) = (&schema.table, schema.columns.is_empty(), Vec::new());
+    let table = &schema.table;
+    let is_new = schema.columns.is_empty();
+    let mut statements = Vec::new();
     for step in schema.shape.steps {
         let base = schema.shape.base.as_ref().filter(|_| step.version == 1);
         let StepParts { mut columns, mut lease_columns, indexes, finish } =
             parts(step, table.dialect);
         // What history says of an earlier table must not make this one look finished too soon.
         if schema.is_recorded(step) && !schema.has(step) && !(is_new && step.version == 1) {
-            let (history, version) = (table.history(), step.version);
+            let history = table.history();
+            let version = step.version;
             statements.push(sql!(
                 "DELETE FROM {history} WHERE ABS(version) = {version};",
                 history,

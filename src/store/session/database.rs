@@ -45,7 +45,7 @@ pub struct Database {
     pool: Pool<Connector>,
     turns: Arc<[Semaphore; 2]>,
     state: Arc<Mutex<State>>,
-    pub(super) is_wary: bool,
+    pub(super) reconnects_on_errors: bool,
 }
 
 #[derive(Default)]
@@ -74,9 +74,12 @@ impl Database {
     /// Another pool for the same database, which agrees with this one on the primary. It gives each
     /// statement at most this long, and takes any unknown error for the connection's: a server that has
     /// become a replica still answers, and only a new connection finds the primary.
-    pub fn wary(&self, deadline: Duration) -> Self {
+    pub fn separate(&self, deadline: Duration) -> Self {
         let deadline = deadline.min(self.connector().deadline);
-        Self { is_wary: true, ..Self::with(Connector { deadline, ..self.connector().clone() }) }
+        Self {
+            reconnects_on_errors: true,
+            ..Self::with(Connector { deadline, ..self.connector().clone() })
+        }
     }
 
     /// Makes a missing SQLite file.
@@ -99,7 +102,7 @@ impl Database {
             pool: pool.build().expect("a pool without timeouts needs no runtime"),
             turns: Arc::new([WHOLE; 2].map(Semaphore::new)),
             state: Arc::default(),
-            is_wary: false,
+            reconnects_on_errors: false,
         }
     }
 
@@ -136,7 +139,8 @@ impl Database {
         loop {
             let turns = timeout(self.connector().settings.timeout, self.await_turn(priority)).await;
             let busy = |_| StoreError::crowded("all of this outbox's connections are busy");
-            let (_turns, generation) = (turns.map_err(busy)?, self.state().generation);
+            let _turns = turns.map_err(busy)?;
+            let generation = self.state().generation;
             let error = match self.pool.get().await {
                 Ok(it) => return Ok(Loan { connection: Some(it), generation, _turns }),
                 Err(PoolError::Backend(error)) => error,
@@ -152,7 +156,8 @@ impl Database {
                 .replace((others, Instant::now()))
                 .is_none_or(|it| it.0 != others)
             {
-                let (cause, in_all) = (error.to_string(), others + 1);
+                let cause = error.to_string();
+                let in_all = others + 1;
                 tracing::warn!(cause, "making do with {in_all} connections to the database");
             }
         }

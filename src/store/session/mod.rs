@@ -64,7 +64,8 @@ impl Session {
 
     /// Runs statements with the relay's isolation level and deadline, and gives all their rows.
     pub async fn query<T>(&self, query: impl Into<Query<T>>) -> Result<Vec<T>> {
-        let (mut query, deadline) = (query.into(), self.database.connector().deadline);
+        let mut query = query.into();
+        let deadline = self.database.connector().deadline;
         if query.text.as_str().is_empty() {
             return Ok(Vec::new());
         }
@@ -134,7 +135,7 @@ impl Session {
             // Unless it goes on, an error from the server may be one row's.
             let may_be_sound =
                 matches!(error.kind, ErrorKind::Rejected | ErrorKind::Locked | ErrorKind::Aborted)
-                    || (error.is_answer() && !failed_before && !self.database.is_wary);
+                    || (error.is_answer() && !failed_before && !self.database.reconnects_on_errors);
             if !(may_be_sound && loan.connection().recover(deadline).await) {
                 // Whatever broke this one has likely broken the idle ones too.
                 if error.kind != ErrorKind::Setup {

@@ -17,7 +17,8 @@ impl SourceTable {
     /// Fails unless rows could be taken now. Changes nothing. Gives advice, as causes and remedies.
     pub async fn check(&self) -> Result<Vec<(String, String)>> {
         let checking = async {
-            let (facts, settings) = (self.facts().await?, &self.settings);
+            let facts = self.facts().await?;
+            let settings = &self.settings;
             let Mapping { table, pending, order, .. } = &facts.mapping;
             let select = |what: Sql, rest: Sql| {
                 sql!("SELECT {what} FROM {table} WHERE 1 = 0 {rest}", what, table, rest)
@@ -29,10 +30,8 @@ impl SourceTable {
             self.try_out("pending", select(Sql::of("1"), Form("AND ?").of(pending))).await?;
             self.try_out("order_by", select(Sql::of("1"), Form("ORDER BY ?").of(order))).await?;
             for (target, expression) in &settings.columns {
-                let (setting, value) = (
-                    format!("columns.{target}"),
-                    select(Form("(?)").of(expression), Sql::default()),
-                );
+                let setting = format!("columns.{target}");
+                let value = select(Form("(?)").of(expression), Sql::default());
                 self.try_out(&setting, value.clone()).await?;
                 if table.dialect == Dialect::Postgres && *target != "content_bytes" {
                     let kind = self
@@ -94,7 +93,8 @@ impl SourceTable {
         &self,
         Facts { mapping, types, indexes, is_partitioned, order_basis }: &Facts,
     ) -> Option<(String, String)> {
-        let (settings, Mapping { table, pending, key, .. }) = (&self.settings, mapping);
+        let settings = &self.settings;
+        let Mapping { table, pending, key, .. } = mapping;
         let named_in = |it: &Expression| {
             it.words().into_iter().filter(|word| types.contains_key(word)).unique().collect_vec()
         };
@@ -119,10 +119,8 @@ impl SourceTable {
             .as_ref()
             .filter(|it| *it != "rowid")
             .map_or(key.clone(), |it| table.identifier(it));
-        let (order, name) = (
-            settings.order_by.as_ref().map_or(by_default, Sql::of),
-            table.identifier(&table.name.sibling("pending").name),
-        );
+        let order = settings.order_by.as_ref().map_or(by_default, Sql::of);
+        let name = table.identifier(&table.name.sibling("pending").name);
         let only =
             settings.pending.as_ref().map(|_| format!(" WHERE {pending}")).unwrap_or_default();
         let remedy = match table.dialect {

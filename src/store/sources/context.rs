@@ -120,7 +120,7 @@ fn kinds_of_time(
     let mut has_zoneless = expression.has_date_literal();
     let words = expression.words();
     for (n, word) in words.iter().enumerate() {
-        let is_among = |list: &str| list.split(' ').any(|it| it == word);
+        let is_in_set = |list: &str| list.split(' ').any(|it| it == word);
         match types.get(word).map(String::as_str) {
             // `IS NULL` does not look at the value.
             Some(_) if words.get(n + 1).is_some_and(|next| next == "is") => {}
@@ -128,8 +128,8 @@ fn kinds_of_time(
             Some("timestamp") if dialect == Dialect::Mysql => has_instant = true,
             Some(kind) => has_zoneless |= kind.starts_with("date") || kind.starts_with("time"),
             None => {
-                has_instant |= is_among(CLOCKS) || is_among(LOCAL_CLOCKS);
-                has_zoneless |= is_among(ZONELESS) || is_among(LOCAL_CLOCKS);
+                has_instant |= is_in_set(CLOCKS) || is_in_set(LOCAL_CLOCKS);
+                has_zoneless |= is_in_set(ZONELESS) || is_in_set(LOCAL_CLOCKS);
             }
         }
     }

@@ -79,8 +79,8 @@ impl Mapping {
         outbox: &Schema,
         Findings { key, tie_breaker, made_at, checks_ids }: Findings,
     ) -> Self {
-        let (t, is) =
-            (outbox.table.beside(&source.table), |dialect| outbox.table.dialect == dialect);
+        let t = outbox.table.beside(&source.table);
+        let is = |dialect| outbox.table.dialect == dialect;
         let name = t.identifier(key.name);
         let value = |(target, expression): &(&'static str, _)| {
             let text = t.as_text.of(Form("(?)").of(expression));
@@ -152,7 +152,9 @@ impl Mapping {
     }
 
     fn is_one_of<'a>(&self, keys: impl IntoIterator<Item = &'a SourceKey>) -> Sql {
-        let (t, key, mut has_null) = (&self.table, &self.key, false);
+        let t = &self.table;
+        let key = &self.key;
+        let mut has_null = false;
         let literals = keys.into_iter().filter_map(|it| match it {
             SourceKey::Null => {
                 has_null = true;

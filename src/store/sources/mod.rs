@@ -15,7 +15,7 @@ pub use mapping::SourceKey;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::error::without_values;
-use super::outbox::Outbox;
+use super::outbox::OutboxTable;
 use super::sequence::blame_sequence;
 use super::session::{Database, Priority, Query, one};
 use super::sql::Sql;
@@ -34,7 +34,7 @@ const STILL_PENDING: &str =
 
 pub struct SourceTable {
     pub settings: SourceSettings,
-    outbox: Outbox,
+    outbox: OutboxTable,
     context: Context,
     /// Set once the server has shown that its zone is UTC.
     server_is_on_utc: OnceCell<()>,
@@ -45,7 +45,7 @@ pub struct SourceTable {
 
 impl SourceTable {
     pub fn new(database: &Database, settings: &SourceSettings) -> Self {
-        let outbox = Outbox::new(database, Priority::Side);
+        let outbox = OutboxTable::new(database, Priority::Side);
         Self {
             settings: settings.clone(),
             context: Context::new(&outbox.table, settings),
@@ -153,7 +153,8 @@ impl SourceTable {
 
     /// Reads pending rows as `take` would copy them. One whose values cannot be computed has the cause.
     pub async fn preview(&self, keys: Vec<SourceKey>) -> Result<Vec<Columns>> {
-        let (mapping, mut rows) = (&self.facts().await?.mapping, Vec::new());
+        let mapping = &self.facts().await?.mapping;
+        let mut rows = Vec::new();
         let mut parts = Bisection::in_order(keys);
         while let Some(part) = parts.next(usize::MAX) {
             match self.query(mapping.preview(&part)).await {
@@ -202,8 +203,8 @@ impl SourceTable {
 
     /// Where no column tells a row's age, the first row is at least as old as this.
     async fn time_in_first_place(&self) -> Result<Option<f64>> {
-        let (now_first, mut first) =
-            (self.list(&[], &Held::default(), 1).await?.pop(), self.first.lock().await);
+        let now_first = self.list(&[], &Held::default(), 1).await?.pop();
+        let mut first = self.first.lock().await;
         if let Some((_, since)) = first.as_ref().filter(|(key, _)| Some(key) == now_first.as_ref())
         {
             return Ok(Some(since.elapsed().as_secs_f64()));
@@ -230,7 +231,8 @@ impl TotalBacklog {
         // The sources first: a row that moves meanwhile is then counted twice, rather than missed.
         let mut sources = Vec::new();
         for source in &self.sources {
-            let (table, count) = (source.settings.table.to_string(), source.count().await);
+            let table = source.settings.table.to_string();
+            let count = source.count().await;
             let (pending, age) =
                 count.as_ref().map_or((None, None), |(rows, age)| (Some(*rows), *age));
             sources.push(SourceBacklog {

@@ -42,7 +42,7 @@ impl OrderBasis {
         }
         let kind_of = |name: &str| types.get(&name.to_lowercase()).map_or("", String::as_str);
         let key_rises = is_number(kind_of(key)) || is_time(kind_of(key));
-        // A number that the application makes may come in blocks, so a counter is the better witness.
+        // A number that the application makes may come in blocks, so a counter tells the order better.
         let counter = counters.iter().find(|it| *it == key).or(counters.first());
         let tie_breaker = match dialect {
             // SQLite's rowid is the key itself, or else no better.

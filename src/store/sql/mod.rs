@@ -128,7 +128,9 @@ impl Table {
             [] => Sql::of("NULL"),
             [(_, first), rest @ ..] if rest.iter().all(|(_, it)| it == first) => self.text(first),
             _ => {
-                let (middle, low, high) = (high[0].0, self.text_by_id(low), self.text_by_id(high));
+                let middle = high[0].0;
+                let low = self.text_by_id(low);
+                let high = self.text_by_id(high);
                 sql!("CASE WHEN id < {middle} THEN {low} ELSE {high} END", middle, low, high)
             }
         }
@@ -147,7 +149,8 @@ impl Part for Table {}
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (parts, quote) = (self.name.schema.iter().chain([&self.name.name]), self.quote);
+        let parts = self.name.schema.iter().chain([&self.name.name]);
+        let quote = self.quote;
         itertools::join(parts.map(|part| format!("{quote}{part}{quote}")), ".").fmt(f)
     }
 }

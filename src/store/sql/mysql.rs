@@ -86,7 +86,7 @@ pub const SYNTAX: Syntax = Syntax {
         row_security: "",
         connection_limit: "SELECT NULLIF(@@max_user_connections, 0)",
         statement_limit: "SELECT @@max_allowed_packet",
-        frailties: "SELECT 'innodb_flush_log_at_trx_commit is not 1' FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)",
+        durability_risks: "SELECT 'innodb_flush_log_at_trx_commit is not 1' FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)",
         // InnoDB gives this time in the zone of the server's system.
         oldest_transaction: "SET time_zone = 'SYSTEM'; SELECT trx_mysql_thread_id AS backend, \
             TIMESTAMPDIFF(SECOND, trx_started, NOW()) AS seconds FROM information_schema.innodb_trx \
@@ -98,7 +98,8 @@ pub const SYNTAX: Syntax = Syntax {
 /// Ranges spare InnoDB a descent of the tree for each row. A range also locks the row after it, so
 /// each stops one short of its run.
 fn id_in(ids: &[i64]) -> Sql {
-    let (mut ranges, mut single) = (Vec::new(), Vec::new());
+    let mut ranges = Vec::new();
+    let mut single = Vec::new();
     for run in ids.chunk_by(|id, next| id.checked_add(1) == Some(*next)) {
         if let [first, _, _, .., before_last, last] = run {
             ranges.push(sql!("id BETWEEN {first} AND {before_last} OR ", first, before_last));

@@ -118,7 +118,7 @@ const CATALOGUE: Catalogue = Catalogue {
     connection_limit: "SELECT LEAST(NULLIF(rolconnlimit, -1), NULLIF(datconnlimit, -1)) FROM pg_roles, pg_database \
         WHERE rolname = session_user AND NOT rolsuper AND datname = current_database()",
     statement_limit: "",
-    frailties: "SELECT 'fsync is off' WHERE current_setting('fsync') = 'off'",
+    durability_risks: "SELECT 'fsync is off' WHERE current_setting('fsync') = 'off'",
     oldest_transaction: "SELECT pid AS backend, date_part('epoch', now() - xact_start)::bigint AS seconds FROM pg_stat_activity \
         WHERE datname = current_database() AND backend_type = 'client backend' AND xact_start IS NOT NULL \
         AND COALESCE(backend_xmin, backend_xid) IS NOT NULL ORDER BY xact_start LIMIT 1",
@@ -199,6 +199,8 @@ pub fn text_column(texts: &[Option<&str>]) -> Sql {
     // The word has no comma, so no match can lie across the edge of a separator.
     let separator = format!(",{null}");
     let joined = texts.iter().map(|text| text.unwrap_or(&null)).collect_vec().join(&separator);
-    let (joined, separator, null) = (quoted(&joined), Sql(separator), Sql(null));
+    let joined = quoted(&joined);
+    let separator = Sql(separator);
+    let null = Sql(null);
     sql!("unnest(string_to_array({joined}, '{separator}', '{null}'))", joined, separator, null)
 }

@@ -96,7 +96,7 @@ pub const SYNTAX: Syntax = Syntax {
         row_security: "",
         connection_limit: "",
         statement_limit: "",
-        frailties: "",
+        durability_risks: "",
         oldest_transaction: "",
     },
 };

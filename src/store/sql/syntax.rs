@@ -115,7 +115,7 @@ pub struct Catalogue {
     pub connection_limit: &'static str,
     pub statement_limit: &'static str,
     /// Each setting of the server under which a crash can lose a commit, even after `durably`.
-    pub frailties: &'static str,
+    pub durability_risks: &'static str,
     pub oldest_transaction: &'static str,
 }
 

@@ -72,8 +72,8 @@ fn tls(settings: &OtlpSettings) -> Result<ClientConfig, HttpError> {
     };
     #[expect(deprecated, reason = "the drivers use ring, and one program has one provider")]
     let builder = ClientConfig::builder_with_provider(crypto::ring::default_provider().into());
-    let (builder, mut roots) =
-        (builder.with_safe_default_protocol_versions()?, RootCertStore::empty());
+    let builder = builder.with_safe_default_protocol_versions()?;
+    let mut roots = RootCertStore::empty();
     if !settings.is_encrypted {
         return Ok(builder.with_root_certificates(roots).with_no_client_auth());
     }

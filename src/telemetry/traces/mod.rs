@@ -56,7 +56,8 @@ struct Ended {
 impl Traces {
     /// Call on a runtime that keeps running until `flush` has returned.
     pub fn start(settings: &OtlpSettings) -> Result<Self, String> {
-        let (counts, max_queued) = (Arc::<SpanCounts>::default(), settings.max_queued_spans);
+        let counts = Arc::<SpanCounts>::default();
+        let max_queued = settings.max_queued_spans;
         let processor =
             BatchSpanProcessor::builder(Exporter::new(Collector::new(settings)?, counts.clone()))
                 .with_batch_config(
@@ -136,7 +137,8 @@ impl Traces {
         }
         attributes.push(KeyValue::new("messaging.system", "rabbitmq"));
         attributes.extend(error.map(|kind| KeyValue::new("error.type", kind)));
-        let (trace_id, span_id) = (parent.trace_id.into(), parent.span_id.into());
+        let trace_id = parent.trace_id.into();
+        let span_id = parent.span_id.into();
         let state = parent.state.parse().unwrap_or_default();
         let parent = SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, true, state);
         // The start of a row's span is by the database's clock, which may be ahead.
