@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use itertools::Itertools;
 use testkit::Flavor;
-use testkit::faults::{Fault, Lasting, Setup, Stage, Usage};
+use testkit::faults::{Bulk, Fault, Lasting, Setup, Stage, Usage};
 
 /// Asking the broker for its channels takes a second.
 const FAULTS_PER_SAMPLE: usize = 4;
@@ -90,9 +90,10 @@ async fn main() {
         Vec::from_iter(faults.into_iter().filter(|it| !(keep_relays && it.restarts_a_relay())))
     };
     let (faults, pairs) = (allowed(Fault::all_for(setup)), allowed(Fault::pairs()));
-    let mut troubles = Lasting::all_for(setup);
+    let all_troubles = [Lasting::all_for(setup), Bulk::ALL.map(Lasting::InBulk).into()].concat();
+    let mut troubles = all_troubles.clone();
     troubles.retain(|it| format!("{it:?}").contains(trouble.as_deref().unwrap_or_default()));
-    assert!(!troubles.is_empty(), "the lasting troubles are {:?}", Lasting::all_for(setup));
+    assert!(!troubles.is_empty(), "the lasting troubles are {all_troubles:?}");
     let mut random = fastrand::Rng::with_seed(seed);
     let mut stage = Stage::start(setup).await;
     let (started, mut samples) = (Instant::now(), Vec::new());

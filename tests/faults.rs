@@ -1,6 +1,6 @@
 //! Every fault once, in a seeded order. `scripts/soak` does the same for longer.
 
-use testkit::faults::{Fault, Lasting, Outage, Setup, Stage, Summary};
+use testkit::faults::{Bulk, Fault, Lasting, Outage, Setup, Stage, Summary};
 use testkit::flaws::Flaw;
 use testkit::{Flavor, on_private_servers};
 
@@ -80,6 +80,16 @@ async fn lasting_trouble_holds_up_only_itself_or_else_shows(flavor: Flavor) {
         stage.endure(trouble, fault).await;
     }
     println!("{:?}", stage.judge().await);
+}
+
+#[tokio::test]
+async fn trouble_in_bulk_holds_up_only_itself_or_else_shows() {
+    let mut stage = Stage::start(Setup { lasting: true, ..setup(Flavor::Postgres) }).await;
+    for trouble in Bulk::ALL {
+        println!("{trouble:?}");
+        stage.endure(Lasting::InBulk(trouble), Fault::DatabaseConnectionsKilled).await;
+    }
+    assert_eq!(stage.judge().await.faults, Bulk::ALL.len());
 }
 
 #[tokio::test]

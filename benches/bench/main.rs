@@ -1,6 +1,7 @@
 //! The benchmark. Run with `scripts/bench`. The performance page describes its method.
 
 mod baselines;
+mod bulk;
 mod drain;
 mod fairness;
 mod inbox;
@@ -64,6 +65,8 @@ enum Scenario {
     Search,
     Purge,
     Trouble,
+    Starvation,
+    FullQueue,
     Revival,
 }
 
@@ -344,6 +347,18 @@ async fn beside_relaying(
             "Time of `status`, 100,000 discarded rows / none",
             trouble::status_beside_discarded_rows(flavor).await,
         );
+    }
+    if wanted(Scenario::Starvation) {
+        let wait = bulk::slowest_beside_nacked_rows(flavor).await;
+        report.add("A healthy row's longest wait beside 300,000 nacked rows, s", wait);
+        let wait = bulk::slowest_beside_unroutable_rows(flavor).await;
+        report.add("The same beside 100,000 unroutable rows, s", wait);
+    }
+    if wanted(Scenario::FullQueue) {
+        let full = bulk::behind_a_full_queue(flavor).await;
+        report.add("Messages beside a full queue after 90 s, for 20,000 rows", full.messages);
+        report.add("More of them in the next 30 s", full.further_messages);
+        report.add("Their rate once it has room / a drain's", full.recovery);
     }
     if wanted(Scenario::Purge) {
         report.add(

@@ -5,9 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::rows::{Row, explain, instant, lease};
+use super::search::{self, Found, Reach};
 use super::{AdminError, Target};
 use crate::domain::filter::{Filter, Order, State, StateFilter};
-use crate::store::{Database, Found, Reach, Search};
+use crate::store::{Database, Search};
 
 const MAX_PAGE_ROWS: u64 = 1000;
 
@@ -65,9 +66,9 @@ pub async fn page(
     let mut found = Found::default();
     if is_search {
         let outbox_id = lease.as_ref().map(|it| it.outbox_id);
-        let time = request.search_time;
-        let search = Search { filter, order, after, limit: limit as usize, outbox_id, time };
-        found = browser.search(&search, |reach| progress(reach.rows)).await?;
+        let search = Search { filter, order, after, limit: limit as usize, outbox_id };
+        found = search::run(&browser, &search, request.search_time, |reach| progress(reach.rows))
+            .await?;
     } else {
         found.matches = browser.find(filter, order, after, limit + 1).await?;
         let has_more = found.matches.len() as u64 > limit;

@@ -7,6 +7,7 @@ mod list;
 mod pause;
 mod preview;
 mod rows;
+mod search;
 mod status;
 mod target;
 

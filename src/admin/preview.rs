@@ -10,7 +10,7 @@ use crate::config::OutboxSettings;
 use crate::domain::filter::{Filter, Order};
 use crate::domain::message::builder::MessageBuilder;
 use crate::domain::row::{Columns, Fetched, RowRef};
-use crate::domain::source_order::Held;
+use crate::domain::source::Held;
 use crate::store::{AnyRows, Browser, Database, Leases, SourceTable};
 
 /// Only their ids are held in memory.

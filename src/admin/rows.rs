@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::{AdminError, Target};
 use crate::domain::filter::State;
 use crate::domain::message::builder::derived_id;
-use crate::domain::progress::{Stage, Trouble};
 use crate::domain::row::Micros;
+use crate::domain::stall::Stage;
+use crate::domain::trouble::Trouble;
 use crate::store::{Browser, Database, Grouping, Lease, Leases, Match, StoreError, Summary};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;

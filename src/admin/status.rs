@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use crate::config::{InboxSettings, OutboxSettings};
 use crate::domain::backlog::{Backlog, InboxBacklog};
-use crate::domain::progress::{Stage, Stall, Unwritable};
+use crate::domain::stall::{Stage, Stall};
 use crate::domain::tally::Loss;
+use crate::domain::trouble::Unwritable;
 use crate::store::{
     Database, ErrorKind, InboxLeases, InboxRows, Lease, Leases, StoreError, Tallies, TotalBacklog,
 };
@@ -111,7 +112,7 @@ pub(super) fn stall(
     if lease.is_live || lease.paused {
         return lease.report.trouble.stall.clone().filter(|_| !lease.paused);
     }
-    let due_for = backlog?.oldest_due_seconds - outbox.relay.compensate_after.as_secs_f64();
+    let due_for = backlog?.due.oldest.as_secs_f64() - outbox.relay.compensate_after.as_secs_f64();
     // Where a source cannot tell its rows' age, they may have waited since the last leader left.
     let unknown = if lease.renewed_at > 0 { f64::INFINITY } else { 0.0 };
     let waiting = backlog?.sources.iter().filter(|source| source.pending > Some(0));

@@ -8,7 +8,6 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::client::Client;
@@ -30,7 +29,7 @@ pub struct Keeper {
     settings: BrokerSettings,
     topology: Arc<Topology>,
     health: Arc<TopologyHealth>,
-    dead_ends: watch::Sender<Arc<[DeadEnd]>>,
+    dead_ends: Mutex<Arc<[DeadEnd]>>,
     state: Mutex<State>,
 }
 
@@ -56,18 +55,18 @@ impl Keeper {
             settings: settings.clone(),
             topology,
             health,
-            dead_ends: watch::Sender::default(),
+            dead_ends: Mutex::default(),
             state: state.into(),
         }
     }
 
     /// The bindings whose queue is missing, and cannot be declared.
-    pub fn dead_ends(&self) -> watch::Receiver<Arc<[DeadEnd]>> {
-        self.dead_ends.subscribe()
+    pub fn dead_ends(&self) -> Arc<[DeadEnd]> {
+        locked(&self.dead_ends).clone()
     }
 
-    pub fn health(&self) -> Arc<TopologyHealth> {
-        self.health.clone()
+    pub fn health(&self) -> &TopologyHealth {
+        &self.health
     }
 
     /// Whether the broker has agreed that the queue delivers to one consumer at a time.
@@ -137,7 +136,7 @@ impl Keeper {
         }
         let dead_ends = state.sightings.dead_ends(&self.topology);
         self.health.set_missing(&self.settings.login(), state.sightings.missing());
-        self.dead_ends.send_replace(dead_ends.into());
+        *locked(&self.dead_ends) = dead_ends.into();
         result.unwrap_or(false)
     }
 

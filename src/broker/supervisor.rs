@@ -55,13 +55,14 @@ pub async fn stay_connected(
     let mut may_fail = is_strict;
     let mut is_replacing = false;
     let mut first_node = 0;
+    let mut channel_limit = None;
     loop {
         let mut setup_fault = None;
         let mut connected = None;
         for (index, node) in
             settings.nodes.iter().enumerate().cycle().skip(first_node).take(settings.nodes.len())
         {
-            match stop.run_until_cancelled(Connection::open(node, settings)).await {
+            match stop.run_until_cancelled(Connection::open(node, settings, channel_limit)).await {
                 None => return Ok(()),
                 Some(Ok(connection)) => {
                     first_node = index + 1;
@@ -89,11 +90,13 @@ pub async fn stay_connected(
                 cause = follow(&connection, &announce) => {
                     tracing::warn!(cause, "lost the broker at {node}");
                     last_error.set(&format!("broker {node}: {cause}"));
+                    lower_channel_limit(&mut channel_limit, &connection);
                 }
                 () = connection.retired.cancelled() => {
                     let cause = connection.retired_for();
                     tracing::warn!(cause, "opening another connection to the broker");
                     last_error.set(&format!("broker {node}: {cause}"));
+                    lower_channel_limit(&mut channel_limit, &connection);
                     if up_since.elapsed() < SHORT_LIFE {
                         stop.run_until_cancelled(sleep(replacements.next_delay())).await;
                     } else {
@@ -113,6 +116,16 @@ pub async fn stay_connected(
         }
         announce(BrokerState::Down);
         stop.run_until_cancelled(sleep(reconnects.next_delay())).await;
+    }
+}
+
+/// Goes down to half of the channels that were open at a refusal, which leaves room for those that are
+/// closing and for the user's other connections. If none was open, no limit of ours would have helped.
+fn lower_channel_limit(limit: &mut Option<usize>, connection: &Connection) {
+    let Some(open @ 1..) = connection.channels_at_refusal() else { return };
+    let lowered = open.min(limit.unwrap_or(open)).div_ceil(2);
+    if limit.replace(lowered) != Some(lowered) {
+        tracing::warn!("the broker limits this user's channels; making do with {lowered}");
     }
 }
 

@@ -8,7 +8,8 @@ use super::failure::{Errors, Failure};
 use super::output::{Format, printable};
 use super::terminal::{confirm, is_attended, progress};
 use crate::config::Settings;
-use crate::store::{Database, Partitions, Purge, StoreError};
+use crate::retention::Purge;
+use crate::store::{Database, OldRows, Partitions, StoreError};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,7 +68,8 @@ pub async fn execute(
 }
 
 async fn delete_rows(database: &Database, age: Duration, dry_run: bool) -> Result<u64, StoreError> {
-    let purge = Purge::of_outbox(database, age);
+    let table = OldRows::of_outbox(database);
+    let purge = Purge::begin(&table, age).await?;
     let bar = progress(None);
     if dry_run { purge.count().await } else { purge.run(|rows| bar.inc(rows)).await }
 }

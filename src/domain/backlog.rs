@@ -1,13 +1,16 @@
 //! What is waiting in an outbox or an inbox.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::Serialize;
 
-/// Counting reads every live row, so a large backlog is counted less often. `None` is a failed count.
-pub fn rest_after_count(took: Option<Duration>) -> Duration {
-    (took.unwrap_or_default() * 20).clamp(Duration::from_secs(2), Duration::from_secs(60))
+use super::walk::{Pace, Walk};
+
+/// Counting reads every live row in one statement, so a large backlog is counted less often.
+pub fn counting_walk(now: Instant) -> Walk {
+    let pace = Pace::one_in(20).at_most(Duration::from_secs(60));
+    Walk::new(pace, 1, Duration::MAX, now).every(Duration::from_secs(2))
 }
 
 /// Undelivered rows by state. A row counts in the first state that fits it.
@@ -23,12 +26,32 @@ pub struct Backlog {
     pub oldest_pending_seconds: f64,
     /// Rows that should be on their way now: no time, key or destination holds them back.
     #[serde(skip)]
-    pub due: i64,
+    pub due: Due,
+    /// Those of them that have never failed.
     #[serde(skip)]
-    pub oldest_due_seconds: f64,
+    pub due_first_tries: Due,
     /// Their rows count as unsent too, but not as due.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sources: Vec<SourceBacklog>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Due {
+    pub rows: usize,
+    /// For how long the oldest has been due.
+    pub oldest: Duration,
+}
+
+impl Due {
+    pub fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.oldest = self.oldest.max(other.oldest);
+    }
+
+    /// The rows, unless all are still young enough to be left to the application.
+    pub fn rows_if_older_than(self, min_age: Duration) -> usize {
+        if self.oldest >= min_age { self.rows } else { 0 }
+    }
 }
 
 /// The rows that are still to be taken from a source.

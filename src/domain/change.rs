@@ -29,13 +29,18 @@ pub enum Change {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Until {
-    Woken(DestinationId),
+    Woken(DestinationMark),
     Elapsed(Duration),
 }
 
-/// Stands for a destination in the rows that wait for it.
+/// Stands for a circuit breaker in the rows that wait for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct DestinationId(pub u32);
+pub struct DestinationMark(pub u64);
+
+impl DestinationMark {
+    /// All marks are below this.
+    pub const COUNT: u64 = 1 << 56;
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {

@@ -5,6 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::row::Micros;
 
+/// How long a renewal lasts: a little less than `relay.lease`, so that a standby has taken over by then.
+pub fn valid_for(lease: Duration) -> Duration {
+    lease.mul_f64(0.85)
+}
+
 pub struct RenewalWatch {
     patience: Duration,
     /// The lease's expiry, and when that value was first read.

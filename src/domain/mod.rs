@@ -3,20 +3,27 @@
 
 pub mod backlog;
 pub mod batch_size;
-pub mod bisection;
 pub mod change;
 pub mod failure;
 pub mod filter;
 pub mod insert_order;
+pub mod isolator;
 pub mod lease;
 pub mod message;
+pub mod partition_hint;
 pub mod primary;
-pub mod progress;
 pub mod received;
 pub mod repeats;
 pub mod retry;
 pub mod row;
-pub mod source_order;
+pub mod source;
+pub mod stall;
 pub mod tally;
 pub mod topology;
+pub mod trouble;
+pub mod walk;
 pub mod window;
+
+#[cfg(test)]
+#[path = "../../tests/simulation/mod.rs"]
+mod simulation;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::message::Destination;
-use super::progress::Unwritable;
+use super::partition_hint::{Hour, PartitionHint};
+use super::trouble::Unwritable;
 
 /// An instant on the database's clock, in microseconds since 1970. NULL reads as 0.
 pub type Micros = i64;
@@ -68,8 +69,9 @@ pub struct Unreadable {
     pub is_invalid: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ListRequest {
+    pub hint: PartitionHint,
     pub limit: usize,
     /// The list ends at the first row that is younger.
     pub min_age: Duration,
@@ -79,6 +81,11 @@ pub struct ListRequest {
 
 #[derive(Default)]
 pub struct Listing {
+    /// It was made within a hint. It may have missed lower rows, and has not looked for parked ones.
+    pub is_partial: bool,
+    pub has_keyed_rows: bool,
+    /// Those of its rows, in a partitioned table.
+    pub hours: Vec<Hour>,
     pub rows: Vec<Listed>,
     pub fetched: Vec<Fetched>,
     /// How many ready rows the statement saw, up to the limit.
@@ -101,6 +108,8 @@ pub struct LookRequest {
 pub struct Looked {
     /// Ready rows without a key.
     pub rows: Vec<(RowRef, Destination)>,
+    /// Those of these rows, in a partitioned table.
+    pub hours: Vec<Hour>,
     /// Where the slice ended, unless it reached the table's first row.
     pub lowest: Option<i64>,
 }

@@ -12,7 +12,7 @@ use secrecy::SecretString;
 
 use super::access::has_token;
 use crate::config::scrub;
-use crate::domain::progress::Stall;
+use crate::domain::stall::Stall;
 use crate::telemetry::Metrics;
 
 pub fn router(metrics: Arc<Metrics>, token: SecretString) -> Router {

@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::Inbox;
-use crate::domain::backlog::rest_after_count;
+use crate::domain::backlog::counting_walk;
+use crate::domain::lease::valid_for;
 use crate::store::{ErrorKind, InboxLeases, InboxRows, Presence};
 use crate::telemetry::Condition;
 
@@ -52,8 +53,7 @@ impl<'a> Counter<'a> {
             };
             health.update(|it| it.instances = result.as_ref().ok().map(Vec::len));
             if let Some(counts) = counts {
-                health
-                    .update(|it| it.counts_until = counts.then(|| asked_at + lease.mul_f64(0.85)));
+                health.update(|it| it.counts_until = counts.then(|| asked_at + valid_for(lease)));
             }
             condition.observe(result);
             sleep(MAX_RENEWAL_INTERVAL.min(lease / 4)).await;
@@ -65,6 +65,7 @@ impl<'a> Counter<'a> {
         let rows = InboxRows::new(database, Some(&settings.queue));
         let mut counting = Condition::new("count the backlog");
         let mut waking = Condition::new("wake parked rows");
+        let mut walk = counting_walk(Instant::now());
         loop {
             if !health.get().counts() {
                 health.update(|it| (it.backlog, it.waking_failing) = (None, false));
@@ -74,11 +75,14 @@ impl<'a> Counter<'a> {
             let began = Instant::now();
             let backlog = counting.observe(rows.count().await);
             health.update(|it| it.backlog = backlog.clone());
-            if let Some(backlog) = &backlog {
+            if let Some(backlog) = backlog {
                 waking.observe(if backlog.has_parked_rows { rows.wake().await } else { Ok(()) });
                 health.update(|it| it.waking_failing = waking.is_failing());
+                walk.advance(None, began.elapsed(), Instant::now());
+            } else {
+                walk.failed(false, Instant::now());
             }
-            sleep(rest_after_count(backlog.map(|_| began.elapsed()))).await;
+            sleep_until(walk.due_at().into()).await;
         }
     }
 

@@ -1,8 +1,9 @@
 //! Takes messages in, in order: stores what the table accepts, and finds out why it does not.
 //!
-//! No error code says for certain whether a message or the table is at fault. A message is blamed only
-//! if it fails each time, while between its tries the table takes another in a transaction that is rolled
-//! back. Without that evidence it stays at the head, and the inbox is stalled. The inbox stays subscribed
+//! The isolator narrows a batch that fails down to one message. Its probe with no row would pass a table
+//! that refuses every insert, and a message that is blamed leaves the queue. So the inbox asks for more: a
+//! message is blamed only if it fails each time, while between its tries the table takes another in a
+//! transaction that is rolled back. Without that evidence it stays at the head, and the inbox is stalled. The inbox stays subscribed
 //! if it can, since the broker would count each return of the message against a delivery limit.
 
 use std::collections::VecDeque;
@@ -16,10 +17,11 @@ use super::losses::LossWatch;
 use super::{Inbox, InboxError};
 use crate::broker::{BATCH_BYTES, Delivery, Subscription};
 use crate::domain::batch_size::BatchSize;
+use crate::domain::isolator::{Attempt, Fault, Isolator, Order, Symptom};
 use crate::domain::message::PRIORITY_REORDERS;
-use crate::domain::progress::Stage;
 use crate::domain::received::{Body, Received};
 use crate::domain::repeats::Placement;
+use crate::domain::stall::Stage;
 use crate::store::{ErrorKind, InboxWriter, StoreError, Stored};
 use crate::telemetry::{Condition, Reception};
 
@@ -90,7 +92,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
     }
 
     /// Why no further message can get in, though both servers answer.
-    pub fn holdup(&self) -> Option<String> {
+    pub fn obstacle(&self) -> Option<String> {
         let kept = self.dead_letters.unacked();
         let prefetch = self.inbox.settings.prefetch;
         let is_clogged = kept > 0 && (kept >= prefetch.into() || self.room() == 0);
@@ -114,16 +116,14 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             );
         }
         self.waiting.extend(batch);
-        while !self.waiting.is_empty()
-            && self.doubt.as_ref().is_none_or(|it| Instant::now() >= it.1)
-        {
-            let mut bytes = 0;
-            let fits = |it: &&Delivery| {
-                bytes += it.size();
-                bytes - it.size() < BATCH_BYTES
-            };
-            let count = self.waiting.iter().take(self.size.get()).take_while(fits).count();
-            let verdict = match self.store_first(count).await {
+        // Each attempt is of the first messages that still wait, so only its length matters.
+        let mut isolator = Isolator::<i64>::new(Order::AsGiven);
+        if self.doubt.as_ref().is_none_or(|(_, retry_at)| Instant::now() >= *retry_at) {
+            isolator.push(Attempt::new((0..).take(self.waiting.len()).collect()));
+        }
+        while let Some(attempt) = isolator.next(self.batch_size()) {
+            let count = attempt.rows.len();
+            let outcome = match self.store_first(count).await {
                 Ok(()) => StoreOutcome::Stored,
                 Err(error)
                     if matches!(error.kind, ErrorKind::Locked | ErrorKind::SequenceBehind) =>
@@ -133,12 +133,18 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
                 Err(error) if count == 1 => self.judge(error).await?,
                 Err(error) => {
                     self.rule_out_outage(&error).await?;
-                    self.size.timed_out(count);
+                    if error.kind == ErrorKind::TimedOut {
+                        self.size.timed_out(count);
+                    }
+                    // No message may pass another, so none can be set aside, and the search has no budget.
+                    let fault =
+                        Fault::Failed { symptom: Symptom::Rejected, cause: error.cause.into() };
+                    isolator.failed(attempt, fault, Instant::now());
                     continue;
                 }
             };
             self.doubt = None;
-            match verdict {
+            match outcome {
                 StoreOutcome::Stored => self.ack_first(count, subscription).await?,
                 StoreOutcome::Guilty(error) => {
                     let guilty = self.waiting.pop_front().into_iter();
@@ -158,6 +164,17 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             self.condition.succeeded();
         }
         self.dead_letters.release(subscription).await
+    }
+
+    /// How many of the first waiting messages one statement may take.
+    fn batch_size(&self) -> usize {
+        let mut bytes_before = 0;
+        let fits = |delivery: &&Delivery| {
+            let fits = bytes_before < BATCH_BYTES;
+            bytes_before += delivery.size();
+            fits
+        };
+        self.waiting.iter().take(self.size.get()).take_while(fits).count()
     }
 
     fn describe_doubt(&self, error: StoreError) -> String {

@@ -20,10 +20,10 @@ use tokio_util::sync::CancellationToken;
 use crate::broker::{BrokerError, BrokerErrorKind, Delivery, Keeper, NOT_FOUND, Subscription};
 use crate::config::InboxSettings;
 use crate::domain::message::trace::{Parent, TracedMessage};
-use crate::domain::progress::Stage;
 use crate::domain::retry::Reconnects;
+use crate::domain::stall::Stage;
 use crate::retention::retain;
-use crate::store::{Database, ErrorKind, INBOX, InboxWriter, Purge, StoreError};
+use crate::store::{Database, ErrorKind, INBOX, InboxWriter, OldRows, StoreError};
 use crate::telemetry::{Condition, InboxHealth, InboxMetrics, Reception, Traces};
 use backlog::Counter;
 use intake::Intake;
@@ -135,7 +135,7 @@ impl Consumer<'_> {
                     let ended = tokio::select! {
                         never = turn::watch_for_other_consumers(self.inbox, &has_other_consumer) => match never {},
                         ended = self.work(&mut subscription, &has_other_consumer, stop) => ended,
-                        never = retain(settings.retention, report_failing, |age| Purge::of_inbox(database, age)) => match never {},
+                        never = retain(OldRows::of_inbox(database), settings.retention, report_failing) => match never {},
                     };
                     health.update(|it| (it.subscribed, it.held) = (false, 0));
                     subscription.close().await;
@@ -212,7 +212,7 @@ impl Consumer<'_> {
             if let Some(message) = intake.give_up() {
                 return Ok(Ended::InDoubt(message.into()));
             }
-            if let Some(cause) = intake.holdup() {
+            if let Some(cause) = intake.obstacle() {
                 self.inbox.health.update(|it| it.hold_up(Stage::Store, cause, Duration::ZERO));
                 was_empty = false;
                 continue;

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::{IDLE_CHECK, Inbox, InboxError};
 use crate::broker::{BrokerError, Client, Subscription};
-use crate::domain::progress::Stage;
+use crate::domain::stall::Stage;
 use crate::store::InboxWriter;
 use crate::telemetry::Condition;
 

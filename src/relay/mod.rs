@@ -13,11 +13,10 @@ use tokio::sync::watch;
 pub use balancer::Balancer;
 pub use leadership::relay;
 
-use crate::broker::BrokerState;
+use crate::broker::{BrokerState, Keeper};
 use crate::config::OutboxSettings;
-use crate::domain::topology::DeadEnd;
 use crate::store::Database;
-use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, TopologyHealth, Traces};
+use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, Traces};
 
 /// All that the parts of one outbox's relay share.
 pub struct Outbox<'a> {
@@ -29,8 +28,7 @@ pub struct Outbox<'a> {
     pub lease_error: LastError,
     pub database: Database,
     pub broker: watch::Receiver<BrokerState>,
-    pub dead_ends: watch::Receiver<Arc<[DeadEnd]>>,
-    pub topology: Arc<TopologyHealth>,
+    pub keeper: &'a Keeper,
     pub balancer: &'a Balancer,
     /// A fault in the set-up ends the run, if it is there from the start.
     pub is_strict: bool,

@@ -7,7 +7,6 @@ mod systemd;
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -17,7 +16,7 @@ use tracing::{Span, error_span};
 
 use crate::broker::{BrokerError, BrokerState, Keeper, stay_connected};
 use crate::config::{DEFAULT_OUTBOX, Settings};
-use crate::domain::progress::Unwritable;
+use crate::domain::trouble::Unwritable;
 use crate::http;
 use crate::inbox::{Inbox, InboxError, consume};
 use crate::relay::{Balancer, Outbox, relay};
@@ -76,12 +75,9 @@ async fn serve_traced(
     let _stop_all = stop.drop_guard_ref();
     let metrics = Arc::new(Metrics::new(Health::new(settings), traces.as_ref()));
     let databases: Vec<_> =
-        settings.outboxes.iter().map(|outbox| Database::new(&outbox.database)).collect();
-    let inbox_databases: Vec<_> = settings
-        .inboxes
-        .iter()
-        .map(|inbox| Database::new(&inbox.database).separate(Duration::MAX))
-        .collect();
+        settings.outboxes.iter().map(|outbox| Database::for_outbox(&outbox.database)).collect();
+    let inbox_databases: Vec<_> =
+        settings.inboxes.iter().map(|inbox| Database::for_inbox(&inbox.database)).collect();
     match listen(settings, metrics.clone(), &[&databases[..], &inbox_databases].concat()).await {
         // A drain is often run by hand, beside a relay that has the port.
         Err(error) if drain => tracing::warn!(%error, "draining without metrics"),
@@ -125,14 +121,13 @@ async fn serve_traced(
                 lease_error: LastError::default(),
                 database,
                 broker,
-                dead_ends: keeper.dead_ends(),
-                topology: keeper.health(),
+                keeper: &keeper,
                 balancer: &balancer,
                 is_strict,
                 migrate,
                 drain,
             };
-            relay_connected(&outbox, &keeper, broker_state, &stop).await
+            relay_connected(&outbox, broker_state, &stop).await
         });
     }
     drop(draining);
@@ -201,7 +196,6 @@ fn on_own_thread(
 
 async fn relay_connected(
     outbox: &Outbox<'_>,
-    keeper: &Keeper,
     broker_state: watch::Sender<BrokerState>,
     stop: &CancellationToken,
 ) -> Outcome {
@@ -212,7 +206,7 @@ async fn relay_connected(
         relay(outbox, stop).await?.map_or(Ok(()), |rows| Err(ServiceError::Unfinished(rows)))
     };
     let connecting = async {
-        let Outbox { settings, health, broker_error, is_strict, .. } = outbox;
+        let Outbox { settings, keeper, health, broker_error, is_strict, .. } = outbox;
         let broker = &settings.broker;
         let ended = relay_ended.clone();
         Ok(stay_connected(broker, keeper, *is_strict, broker_state, health, broker_error, ended)

@@ -9,8 +9,10 @@ use super::schema::CheckedSession;
 use super::session::{Database, Priority, Query};
 use super::sql::{Part, Sql, Table};
 use super::{ErrorKind, OUTBOX, Result, StoreError};
-use crate::domain::progress::{NO_EFFECT, Stall, Trouble, Unwritable};
+use crate::domain::isolator::NO_EFFECT;
 use crate::domain::row::Micros;
+use crate::domain::stall::Stall;
+use crate::domain::trouble::{Trouble, Unwritable};
 
 /// How long a standby's offer to take over stands.
 const OFFER_LIFETIME: Duration = Duration::from_secs(2);

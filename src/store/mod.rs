@@ -12,9 +12,11 @@ mod schema;
 #[macro_use]
 mod outbox;
 
+mod batch;
 mod error;
 mod inbox;
 mod lease;
+mod locks;
 mod operator;
 mod partitions;
 mod retention;
@@ -31,19 +33,20 @@ pub use lease::{Lease, Leases, Offer, Report, Term};
 pub use operator::browse::{Browser, Grouping, Summary};
 pub use operator::edit::{Amendment, Editor, NewRow};
 pub use operator::inspect::{Inspector, ServerFacts};
-pub use operator::search::{Found, Reach, Search};
+pub use operator::search::Search;
 pub use outbox::backlog::BacklogCounter;
 pub use outbox::fetch::AnyRows;
 pub use outbox::layout::{OUTBOX, SEARCHABLE_OUTBOX};
 pub use outbox::list::ReadyRows;
 pub use outbox::settle::{Settler, WriteOptions};
 pub use outbox::sweep::{SpotCheck, Sweeper};
-pub use outbox::wake::{ParkedRows, Woken};
+pub use outbox::update::Updated;
+pub use outbox::wake::ParkedRows;
 pub use partitions::{Partitions, partitioned_script};
-pub use retention::Purge;
+pub use retention::{OldRows, OldSlice, PurgeBounds};
 pub use schema::{Migrated, Shape};
 pub use session::{Database, STALE_PRIMARY_REMEDY};
-pub use sources::{SourceKey, SourceTable, TotalBacklog};
+pub use sources::{SourceTable, TotalBacklog};
 pub use states::Match;
 
 type Result<T> = std::result::Result<T, StoreError>;

@@ -1,5 +1,6 @@
 //! Logs a recurring activity when its condition changes, and now and then while it keeps failing.
 
+use crate::domain::stall::TimedError;
 use crate::sync::locked;
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -19,15 +20,15 @@ pub struct Condition {
 
 /// The latest error of an activity, for the report of a stall.
 #[derive(Clone, Default)]
-pub struct LastError(Arc<Mutex<Option<(Instant, String)>>>);
+pub struct LastError(Arc<Mutex<Option<TimedError>>>);
 
 impl LastError {
     pub fn set(&self, cause: &impl Display) {
-        *locked(&self.0) = Some((Instant::now(), cause.to_string()));
+        *locked(&self.0) = Some(TimedError { at: Instant::now(), cause: cause.to_string() });
     }
 
-    pub fn since(&self, instant: Instant) -> Option<String> {
-        locked(&self.0).as_ref().filter(|(at, _)| *at >= instant).map(|(_, cause)| cause.clone())
+    pub fn get(&self) -> Option<TimedError> {
+        locked(&self.0).clone()
     }
 }
 

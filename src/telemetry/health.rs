@@ -6,9 +6,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
-use crate::domain::progress::REPORTING_TIME;
-use crate::domain::progress::{Stage, Stall, Trouble};
+use crate::domain::stall::{Stage, Stall, Wait};
 use crate::domain::topology::Gap;
+use crate::domain::trouble::REPORTING_TIME;
+use crate::domain::trouble::Trouble;
 use crate::sync::locked;
 
 /// A loop runs at least every few seconds, even in an outage.
@@ -114,35 +115,23 @@ pub struct InboxState {
     pub counts_until: Option<Instant>,
     /// How many serve the queue, if the table of leases tells.
     pub instances: Option<usize>,
-    holdup: Option<Holdup>,
-}
-
-/// Why no message gets in.
-#[derive(Clone)]
-struct Holdup {
-    stage: Stage,
-    cause: String,
-    since: Instant,
-    is_stall_at: Instant,
+    /// Why no message gets in.
+    wait: Option<Wait>,
 }
 
 impl InboxState {
-    /// It is a stall once it has lasted for `patience`, counted from when messages last got in.
-    pub fn hold_up(&mut self, stage: Stage, cause: String, patience: Duration) {
-        let since = self.holdup.as_ref().map_or_else(Instant::now, |it| it.since);
-        let is_stall_at =
-            self.holdup.iter().map(|it| it.is_stall_at).fold(since + patience, Instant::min);
-        self.holdup = Some(Holdup { stage, cause, since, is_stall_at });
+    /// It is a stall once it has lasted for `timeout`, counted from when messages last got in.
+    pub fn hold_up(&mut self, stage: Stage, cause: String, timeout: Duration) {
+        let wait = Wait { stage, since: Instant::now(), timeout, cause };
+        self.wait = Some(wait.following(self.wait.as_ref()));
     }
 
     pub fn flow(&mut self) {
-        self.holdup = None;
+        self.wait = None;
     }
 
     pub fn stall(&self) -> Option<Stall> {
-        let Holdup { stage, cause, since, .. } =
-            self.holdup.clone().filter(|it| Instant::now() >= it.is_stall_at)?;
-        Some(Stall { stage, cause, seconds: since.elapsed().as_secs() })
+        self.wait.as_ref()?.as_stall(Instant::now())
     }
 
     pub fn counts(&self) -> bool {

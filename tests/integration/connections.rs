@@ -52,7 +52,8 @@ async fn delivery_makes_do_with_what_others_have_left(flavor: Flavor) {
     }
     let relay = rig.start().await;
     deliver_while_the_dashboard_is_open(&rig, &relay).await;
-    relay.await_log("making do with 2 connections").await;
+    relay.await_status("/readyz", 200).await;
+    assert_eq!(rig.column("SELECT epoch FROM {t}_lease").await, ["1"]);
 }
 
 async fn too_few_connections_are_named_with_the_need(flavor: Flavor) {

@@ -5,7 +5,11 @@ use serde_json::json;
 use testkit::server::{Server, turn};
 use testkit::{Flavor, Rig, Row, on_servers};
 
+use super::sources::{PLAIN, PLAIN_MAPPING, insert};
+
 on_servers!(
+    a_drain_sends_the_rows_of_a_source_through_an_empty_partitioned_table,
+    a_parked_row_holds_its_key_wherever_it_is_moved,
     a_partitioned_table_is_adopted_and_keeps_order_across_partitions,
     the_printed_table_works_and_a_purge_drops_only_what_is_not_owed,
 );
@@ -202,4 +206,68 @@ async fn what_has_no_partitions_is_refused() {
     rig.fail(&["migrate", "--print", "--partitioned"], 2, "SQLite has no partitions").await;
     rig.fail(&["purge", "--partitions", "--older-than", "1d"], 1, "is not partitioned by time")
         .await;
+}
+
+async fn a_drain_sends_the_rows_of_a_source_through_an_empty_partitioned_table(flavor: Flavor) {
+    let mut rig = Rig::unmigrated(flavor).await;
+    create_with_years(&rig, 2001..2003).await;
+    rig.sql(&format!("CREATE TABLE {{t}}_source ({PLAIN})")).await;
+    rig.configure(&format!("[[sources]]\ntable = '{{t}}_source'\n{PLAIN_MAPPING}"));
+    insert(&rig, "id, body", (1..=20).map(|id| format!("{id}, '{id}'"))).await;
+    rig.succeed(&["run", "--drain", "--strict"]).await;
+    assert!(rig.numbers().await.into_iter().eq(1..=20));
+}
+
+async fn a_parked_row_holds_its_key_wherever_it_is_moved(flavor: Flavor) {
+    let mut rig = Rig::unmigrated(flavor).await;
+    create_with_years(&rig, 2001..2004).await;
+    let trigger = "CREATE TRIGGER {t}_flaws BEFORE UPDATE ON {t} FOR EACH ROW";
+    rig.sql(&flavor.pick(
+        format!(
+            "CREATE FUNCTION {{t}}_flaws() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.create_time = '2001-06-01'; RETURN NEW; END $$;
+             {trigger} WHEN (NEW.wake_at <> 0 AND NEW.content = '1') EXECUTE FUNCTION {{t}}_flaws()"
+        ),
+        format!("{trigger} SET NEW.create_time = IF(NEW.wake_at <> 0 AND NEW.content = '1', '2001-06-01', NEW.create_time)"),
+        String::new(),
+    ))
+    .await;
+    let _relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
+    rig.insert([
+        Row::new(1).key("by trigger").to("unbound"),
+        Row::new(2).key("by hand").to("unbound"),
+    ])
+    .await;
+    rig.await_count("attempts = 1", 2).await;
+    rig.sql("UPDATE {t} SET create_time = '2002-06-01' WHERE id = 2").await;
+    // One list that fetches its rows at once, and one too long for that.
+    rig.insert([Row::new(3).key("by trigger"), Row::new(4).key("by hand")]).await;
+    rig.await_count("wake_at = -1", 2).await;
+    rig.insert((5..105).map(|n| Row::new(n).key(["by trigger", "by hand", "free"][n % 3]))).await;
+    rig.await_count("ack = 0 AND wake_at = 0", 0).await;
+    assert!(rig.numbers_as_arrived().await.into_iter().eq((5..105).filter(|n| n % 3 == 2)));
+
+    rig.broker.bind(&rig.name, &rig.name, "unbound").await;
+    rig.succeed(&["replay", "1", "2"]).await;
+    rig.await_delivered(104).await;
+    let key = |n: &usize| if *n < 5 { (n + 1) % 2 } else { n % 3 };
+    assert!(
+        rig.numbers_as_arrived()
+            .await
+            .into_iter()
+            .into_group_map_by(key)
+            .values()
+            .all(|it| it.is_sorted())
+    );
+}
+
+/// The policy makes every row slow to read, so that no statement gets through all of them.
+#[tokio::test]
+async fn a_partitioned_backlog_that_cannot_be_read_in_time_drains_on_postgres() {
+    let mut rig = Rig::unmigrated(Flavor::Postgres).await;
+    create_with_years(&rig, 2001..2003).await;
+    rig.insert((0..1200).map(Row::new)).await;
+    rig.use_own_user().await.set("database.timeout", "1s");
+    rig.sql("ALTER TABLE {t} ENABLE ROW LEVEL SECURITY; CREATE POLICY slow ON {t} USING (pg_sleep(0.001 + 0 * id) IS NOT NULL)").await;
+    let _relay = rig.set("relay.max_in_flight", 100).start().await;
+    rig.await_delivered(1200).await;
 }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::relay::{READS, builder};
 use super::table::{Place, Row, Table};
-use super::world::{READS, builder};
 use crate::domain::message::Outcome;
 use crate::domain::message::routes::Unroutable;
 use crate::domain::retry::RetryPolicy;

@@ -1,14 +1,21 @@
 //! A model of the outbox table, and of what operators do to it.
 
-use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
-use crate::domain::change::{Change, DestinationId, Fate, Until};
+use super::world::Setup;
+use crate::domain::isolator::{Fault, Symptom};
+use crate::domain::partition_hint::Hour;
+use crate::domain::stall::CountFacts;
+
+use crate::domain::change::{Change, DestinationMark, Fate, Until};
 use crate::domain::message::Destination;
 use crate::domain::row::{
     Columns, Fetched, ListRequest, Listed, Listing, LookRequest, Looked, RowRef, Unreadable,
 };
-use crate::domain::window::{Batch, Blame, Read, ReadEnd, Wakes, WriteEnd};
+use crate::domain::window::{
+    Batch, ParkedRow, Read, ReadEnd, WakeEnd, WakeJob, WakeRequest, Wakeable, WriteEnd,
+};
 
 /// Trouble of one row, which lasts until it is mended.
 #[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
@@ -22,6 +29,10 @@ pub enum Flaw {
     IsReverted,
     /// Its publishes get no answer.
     Unconfirmed,
+    Unroutable,
+    Nacked,
+    /// Another transaction holds its lock.
+    Locked,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,8 +40,9 @@ pub enum Place {
     #[default]
     Ready,
     Held,
-    Timer(i64),
-    Waiting(DestinationId),
+    Scheduled(i64),
+    Retry(i64),
+    Waiting(DestinationMark),
     Dead,
     Delivered,
     Discarded,
@@ -42,6 +54,9 @@ pub struct Row {
     /// Empty for none.
     pub key: Vec<u8>,
     pub destination: u8,
+    /// Tells apart the routing keys of one destination.
+    pub routing_key: usize,
+    pub hour: Hour,
     pub body_size: u64,
     pub deliver_at: i64,
     pub flaw: Option<Flaw>,
@@ -61,6 +76,11 @@ pub struct Table {
     ids: BTreeMap<i64, usize>,
     pub is_read_only: bool,
     pub clock: i64,
+    is_partitioned: bool,
+    /// A trigger changes the partition time of each row that is parked.
+    parks_move_rows: bool,
+    /// A list of more rows than this times out.
+    rows_per_timeout: Option<usize>,
 }
 
 impl Row {
@@ -74,6 +94,11 @@ impl Row {
 }
 
 impl Table {
+    pub fn new(setup: &Setup) -> Self {
+        let Setup { is_partitioned, parks_move_rows, rows_per_timeout, .. } = *setup;
+        Self { is_partitioned, parks_move_rows, rows_per_timeout, ..Self::default() }
+    }
+
     pub fn insert(&mut self, row: Row) {
         self.ids.insert(self.ids.len() as i64, self.rows.len());
         self.rows.push(Row { stamp: self.clock, ..row });
@@ -104,24 +129,39 @@ impl Table {
 
     pub fn read(&self, read: &Read) -> ReadEnd {
         match read {
-            Read::List { request, .. } => ReadEnd::Listed(self.list(*request)),
+            Read::List { request, .. } => match self.list(request) {
+                listing if self.rows_per_timeout.is_some_and(|rows| listing.seen > rows) => {
+                    ReadEnd::TimedOut
+                }
+                listing => ReadEnd::Listed(listing),
+            },
             Read::Look(request) => ReadEnd::Looked(self.look(*request)),
             Read::Page { rows, inline_bytes } => ReadEnd::Fetched(self.fetch(rows, *inline_bytes)),
         }
     }
 
-    fn list(&self, ListRequest { limit, inline_bytes, .. }: ListRequest) -> Listing {
-        let listed = |id| {
-            let row = &self.rows[self.ids[&id]];
-            Listed {
-                row: RowRef { id, inserted_at: row.stamp },
-                first_parked: self.parked(&row.key).next(),
-            }
+    fn list(&self, ListRequest { hint, limit, inline_bytes, .. }: &ListRequest) -> Listing {
+        let row_of = |id: &i64| &self.rows[self.ids[id]];
+        let is_within = |id: &i64| {
+            !hint.narrows() || hint.ranges().iter().any(|it| it.contains(&row_of(id).hour))
         };
-        let rows: Vec<_> =
-            self.ids(|row| row.place == Place::Ready).take(limit).map(listed).collect();
-        let fetched = inline_bytes.map_or(Vec::new(), |bytes| self.fetch(&rows, bytes));
-        Listing { seen: rows.len(), rows, fetched, ..Listing::default() }
+        let listed = |id: &i64| Listed {
+            row: RowRef { id: *id, inserted_at: row_of(id).stamp },
+            first_parked: self.parked(&row_of(id).key).find(is_within),
+        };
+        let ids = Vec::from_iter(
+            self.ids(|row| row.place == Place::Ready).filter(is_within).take(*limit),
+        );
+        let rows = Vec::from_iter(ids.iter().map(listed));
+        Listing {
+            is_partial: hint.narrows(),
+            has_keyed_rows: ids.iter().any(|id| !row_of(id).key.is_empty()),
+            hours: ids.iter().filter(|_| self.is_partitioned).map(|id| row_of(id).hour).collect(),
+            seen: rows.len(),
+            fetched: inline_bytes.map_or(Vec::new(), |bytes| self.fetch(&rows, bytes)),
+            rows,
+            ..Listing::default()
+        }
     }
 
     fn look(&self, LookRequest { before, rows, .. }: LookRequest) -> Looked {
@@ -136,7 +176,7 @@ impl Table {
                 Destination { exchange, ..Default::default() },
             ))
         });
-        Looked { rows: found.collect(), lowest }
+        Looked { rows: found.collect(), hours: Vec::new(), lowest }
     }
 
     fn fetch(&self, page: &[Listed], inline_bytes: u64) -> Vec<Fetched> {
@@ -145,7 +185,7 @@ impl Table {
             let row = Some(&self.rows[n]).filter(|row| row.place != Place::Delivered)?;
             let columns = Columns {
                 exchange: vec![b'a' + row.destination / 2],
-                routing_key: vec![b'a' + row.destination],
+                routing_key: format!("{}.{}", row.destination, row.routing_key).into(),
                 message_id: n.to_string().into(),
                 ordering_key: row.key.clone(),
                 body: vec![
@@ -169,27 +209,56 @@ impl Table {
         page.iter().filter_map(fetch).collect()
     }
 
-    pub fn commit(&mut self, batch: &Batch) -> WriteEnd {
-        let (is_read_only, clock) = (self.is_read_only, self.clock);
-        let timer = |delay: &Duration| Place::Timer(clock + delay.as_micros() as i64);
-        let is_rejected =
-            |(at, change): &(RowRef, Change)| match self.same_row(at).and_then(|row| row.flaw) {
-                Some(Flaw::RejectsResult) => {
-                    matches!(change, Change::Delivered | Change::Failed { .. })
-                }
-                flaw => flaw == Some(Flaw::RejectsAnyWrite),
+    /// Why a write to these rows fails, if it does. A lock that is not looked for is waited for.
+    fn fault(
+        &self,
+        ids: &[i64],
+        checks_locks: bool,
+        is_rejected: impl Fn(usize, Flaw) -> bool,
+    ) -> Option<Fault<i64>> {
+        let flaw_of = |id: &i64| self.rows[*self.ids.get(id)?].flaw;
+        let failed = |symptom| Some(Fault::Failed { symptom, cause: "no".into() });
+        let locked =
+            BTreeSet::from_iter(ids.iter().copied().filter(|id| flaw_of(id) == Some(Flaw::Locked)));
+        if !locked.is_empty() {
+            return if checks_locks {
+                Some(Fault::RowsLocked(locked))
+            } else {
+                failed(Symptom::Locked)
             };
-        if is_read_only || batch.changes.iter().any(is_rejected) {
-            let blame = if is_read_only { Blame::Database } else { Blame::Rows };
-            return WriteEnd::Failed { blame, cause: "no".into() };
         }
-        let mut unchanged = Vec::new();
-        for (place, (at, change)) in batch.changes.iter().enumerate() {
+        let rejects = |(place, id)| {
+            flaw_of(id)
+                .is_some_and(|flaw| flaw == Flaw::RejectsAnyWrite || is_rejected(place, flaw))
+        };
+        failed(Symptom::Rejected).filter(|_| ids.iter().enumerate().any(rejects))
+    }
+
+    pub fn commit(&mut self, batch: &Batch) -> WriteEnd {
+        if self.is_read_only {
+            return WriteEnd::DatabaseFailed;
+        }
+        let changes = &batch.attempt.rows;
+        // A row that has only been given the id of one in the batch is not written to.
+        let id_if_same = |(at, _): &(RowRef, Change)| self.same_row(at).map_or(-1, |_| at.id);
+        let ids = Vec::from_iter(changes.iter().map(id_if_same));
+        let rejects_result = |place: usize, flaw| {
+            flaw == Flaw::RejectsResult
+                && matches!(changes[place].1, Change::Delivered | Change::Failed { .. })
+        };
+        if let Some(fault) = self.fault(&ids, batch.attempt.checks_locks, rejects_result) {
+            return WriteEnd::RowsFailed(fault);
+        }
+        let Self { clock, parks_move_rows, .. } = *self;
+        let timer = |delay: &Duration| Place::Retry(clock + delay.as_micros() as i64);
+        let mut unchanged = BTreeSet::new();
+        for (place, (at, change)) in changes.iter().enumerate() {
             let Some(row) = self.same_row(at) else {
                 continue;
             };
             if row.flaw == Some(Flaw::IgnoresWrites) {
-                let is_read_back = batch.is_checked || place == 0 || *change != Change::Delivered;
+                let is_read_back =
+                    batch.reads_all_back || place == 0 || *change != Change::Delivered;
                 unchanged.extend(is_read_back.then_some(at.id));
                 continue;
             }
@@ -210,43 +279,115 @@ impl Table {
                 Change::Waiting { until: Until::Woken(id), .. } => Place::Waiting(*id),
                 Change::Failed { fate: Fate::Discarded, .. } => Place::Discarded,
                 Change::Invalid { .. } | Change::Failed { fate: Fate::Dead(_), .. } => Place::Dead,
-                Change::SetAside => Place::Timer(row.deliver_at),
+                Change::SetAside => Place::Scheduled(row.deliver_at),
                 Change::Waiting { until: Until::Elapsed(delay), .. }
                 | Change::Failed { fate: Fate::Retry(delay), .. } => timer(delay),
             };
+            if parks_move_rows && row.is_parked() {
+                row.hour += 7;
+            }
         }
-        WriteEnd::Committed { unchanged, took: Duration::ZERO }
+        if unchanged.is_empty() {
+            WriteEnd::Committed { took: Duration::ZERO }
+        } else {
+            WriteEnd::RowsFailed(Fault::RowsUnchanged(unchanged))
+        }
     }
 
-    /// Gives the destinations that may have more rows parked.
-    pub fn wake(&mut self, wakes: Wakes) -> Vec<DestinationId> {
-        let (mut ids, mut unfinished) = (Vec::new(), Vec::new());
-        for key in &wakes.keys {
-            let is_held = |id: &i64| self.rows[self.ids[id]].place == Place::Held;
-            ids.extend(self.parked(key).take(wakes.rows_per_key).take_while(is_held));
+    pub fn wake(&mut self, job: &WakeJob) -> WakeEnd {
+        let attempt = match job {
+            WakeJob::Find { request, .. } => return WakeEnd::Found(self.find_wakeable(request)),
+            WakeJob::Update(_) if self.is_read_only => return WakeEnd::DatabaseFailed,
+            WakeJob::Update(attempt) => attempt,
+        };
+        let ids = Vec::from_iter(attempt.rows.iter().map(|row| row.id));
+        if let Some(fault) = self.fault(&ids, attempt.checks_locks, |_, _| false) {
+            return WakeEnd::RowsFailed(fault);
         }
-        for (id, asked) in wakes.destinations {
-            let found: Vec<_> =
-                self.ids(|row| row.place == Place::Waiting(id)).take(asked).collect();
-            unfinished.extend((found.len() == asked).then_some(id));
-            ids.extend(found);
-        }
-        ids.iter().for_each(|id| self.rows[self.ids[id]].place = Place::Ready);
-        unfinished
-    }
-
-    pub fn wake_timers(&mut self) {
-        let is_due = |row: &&mut Row| matches!(row.place, Place::Timer(at) if at <= self.clock);
-        self.rows.iter_mut().filter(is_due).for_each(|row| row.place = Place::Ready);
-    }
-
-    pub fn sweep(&mut self) {
-        let mut blocked_keys = HashSet::new();
-        for row in self.rows.iter_mut().filter(|row| row.is_parked()) {
-            let is_first = blocked_keys.insert(row.key.clone());
-            if matches!(row.place, Place::Waiting(_)) || (row.place == Place::Held && is_first) {
+        for id in ids {
+            // A dead row stays dead by its own columns, which this model does not have.
+            if let Some(row) =
+                self.row(id).filter(|row| row.is_parked() && row.place != Place::Dead)
+            {
                 row.place = Place::Ready;
             }
         }
+        WakeEnd::Updated
+    }
+
+    fn find_wakeable(&self, request: &WakeRequest) -> Wakeable {
+        let row_of = |id: i64| &self.rows[self.ids[&id]];
+        let parked = |id| ParkedRow { id, hour: row_of(id).hour };
+        let find = |is_meant: &dyn Fn(Place) -> bool, rows| {
+            let ids =
+                self.ids(|row| is_meant(row.place)).filter(|id| !request.leave_out.contains(id));
+            ids.take(rows).map(parked).collect()
+        };
+        let held = request.keys.iter().flat_map(|key| {
+            self.parked(key)
+                .take(request.rows_per_key)
+                .take_while(|id| row_of(*id).place == Place::Held)
+        });
+        let is_due = |at: i64| at <= self.clock;
+        Wakeable {
+            held: held.map(parked).collect(),
+            waiting: (request.destinations.iter())
+                .map(|(mark, rows)| find(&|place| place == Place::Waiting(*mark), *rows))
+                .collect(),
+            scheduled: find(
+                &|place| matches!(place, Place::Scheduled(at) if is_due(at)),
+                request.scheduled,
+            ),
+            retries: find(
+                &|place| matches!(place, Place::Retry(at) if is_due(at)),
+                request.retries,
+            ),
+        }
+    }
+
+    /// As the command does it, which also wakes the next row of the key.
+    pub fn discard(&mut self, id: i64) {
+        let Some(row) = self.row(id) else { return };
+        row.place = Place::Discarded;
+        let key = row.key.clone();
+        let next = self.parked(&key).next();
+        if let Some(row) = next.and_then(|id| self.row(id)).filter(|row| row.place == Place::Held) {
+            row.place = Place::Ready;
+        }
+    }
+
+    /// By the rows' public columns, which do not show that a row is parked as held.
+    pub fn count(&self, began_at: Instant) -> CountFacts {
+        let mut blocked_keys = HashSet::new();
+        let mut due = 0;
+        let mut due_first_tries = 0;
+        for row in self.rows.iter().filter(|row| !row.is_finished()) {
+            let has_failed = !row.last_error.is_empty();
+            let waits = row.deliver_at > self.clock
+                || matches!(row.place, Place::Dead | Place::Waiting(_))
+                || matches!(row.place, Place::Retry(at) if at > self.clock);
+            if !waits && !blocked_keys.contains(&row.key) {
+                due += 1;
+                due_first_tries += usize::from(!has_failed);
+            }
+            blocked_keys
+                .extend(Some(&row.key).filter(|key| (waits || has_failed) && !key.is_empty()));
+        }
+        CountFacts::Counted { began_at, due, due_first_tries }
+    }
+
+    /// Gives the marks under which rows wait.
+    pub fn sweep(&mut self) -> Vec<DestinationMark> {
+        let mut blocked_keys = HashSet::new();
+        let mut marks = Vec::new();
+        for row in self.rows.iter_mut().filter(|row| row.is_parked()) {
+            let is_first = row.key.is_empty() || blocked_keys.insert(row.key.clone());
+            match row.place {
+                Place::Held if is_first => row.place = Place::Ready,
+                Place::Waiting(mark) => marks.push(mark),
+                _ => {}
+            }
+        }
+        marks
     }
 }

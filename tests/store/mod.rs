@@ -12,6 +12,8 @@ use testkit::Rig;
 use super::session::{Priority, Session};
 use super::{Database, OUTBOX};
 use crate::config::DatabaseSettings;
+use crate::domain::isolator::Attempt;
+use crate::domain::window::{Batch, Changes};
 
 fn settings(rig: &Rig) -> DatabaseSettings {
     let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
@@ -21,6 +23,11 @@ fn settings(rig: &Rig) -> DatabaseSettings {
 async fn migrated(rig: &Rig) -> Database {
     OUTBOX.migrate(&settings(rig)).await.unwrap();
     Database::new(&settings(rig))
+}
+
+/// A write that reads every row back.
+fn batch(changes: Changes) -> Batch {
+    Batch { attempt: Attempt::new(changes), reads_all_back: true }
 }
 
 fn session(database: &Database) -> Session {

@@ -6,12 +6,14 @@ use itertools::Itertools;
 use strum::VariantArray;
 use testkit::{DEADLINE, Flavor, Rig, Row, on_databases};
 
-use super::migrated;
+use super::{batch, migrated};
 use crate::config::OnConfirm;
 use crate::domain::change::Change;
 use crate::domain::message::routes::Route;
-use crate::domain::progress::{Stage, Stall, Trouble};
+use crate::domain::partition_hint::PartitionHint;
 use crate::domain::row::{ListRequest, LookRequest};
+use crate::domain::stall::{Stage, Stall};
+use crate::domain::trouble::{Trouble, Unwritable};
 use crate::store::{
     Amendment, Browser, Editor, Leases, Offer, ReadyRows, Report, Settler, SpotCheck, Sweeper,
     Term, WriteOptions,
@@ -23,7 +25,7 @@ on_databases!(
     looks_go_down_the_table_and_leave_no_row_out,
     spot_checks_find_each_usual_edit_and_wake_nothing_else,
     a_replay_leaves_rows_that_were_finished_after_they_were_chosen,
-    the_note_follows_the_leader_and_leaves_an_offer_standing,
+    the_trouble_follows_the_leader_and_leaves_an_offer_standing,
 );
 
 async fn a_body_over_the_limit_stays_in_the_database(flavor: Flavor) {
@@ -33,7 +35,7 @@ async fn a_body_over_the_limit_stays_in_the_database(flavor: Flavor) {
         "INSERT INTO {t} (content, headers) VALUES ('1234', NULL), ('12345', NULL), ('123', '{}')",
     )
     .await;
-    let fetched = rows.fetch(vec![1, 2, 3], 4).await.unwrap();
+    let fetched = rows.fetch(vec![1, 2, 3], 4, &PartitionHint::default()).await.unwrap();
     let sizes: Vec<_> =
         fetched.iter().map(|row| (row.columns.body.len(), row.columns.body_size)).collect();
     assert_eq!(sizes, [(4, 4), (0, 5), (0, 3)]);
@@ -50,15 +52,19 @@ async fn a_write_meets_exactly_its_own_rows(flavor: Flavor) {
         });
         rig.sql(&format!("INSERT INTO {{t}} (id, inserted_at) VALUES {}", values.format(", ")))
             .await;
-        let request = ListRequest { limit: 99, min_age: Duration::ZERO, inline_bytes: None };
-        let listed = ReadyRows::new(&database).list(request).await.unwrap().rows;
+        let request = ListRequest { limit: 99, ..ListRequest::default() };
+        let listed = ReadyRows::new(&database).list(&request).await.unwrap().rows;
         let mut changes = Vec::from_iter(listed.iter().map(|it| (it.row, Change::Delivered)));
         // One has been given a former row's id, and the others committed late.
         changes[20].0.inserted_at -= 1000;
         changes.retain(|(row, _)| ![ids[1], ids[7], ids[8]].contains(&row.id));
         let term = Term { epoch: 0, holder: String::new() };
         let options = WriteOptions { term, on_confirm: OnConfirm::Mark, stores_ids_of: None };
-        Settler::new(&database).settle(&changes, true, &options).await.unwrap();
+        Settler::new(&database)
+            .settle(&batch(changes), &options, &request.hint)
+            .await
+            .unwrap()
+            .unwrap();
         let left = rig.column("SELECT id FROM {t} WHERE ack = 0 ORDER BY id").await;
         assert_eq!(left, [1, 7, 8, 20].map(|n| ids[n].to_string()), "from {first} by {step}");
     }
@@ -104,7 +110,7 @@ async fn spot_checks_find_each_usual_edit_and_wake_nothing_else(flavor: Flavor) 
     rig.drain().await;
     let ready_after_a_look = async || {
         for check in SpotCheck::VARIANTS {
-            sweeper.spot_check(*check).await.unwrap();
+            sweeper.make_ready(sweeper.spot_check(*check, 100).await.unwrap()).await.unwrap();
         }
         rig.column("SELECT id FROM {t} WHERE wake_at = 0 ORDER BY id").await.join(" ")
     };
@@ -130,11 +136,16 @@ async fn a_replay_leaves_rows_that_were_finished_after_they_were_chosen(flavor: 
     assert_eq!(rig.column("SELECT id FROM {t} WHERE attempts = 0").await, ["3"]);
 }
 
-async fn the_note_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor) {
+async fn the_trouble_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor) {
     let rig = Rig::unmigrated(flavor).await;
     let leases = Leases::new(&migrated(&rig).await);
-    let stall = Stall { stage: Stage::Write, cause: "long ".repeat(300), seconds: 61 };
-    let trouble = Trouble { stall: Some(stall), wants_takeover: true, ..Trouble::default() };
+    let stall = Stall { stage: Stage::Write, cause: "long ".repeat(200), seconds: 61 };
+    let trouble = Trouble {
+        stall: Some(stall),
+        wants_takeover: true,
+        unwritable: Unwritable::of((-1..8).map(i64::from), "another 'cause'"),
+        topology_gap: Some((1_800_000_000, 1_800_000_003)),
+    };
     let report =
         |trouble| Report { has_broker: true, is_blocked: false, load: 1, delivered: 0, trouble };
     let (stalled, free) = (report(trouble), leases.read().await.unwrap());
@@ -153,7 +164,7 @@ async fn the_note_follows_the_leader_and_leaves_an_offer_standing(flavor: Flavor
             lease.offer.is_some()
         })
         .await;
-        assert_eq!(lease.report.trouble.wants_takeover, report.trouble.wants_takeover);
+        assert_eq!(lease.report.trouble, report.trouble);
         assert_eq!(lease.offer.unwrap().by, "standby");
     }
 }

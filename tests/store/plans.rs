@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use testkit::{Flavor, Rig, on_servers};
 
-use super::{migrated, session, settings};
+use super::{batch, migrated, session, settings};
 use crate::config::{Dialect, OnConfirm};
-use crate::domain::change::{Change, DestinationId};
+use crate::domain::change::{Change, DestinationMark};
 use crate::domain::filter::StateFilter::Only;
 use crate::domain::filter::{Filter, Order, State};
+use crate::domain::isolator::Attempt;
 use crate::domain::message::routes::Route;
 use crate::domain::row::{ListRequest, LookRequest};
-use crate::domain::window::Wakes;
-use crate::store::outbox::sweep::ROWS_PER_SLICE;
+use crate::domain::walk::Slice;
+use crate::domain::window::WakeRequest;
 use crate::store::session::{Query, Session};
 use crate::store::sql::{Sql, Table};
 use crate::store::{
@@ -30,6 +31,7 @@ const PARKED: usize = 7000;
 const LONE_DEAD: usize = 500;
 const READY: usize = 2000;
 const PAGE: usize = 100;
+const SLICE: usize = 2000;
 
 async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_ones(flavor: Flavor) {
     for statistics in ["missing", "of a backlog", "of delivered rows", "current"] {
@@ -65,10 +67,14 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
                 result
             }};
         }
-        let request = ListRequest { limit: PAGE, min_age: Duration::ZERO, inline_bytes: None };
-        // The first list also asks the catalogue about partitions.
+        let request = &ListRequest { limit: PAGE, ..ListRequest::default() };
+        let inline = &ListRequest { inline_bytes: Some(1000), ..request.clone() };
+        let hint = &request.hint;
+        // Each handle's first statement also asks the catalogue about partitions.
         ready.list(request).await.unwrap();
-        expect!(2, ready.list(ListRequest { inline_bytes: Some(1000), ..request }));
+        settler.settle(&batch(Vec::new()), &marking, hint).await.unwrap().unwrap();
+        parked.find_wakeable(&WakeRequest::default()).await.unwrap();
+        expect!(2, ready.list(inline));
         expect!(2, ready.list(request));
         rig.generate(
             READY,
@@ -76,10 +82,10 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
             &format!("n + 1 + {DELIVERED} + {PARKED}, concat(n % 4)"),
         )
         .await;
-        expect!(PAGE, ready.list(ListRequest { inline_bytes: Some(1000), ..request }));
+        expect!(PAGE, ready.list(inline));
         let listed = expect!(PAGE, ready.list(request)).rows;
         let ids: Vec<_> = listed.iter().map(|listed| listed.row.id).collect();
-        expect!(PAGE, ready.fetch(ids.clone(), 1000));
+        expect!(PAGE, ready.fetch(ids.clone(), 1000, hint));
         let urgent = [Route { is_urgent: true, ..Route::default() }];
         for before in [None, Some(ids[0])] {
             expect!(
@@ -89,26 +95,31 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         }
         for (rows, change) in listed.chunks(PAGE / 2).zip([Change::Delivered, Change::Held]) {
             let changes: Vec<_> = rows.iter().map(|listed| (listed.row, change.clone())).collect();
-            expect!(PAGE, settler.settle(&changes, true, &marking));
+            expect!(PAGE, settler.settle(&batch(changes), &marking, hint)).unwrap();
         }
         let deleting = WriteOptions { on_confirm: OnConfirm::Delete, ..marking };
         let confirms: Vec<_> =
             listed[..PAGE / 2].iter().map(|it| (it.row, Change::Delivered)).collect();
-        expect!(PAGE, settler.settle(&confirms, true, &deleting));
-        expect!(2, parked.wake_timers());
-        let wakes = Wakes {
+        expect!(PAGE, settler.settle(&batch(confirms), &deleting, hint)).unwrap();
+        let timers = WakeRequest { scheduled: PAGE, retries: PAGE, ..WakeRequest::default() };
+        assert_eq!(expect!(2, parked.find_wakeable(&timers)).scheduled.len(), 1);
+        let wakes = WakeRequest {
             keys: vec![b"0"[..].into()],
             rows_per_key: PAGE,
-            destinations: vec![(DestinationId(0), PAGE)],
+            destinations: vec![(DestinationMark(0), PAGE)],
+            ..timers
         };
-        expect!(PAGE, parked.wake(&wakes));
-        let mut cursor = None;
+        let mut attempt = Attempt::new(expect!(PAGE, parked.find_wakeable(&wakes)).scheduled);
+        attempt.checks_locks = true;
+        expect!(2, parked.wake(&attempt)).unwrap();
+        let mut after = None;
         for _ in 0..3 {
-            expect!(ROWS_PER_SLICE / 2, sweeper.sweep(&mut cursor, &[]));
+            after = expect!(SLICE / 2, sweeper.sweep(&Slice { after, rows: SLICE })).next;
         }
-        expect!(LONE_DEAD, sweeper.spot_check(SpotCheck::Dead));
-        expect!(2, sweeper.spot_check(SpotCheck::Timers));
-        expect!(PARKED, sweeper.spot_check(SpotCheck::Keys));
+        expect!(LONE_DEAD, sweeper.spot_check(SpotCheck::Dead, SLICE));
+        expect!(2, sweeper.spot_check(SpotCheck::Scheduled, SLICE));
+        expect!(2, sweeper.spot_check(SpotCheck::Retries, SLICE));
+        expect!(PARKED, sweeper.spot_check(SpotCheck::Keys, SLICE));
         expect!(PARKED + READY, counter.count());
         for state in [None, Some(State::Held), Some(State::Dead)] {
             let filter = Filter { state: state.map(Only), ..Filter::default() };
@@ -116,15 +127,8 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         }
         let filter = Filter { message_id: Some("none".into()), ..Filter::default() };
         let (order, outbox_id) = (Order::NewestFirst, None);
-        let search = Search {
-            filter: &filter,
-            order,
-            after: None,
-            limit: 50,
-            outbox_id,
-            time: Duration::ZERO,
-        };
-        expect!(6000, browser.search(&search, drop));
+        let search = Search { filter: &filter, order, after: None, limit: 50, outbox_id };
+        expect!(6000, browser.scan(&search, Slice { after: None, rows: 10_000 }));
         for grouping in [Grouping::Failure, Grouping::Blocker, Grouping::Exchange] {
             expect!(PARKED + READY, browser.groups(grouping, 50));
         }

@@ -19,7 +19,7 @@ const PIECES: [&str; 14] =
 async fn the_server_ends_a_statement_that_is_given_up_on(flavor: Flavor) {
     let rig = Rig::unmigrated(flavor).await;
     migrated(&rig).await;
-    let session = session(&Database::new(&settings(&rig)).separate(Duration::from_millis(300)));
+    let session = session(&Database::new(&settings(&rig)).for_lease(Duration::from_millis(300)));
     rig.generate(2000, "ack", "1").await;
     let endless = "SELECT SUM(a.id + b.id + c.id) FROM {table} a, {table} b, {table} c";
     let error = session.query::<()>(session.table.fill(endless)).await.unwrap_err();

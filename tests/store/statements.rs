@@ -6,10 +6,12 @@ use sqlformat::{FormatOptions, QueryParams};
 
 use super::inbox::message;
 use crate::config::{Dialect, OnConfirm};
-use crate::domain::change::{Change, DeathReason, DestinationId, Fate};
+use crate::domain::change::{Change, DeathReason, DestinationMark, Fate};
 use crate::domain::failure::FailureKind;
 use crate::domain::message::routes::Route;
 use crate::domain::row::{ListRequest, LookRequest, RowRef};
+use crate::domain::walk::Slice;
+use crate::domain::window::WakeRequest;
 use crate::store::outbox::layout::{Extent, Layout};
 use crate::store::outbox::{backlog, fetch, list, look, settle, sweep, wake};
 use crate::store::sql::Table;
@@ -18,7 +20,11 @@ use crate::store::{Term, WriteOptions, inbox};
 fn statements(dialect: Dialect) -> String {
     let t = &Layout::new(Table::new(dialect, &"outbox".parse().unwrap()));
     let list = |min_age, inline_bytes| {
-        list::statement(t, ListRequest { limit: 100, min_age, inline_bytes }).text
+        list::statement(
+            t,
+            &ListRequest { limit: 100, min_age, inline_bytes, ..ListRequest::default() },
+        )
+        .text
     };
     let (ids, term) = ([1, 2, 3, 4, 5, 6, 9], Term { epoch: 3, holder: "a".into() });
     let settle_by = |on_confirm, change: Change| {
@@ -37,6 +43,14 @@ fn statements(dialect: Dialect) -> String {
     let slice = LookRequest { before: Some(900), rows: 100, min_age: Duration::ZERO };
     let pattern = Some("reset.*".into());
     let urgent = [Route { exchange: "mail".into(), pattern, is_urgent: true, ..Route::default() }];
+    let wakes = WakeRequest {
+        keys: vec![b"k"[..].into()],
+        rows_per_key: 96,
+        destinations: vec![(DestinationMark(0), 1)],
+        scheduled: 2000,
+        retries: 1000,
+        ..WakeRequest::default()
+    };
     let all = [
         ("List a backlog", list(Duration::ZERO, None)),
         (
@@ -53,8 +67,8 @@ fn statements(dialect: Dialect) -> String {
             "Write a last failed attempt",
             settle(Change::Failed { fate: Fate::Dead(DeathReason::Unroutable), failure }),
         ),
-        ("Find timers that have run out", wake::marked(t, "id", 1, &t.now_micros, 100)),
-        ("Sweep", sweep::slice(t, None, &[DestinationId(0)]).text),
+        ("Find parked rows to wake", wake::statements(t, &wakes)),
+        ("Sweep", sweep::statement(t, &Slice { after: None, rows: 2000 }).text),
         ("Count the backlog", backlog::statement(t, false).text),
         ("Find the ids that an inbox knows", inbox::lookup::known_ids(&inbox, "q", &["m"]).text),
         (

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::{Findings, Severity};
 use crate::admin::status::stall;
 use crate::config::{Dialect, OutboxSettings};
-use crate::domain::progress::Stage;
+use crate::domain::stall::Stage;
 use crate::store::{
     CONNECTIONS_NEEDED, Database, Inspector, Lease, Leases, ServerFacts, SourceTable, TotalBacklog,
 };

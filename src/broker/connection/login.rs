@@ -60,6 +60,10 @@ impl Login {
         let setup = |remedy| (BrokerErrorKind::Setup, remedy);
         let (kind, remedy) = match (reply_code(&error), error.kind()) {
             (Some(ACCESS_REFUSED), _) => setup("check the user and password in broker.url"),
+            // Only its words tell a limit on a user, vhost or node from a vhost that is not allowed.
+            (Some(NOT_ALLOWED), _) if describe(&error).contains("connection limit") => {
+                (BrokerErrorKind::Outage, "close other connections, or raise that limit")
+            }
             (Some(NOT_ALLOWED), _) => {
                 setup("check the vhost in broker.url, and this user's permissions on it")
             }

@@ -65,12 +65,7 @@ impl ChannelTask {
         &self,
         connection: &'a Connection,
     ) -> Result<(Channel, Option<SemaphorePermit<'a>>), String> {
-        let permit = match self.isolation {
-            Isolation::None => None,
-            Isolation::OwnChannel | Isolation::Exclusive => {
-                connection.own_channels.acquire().await.ok()
-            }
-        };
+        let permit = connection.channel_permit(self.isolation).await;
         let mut opening = std::pin::pin!(connection.open_channel());
         let is_moving = || connection.moved_at().elapsed() < self.confirm_timeout;
         loop {
@@ -160,6 +155,8 @@ impl ChannelTask {
     /// What an error says about the messages that were unconfirmed on this channel.
     fn blame(&self, error: &lapin::Error) -> Outcome {
         let suspicion = match error.kind() {
+            // It was one channel too many that ended the connection, and no message.
+            _ if self.connection.channels_at_refusal().is_some() => None,
             ErrorKind::ProtocolError(_) if error.is_amqp_soft_error() => Some(Suspicion::Channel),
             ErrorKind::ProtocolError(reply) if reply.get_id() != CONNECTION_FORCED => {
                 Some(Suspicion::Connection)

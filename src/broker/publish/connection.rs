@@ -2,11 +2,11 @@
 
 use std::error::Error;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::sync::{Mutex, Semaphore, watch};
-use tokio::time::timeout;
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::protocol::{Event, Shared, Status};
@@ -15,6 +15,10 @@ use crate::broker::connection::{CLOSE_TIMEOUT, Login, Socket};
 use crate::broker::error::{ACCESS_REFUSED, BrokerError, reply_code};
 use crate::config::{BrokerNode, BrokerSettings};
 use crate::domain::message::Message;
+use crate::domain::window::Isolation;
+
+/// The broker counts a channel against its limit for a moment after it was told to close it.
+const CHANNEL_CLOSING_TIME: Duration = Duration::from_millis(20);
 
 pub struct Connection {
     protocol: Arc<Shared>,
@@ -23,8 +27,10 @@ pub struct Connection {
     login: Login,
     /// When the last check that the login still works began.
     login_checked_at: Mutex<Option<Instant>>,
-    /// Permits for the channels that carry one message each.
-    pub(super) own_channels: Semaphore,
+    /// How many channels may be open at once, if an earlier connection has run into a limit of the broker's.
+    channel_limit: Option<usize>,
+    /// Permits for the channels that carry one message each. The shared channel needs one only if there is no other.
+    channel_permits: Semaphore,
     pub(in crate::broker) retired: CancellationToken,
     retired_for: OnceLock<String>,
 }
@@ -40,11 +46,12 @@ impl Connection {
     pub(in crate::broker) async fn open(
         node: &BrokerNode,
         settings: &BrokerSettings,
+        channel_limit: Option<usize>,
     ) -> Result<Self, BrokerError> {
-        Self::connect(Login::read(node, settings)?).await
+        Self::connect(Login::read(node, settings)?, channel_limit).await
     }
 
-    async fn connect(login: Login) -> Result<Self, BrokerError> {
+    async fn connect(login: Login, channel_limit: Option<usize>) -> Result<Self, BrokerError> {
         let uri = login.uri.clone();
         let shake_hands = |socket, stream| async move {
             Ok((socket, Transport::shake_hands(stream, uri).await?))
@@ -52,6 +59,7 @@ impl Connection {
         let (socket, transport) = login.connect(shake_hands).await?;
         // Half, since a channel keeps its id for a moment after it has done its work.
         let own_channels = usize::from(transport.limits.channel_max.saturating_sub(1) / 2);
+        let own_channels = channel_limit.map_or(own_channels, |limit| own_channels.min(limit - 1));
         let protocol = Arc::new(Shared::new(transport.limits.clone()));
         let status = protocol.lock().status.subscribe();
         // It ends with the socket.
@@ -62,10 +70,34 @@ impl Connection {
             socket,
             login,
             login_checked_at: Mutex::default(),
-            own_channels: Semaphore::new(own_channels.max(1)),
+            channel_limit,
+            channel_permits: Semaphore::new(own_channels.max(1)),
             retired: CancellationToken::new(),
             retired_for: OnceLock::new(),
         })
+    }
+
+    /// The shared channel must then close for each message that needs a channel of its own.
+    pub(super) fn has_single_channel(&self) -> bool {
+        self.channel_limit == Some(1)
+    }
+
+    /// Waits until a channel of this kind may be opened.
+    pub(super) async fn channel_permit(&self, isolation: Isolation) -> Option<SemaphorePermit<'_>> {
+        if isolation == Isolation::None && !self.has_single_channel() {
+            return None;
+        }
+        let permit = self.channel_permits.acquire().await.ok();
+        if self.channel_limit.is_some() {
+            sleep(CHANNEL_CLOSING_TIME).await;
+        }
+        permit
+    }
+
+    /// How many channels were open, if the broker has ended the connection rather than open another. A limit
+    /// on a user's or a node's channels is not told in the handshake, and shows only in this way.
+    pub(in crate::broker) fn channels_at_refusal(&self) -> Option<usize> {
+        self.protocol.lock().channels_at_refusal
     }
 
     pub(super) async fn open_channel(&self) -> lapin::Result<Channel> {
@@ -87,7 +119,7 @@ impl Connection {
         }
         let began_at = Instant::now();
         let code = |error: &BrokerError| reply_code(error.source()?.downcast_ref()?);
-        match Self::connect(self.login.clone()).await {
+        match Self::connect(self.login.clone(), None).await {
             Ok(connection) => connection.close().await,
             Err(error) if code(&error) == Some(ACCESS_REFUSED) => return true,
             // That says nothing of the login, so the refusal stands and is recorded.

@@ -55,7 +55,9 @@ impl Publisher {
         connection: &Arc<Connection>,
         Publish { mut message, isolation }: Publish,
     ) {
-        self.shared.take_if(|(own, _)| !Arc::ptr_eq(own, connection));
+        let needs_its_place = isolation != Isolation::None && connection.has_single_channel();
+        // Without its sender, the shared channel closes once it has all its confirms.
+        self.shared.take_if(|(own, _)| needs_its_place || !Arc::ptr_eq(own, connection));
         if isolation == Isolation::None
             && let Some((_, shared)) = &self.shared
         {

@@ -1,7 +1,7 @@
 //! AMQP for a connection that only publishes: its channels, the bytes to send, and what each frame means.
 //! It does no I/O.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -19,6 +19,8 @@ use crate::sync::locked;
 /// Output is kept in pieces of about this size, so that memory is freed as it leaves.
 const PIECE_BYTES: usize = 64 << 10;
 const SUCCESS: u16 = 200;
+/// The class and method of `channel.open`.
+const CHANNEL_OPEN: (u16, u16) = (20, 10);
 
 /// What happens on a channel, in the broker's order. A message is returned before it is confirmed.
 #[derive(Debug)]
@@ -57,6 +59,10 @@ pub struct Protocol {
     channels: HashMap<u16, Slot>,
     last_channel: u16,
     limits: connection::TuneOk,
+    /// The channels that the broker has opened, and not yet closed.
+    opened: HashSet<u16>,
+    /// How many those were, if the broker has ended the connection rather than open another.
+    pub channels_at_refusal: Option<usize>,
 }
 
 /// A channel's id is taken until both its owner and the broker are done with it.
@@ -76,6 +82,8 @@ impl Shared {
             status: watch::Sender::new(Status::Up),
             channels: HashMap::new(),
             last_channel: 0,
+            opened: HashSet::new(),
+            channels_at_refusal: None,
             limits,
         }))
     }
@@ -158,6 +166,9 @@ impl Protocol {
                     self.has_output.notify_one();
                 }
                 connection::AMQPMethod::Close(it) => {
+                    if (it.class_id, it.method_id) == CHANNEL_OPEN {
+                        self.channels_at_refusal = Some(self.opened.len());
+                    }
                     return Err(refusal(it.reply_code, it.reply_text));
                 }
                 connection::AMQPMethod::CloseOk(_) => {
@@ -184,6 +195,13 @@ impl Protocol {
     fn receive_on(&mut self, id: u16, method: AMQPClass) -> lapin::Result<()> {
         use AMQPClass::{Basic, Channel};
         let confirmed = |tag, multiple, is_ack| Event::Confirmed(Confirm { tag, multiple, is_ack });
+        match &method {
+            Channel(channel::AMQPMethod::OpenOk(_)) => _ = self.opened.insert(id),
+            Channel(channel::AMQPMethod::Close(_) | channel::AMQPMethod::CloseOk(_)) => {
+                self.opened.remove(&id);
+            }
+            _ => {}
+        }
         match (method, self.channels.get_mut(&id).ok_or_else(unexpected)?) {
             (Channel(channel::AMQPMethod::Close(it)), slot) => {
                 // If both sides close at once, each still answers the other.

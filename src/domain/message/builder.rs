@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::attributes::{Properties, TextProperty, check_headers, check_name, parse_object};
 use super::routes::{Route, Unroutable, first_match};
 use super::trace::{Parent, TracedMessage, TracedRow, text_header};
-use super::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message, Suspicion};
+use super::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message};
 use crate::domain::change::{Change, Until};
 use crate::domain::failure::{FailureKind, is_confirmed};
 use crate::domain::retry::RetryPolicy;
@@ -42,6 +42,8 @@ pub struct MessageBuilder {
 pub struct Candidate {
     pub listed: Listed,
     pub key: Option<Key>,
+    /// It has failed before, and says so in `last_error`.
+    pub is_retry: bool,
     pub plan: Plan,
     pub traced: Option<Box<TracedRow>>,
 }
@@ -56,7 +58,7 @@ pub enum Plan {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Handling {
     pub attempts: u32,
-    pub refused_before: Option<Suspicion>,
+    pub last_failure: Option<FailureKind>,
     pub is_confirmed: bool,
     pub unroutable: Unroutable,
     /// How long it had been due when it was read.
@@ -70,6 +72,7 @@ impl MessageBuilder {
         let key = keyed.then(|| Key::from(columns.ordering_key.as_slice()));
         let parent = self.parent(&columns);
         let attempts = columns.attempts;
+        let is_retry = !columns.last_error.is_empty();
         let plan = self.plan(listed.row, columns).unwrap_or_else(|cause| {
             Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) })
         });
@@ -90,7 +93,7 @@ impl MessageBuilder {
             };
             Some(Box::new(TracedRow { parent, row: listed.row, attempts, message }))
         });
-        Candidate { listed, key, plan, traced }
+        Candidate { listed, key, is_retry, plan, traced }
     }
 
     fn parent(&self, columns: &Columns) -> Option<Parent> {
@@ -142,7 +145,7 @@ impl MessageBuilder {
             }
             None => {}
         }
-        let refused_before = FailureKind::of(&columns.last_error).and_then(Suspicion::after);
+        let last_failure = FailureKind::of(&columns.last_error);
         let attempts = columns.attempts;
         let is_confirmed = is_confirmed(row.id, &columns.last_error);
         let (message, unroutable) = self.message(row, columns)?;
@@ -161,7 +164,7 @@ impl MessageBuilder {
         }
         Ok(Plan::Send(
             Box::new(message),
-            Handling { attempts, refused_before, is_confirmed, unroutable, age },
+            Handling { attempts, last_failure, is_confirmed, unroutable, age },
         ))
     }
 

@@ -1,15 +1,19 @@
 //! The window's side towards the broker: what to publish next, and what each answer means.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::breaker::Permission;
-use super::isolation::{Isolation, Verdict};
-use super::{Stage, Window};
+use super::breaker::{Permission, TicketKind};
+use super::trials::{Clearance, Isolation};
+use super::{Phase, Window, Work};
 use crate::domain::change::{Change, DeathReason, Fate};
 use crate::domain::failure::{Failure, FailureKind};
 use crate::domain::message::builder::Handling;
 use crate::domain::message::routes::Unroutable;
 use crate::domain::message::{Message, Outcome, Suspicion};
+
+/// While both kinds of row wait, one publish in this many is a retry.
+const TURNS_PER_RETRY: usize = 4;
 
 #[derive(Debug)]
 pub struct Publish {
@@ -17,36 +21,86 @@ pub struct Publish {
     pub isolation: Isolation,
 }
 
+/// The rows whose turn it is within their key.
+#[derive(Default)]
+pub(super) struct Queues {
+    first_tries: VecDeque<i64>,
+    retries: VecDeque<i64>,
+    /// Rows of either kind that are likely to be refused, and wait for a channel of their own.
+    deferred: VecDeque<i64>,
+    turn: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Queue {
+    FirstTries,
+    Retries,
+    Deferred,
+}
+
 enum Dispatch {
     Publish(Publish),
+    /// The row needs no publish.
     Settled,
-    Wait,
-    Later,
+    /// The rows behind it in its queue wait too.
+    QueueWaits,
+    AllWait,
+    Defer,
+}
+
+impl Queues {
+    pub fn push(&mut self, id: i64, is_retry: bool) {
+        self.get(if is_retry { Queue::Retries } else { Queue::FirstTries }).push_back(id);
+    }
+
+    fn get(&mut self, queue: Queue) -> &mut VecDeque<i64> {
+        match queue {
+            Queue::FirstTries => &mut self.first_tries,
+            Queue::Retries => &mut self.retries,
+            Queue::Deferred => &mut self.deferred,
+        }
+    }
+
+    fn by_precedence(&self) -> [Queue; 3] {
+        if self.turn.is_multiple_of(TURNS_PER_RETRY) {
+            [Queue::Deferred, Queue::Retries, Queue::FirstTries]
+        } else {
+            [Queue::FirstTries, Queue::Deferred, Queue::Retries]
+        }
+    }
 }
 
 impl Window {
-    /// The next message to publish. Rows for a tripped breaker or a refusing exchange are parked on the way.
+    /// The next message to publish. Rows for an open breaker or a refusing exchange are parked on the way.
     pub fn next_publish(&mut self, now: Instant) -> Option<Publish> {
-        loop {
-            let mut next =
-                self.deferred.front().copied().map_or(Dispatch::Later, |id| self.dispatch(id, now));
-            let is_deferred = !matches!(next, Dispatch::Later);
-            if !is_deferred {
-                next = self.dispatch(*self.ready.front()?, now);
-            }
-            let queue = if is_deferred { &mut self.deferred } else { &mut self.ready };
-            match next {
-                Dispatch::Wait => return None,
-                Dispatch::Publish(publish) => return queue.pop_front().and(Some(publish)),
-                Dispatch::Settled => _ = queue.pop_front(),
-                Dispatch::Later => self.deferred.extend(self.ready.pop_front()),
+        for queue in self.queues.by_precedence() {
+            while let Some(id) = self.queues.get(queue).pop_front() {
+                match self.dispatch(id, now) {
+                    Dispatch::Publish(publish) => {
+                        self.queues.turn += 1;
+                        return Some(publish);
+                    }
+                    Dispatch::Settled => {}
+                    Dispatch::Defer if queue != Queue::Deferred => {
+                        self.queues.deferred.push_back(id)
+                    }
+                    Dispatch::Defer | Dispatch::QueueWaits => {
+                        self.queues.get(queue).push_front(id);
+                        break;
+                    }
+                    Dispatch::AllWait => {
+                        self.queues.get(queue).push_front(id);
+                        return None;
+                    }
+                }
             }
         }
+        None
     }
 
     fn dispatch(&mut self, id: i64, now: Instant) -> Dispatch {
         let Some(entry) = self.entries.get_mut(&id) else { return Dispatch::Settled };
-        let Stage::Waiting(message) = &entry.stage else { return Dispatch::Settled };
+        let Phase::Waiting(message) = &entry.phase else { return Dispatch::Settled };
         let handling = entry.handling;
         if handling.is_confirmed {
             self.settle(id, Change::Delivered);
@@ -55,50 +109,50 @@ impl Window {
         let free_slots = self.limits.max_in_flight.saturating_sub(self.in_flight);
         // Overdue bytes must not stop the others, but they may still take up memory.
         let exempt_bytes = self.overdue_bytes.min(3 * self.limits.max_bytes);
-        let verdict = match self.breakers.permission(&message.destination, free_slots, now) {
+        let ticket = match self.breakers.permission(
+            &message.destination,
+            handling.last_failure,
+            free_slots,
+            now,
+        ) {
+            Permission::Go(ticket) => ticket,
+            Permission::Wait => return Dispatch::QueueWaits,
             Permission::Park(change) => {
                 self.settle(id, change);
                 return Dispatch::Settled;
             }
-            Permission::Wait => return Dispatch::Wait,
-            _ if self.unconfirmed_bytes - exempt_bytes >= self.limits.max_bytes => {
-                return Dispatch::Wait;
-            }
-            permission => {
-                let doubt = handling
-                    .refused_before
-                    .max((permission == Permission::Probe).then_some(Suspicion::Channel));
-                self.isolator.decide(
-                    message,
-                    doubt,
-                    handling.attempts > 0,
-                    self.breakers.is_quiet(),
-                    now,
-                )
-            }
         };
-        let isolation = match verdict {
-            Verdict::Wait => return Dispatch::Wait,
-            Verdict::Later => return Dispatch::Later,
-            Verdict::Go(isolation) => isolation,
-            Verdict::Refuse(refusal) => {
-                self.settle(id, self.failed(handling, refusal.failure()));
-                return Dispatch::Settled;
-            }
-        };
+        if self.unconfirmed_bytes - exempt_bytes >= self.limits.max_bytes {
+            return Dispatch::AllWait;
+        }
+        // A probe may stall its channel.
+        let of_probe = (ticket.kind == TicketKind::Probe).then_some(Suspicion::Channel);
+        let suspicion = handling.last_failure.and_then(Suspicion::after).max(of_probe);
+        let has_failed = handling.attempts > 0;
+        let isolation =
+            match self.trials.decide(message, suspicion, has_failed, self.breakers.is_quiet(), now)
+            {
+                Clearance::Go(isolation) => isolation,
+                Clearance::Wait => return Dispatch::AllWait,
+                Clearance::Later => return Dispatch::Defer,
+                Clearance::Refuse(refusal) => {
+                    self.settle(id, self.failed(handling, refusal.failure()));
+                    return Dispatch::Settled;
+                }
+            };
         let size = message.size();
-        let published = Stage::Published {
+        let published = Phase::Published {
             destination: message.destination.clone(),
             size,
             body_bytes: message.body.len(),
-            is_overdue: false,
+            ticket,
         };
-        self.breakers.published(&message.destination, now);
+        self.breakers.published(&message.destination, ticket, now);
         self.in_flight += 1;
         self.waiting_bytes -= size;
         self.unconfirmed_bytes += size;
-        match std::mem::replace(&mut entry.stage, published) {
-            Stage::Waiting(message) => Dispatch::Publish(Publish { message, isolation }),
+        match std::mem::replace(&mut entry.phase, published) {
+            Phase::Waiting(message) => Dispatch::Publish(Publish { message, isolation }),
             _ => Dispatch::Settled,
         }
     }
@@ -113,14 +167,22 @@ impl Window {
         let mut interrupted = false;
         for (id, outcome) in answers {
             let Some(entry) = self.entries.get(id) else { continue };
-            let Stage::Published { destination, size, body_bytes, is_overdue } = &entry.stage
-            else {
+            let Phase::Published { destination, size, body_bytes, ticket } = &entry.phase else {
                 continue;
             };
             self.unconfirmed_bytes -= size;
-            self.overdue_bytes -= if *is_overdue { *size } else { 0 };
-            self.isolator.answered(*id, destination, *body_bytes, outcome, now);
-            let waiting = self.breakers.answered(destination, outcome, *is_overdue, now);
+            self.overdue_bytes -= if ticket.kind == TicketKind::Overdue { *size } else { 0 };
+            self.trials.answered(*id, destination, *body_bytes, outcome, now);
+            let waiting = self.breakers.answered(destination, *ticket, outcome, now);
+            let work = if *outcome == Outcome::Delivered { Work::FirstTries } else { entry.kind() };
+            if matches!(outcome, Outcome::Interrupted(_)) {
+                self.cut_off.insert(*id, work);
+            } else {
+                self.broker_activity.finished(work, now);
+                if !self.cut_off.is_empty() {
+                    self.cut_off.retain(|_, kind| *kind > work);
+                }
+            }
             let change = match outcome {
                 Outcome::Delivered => {
                     delivered(entry.handling.age + now.duration_since(entry.admitted));
@@ -155,16 +217,16 @@ impl Window {
         }
         let mut followers = Vec::new();
         for entry in self.entries.values_mut() {
-            let Stage::Published { destination, size, is_overdue, .. } = &mut entry.stage else {
+            let Phase::Published { destination, size, ticket, .. } = &mut entry.phase else {
                 continue;
             };
-            if !*is_overdue && silent.contains(destination) {
-                *is_overdue = true;
+            if ticket.kind == TicketKind::Normal && silent.contains(destination) {
+                self.breakers.declare_overdue(destination, ticket, now);
                 self.overdue_bytes += *size;
             }
             // Rows that queue behind these would fill the window, and nothing more would be read.
             if let Some(key) = &entry.key
-                && (*is_overdue || self.breakers.is_tripped(destination))
+                && ticket.kind != TicketKind::Normal
             {
                 followers.extend(self.keys.expect_delay(key));
             }
@@ -205,7 +267,13 @@ mod tests {
         let message = Box::new(Message { row_id: id, destination, ..Message::default() });
         let listed = Listed { row: RowRef { id, inserted_at: 1 }, first_parked: None };
         window.admit(
-            Candidate { listed, key: None, plan: Plan::Send(message, handling), traced: None },
+            Candidate {
+                listed,
+                key: None,
+                is_retry: handling.attempts > 0,
+                plan: Plan::Send(message, handling),
+                traced: None,
+            },
             now,
         );
     }
@@ -240,7 +308,7 @@ mod tests {
             );
         }
         admit(&mut window, 400, "sound", Handling::default(), now);
-        assert!(published(&mut window, now).into_iter().eq((1..=32).chain([400])));
+        assert!(published(&mut window, now).into_iter().eq([400].into_iter().chain(1..=32)));
         window.answered(&[(1, Outcome::Delivered)], now, drop);
         assert_eq!(published(&mut window, now), [33]);
     }
@@ -251,13 +319,14 @@ mod tests {
         let mut window = window(start);
         let fatal = Handling {
             attempts: 1,
-            refused_before: Some(Suspicion::Connection),
+            last_failure: Some(FailureKind::EndedConnection),
             ..Handling::default()
         };
-        for (id, handling) in [(1, fatal), (2, fatal), (3, Handling::default())] {
-            admit(&mut window, id, "sound", handling, start);
-        }
+        admit(&mut window, 1, "sound", fatal, start);
+        admit(&mut window, 2, "sound", fatal, start);
         assert_eq!(published(&mut window, start), [1]);
+        admit(&mut window, 3, "sound", Handling::default(), start);
+        assert!(published(&mut window, start).is_empty());
         let refusal =
             Outcome::Refused(Refusal { scope: RefusalScope::Connection, cause: "no".into() });
         window.answered(&[(1, refusal)], start, drop);

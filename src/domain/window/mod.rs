@@ -11,16 +11,14 @@
 
 mod breaker;
 mod dispatch;
-mod isolation;
 mod look_ahead;
 mod ordering;
 mod pacing;
-mod pending;
 mod results;
 mod reverts;
-#[cfg(test)]
-#[path = "../../../tests/simulation/mod.rs"]
-mod simulation;
+mod trials;
+mod waking;
+mod workload;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -29,25 +27,25 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 pub use dispatch::Publish;
-pub use isolation::Isolation;
 pub use pacing::{Pacer, Read, ReadEnd, ReadLimits};
-pub use pending::Pending;
-pub use results::{Batch, Blame, Changes, WriteEnd};
+pub use results::{Batch, Changes, WriteEnd};
+pub use trials::Isolation;
+pub use waking::{ParkedRow, ROWS_PER_UPDATE, WakeEnd, WakeJob, WakeRequest, Wakeable, Waker};
+pub use workload::{Activity, Work, Workload};
 
-use self::breaker::Breakers;
-use self::isolation::Isolator;
+use self::breaker::{Breakers, Ticket};
+use self::dispatch::Queues;
 use self::ordering::{Admission, KeyOrder};
 use self::results::Results;
 use self::reverts::Reverts;
-use super::change::{Change, DestinationId, Until};
+use self::trials::Trials;
+use super::change::{Change, Until};
+use super::isolator::MAX_SET_ASIDE;
 use super::message::builder::{Candidate, Handling, Plan};
 use super::message::trace::TracedRow;
 use super::message::{Destination, Message};
 use super::retry::RetryPolicy;
 use super::row::{Key, Listed, RowRef};
-
-/// Keys and destinations per round of waking; each adds a branch to one statement.
-const WAKES_PER_ROUND: usize = 100;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -70,23 +68,9 @@ impl Limits {
             max_waiting: max_in_flight.max(2000) * 2,
             max_per_key: 128,
             max_bytes: 16 << 20,
-            max_unwritable: 10_000,
+            max_unwritable: MAX_SET_ASIDE,
             write_timeout,
         }
-    }
-}
-
-/// Parked rows to make ready again.
-#[derive(Clone, Debug, Default)]
-pub struct Wakes {
-    pub keys: Vec<Key>,
-    pub rows_per_key: usize,
-    pub destinations: Vec<(DestinationId, usize)>,
-}
-
-impl Wakes {
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty() && self.destinations.is_empty()
     }
 }
 
@@ -94,9 +78,7 @@ pub struct Window {
     limits: Limits,
     retry: RetryPolicy,
     entries: FxHashMap<i64, Entry>,
-    ready: VecDeque<i64>,
-    /// Ready too, but likely to be refused, and so in a queue that holds up no other.
-    deferred: VecDeque<i64>,
+    queues: Queues,
     results: Results,
     reverts: Reverts,
     /// Apart from the entries, which are far larger and fewer.
@@ -105,21 +87,28 @@ pub struct Window {
     reissued: FxHashMap<RowRef, Option<Key>>,
     keys: KeyOrder,
     breakers: Breakers,
-    isolator: Isolator,
+    trials: Trials,
     in_flight: usize,
     waiting_bytes: usize,
     unconfirmed_bytes: usize,
     overdue_bytes: usize,
     rewinds: u64,
+    /// What was last answered, written, and admitted or let go. Only `workload` fills in their work.
+    broker_activity: Activity,
+    write_activity: Activity,
+    turnover: Activity,
+    /// Rows whose publish ended without an answer, and which are to be read again.
+    cut_off: FxHashMap<i64, Work>,
     ended_traces: Vec<(Box<TracedRow>, Change)>,
 }
 
 struct Entry {
     row: RowRef,
     key: Option<Key>,
+    is_retry: bool,
     handling: Handling,
     admitted: Instant,
-    stage: Stage,
+    phase: Phase,
     /// Its key goes on only once its change is written.
     holds_key: bool,
     traced: Option<Box<TracedRow>>,
@@ -131,10 +120,19 @@ struct Written {
     is_delivered: bool,
 }
 
-enum Stage {
+enum Phase {
     Waiting(Box<Message>),
-    Published { destination: Arc<Destination>, size: usize, body_bytes: usize, is_overdue: bool },
-    Settling { was_published: bool },
+    Published {
+        destination: Arc<Destination>,
+        size: usize,
+        body_bytes: usize,
+        ticket: Ticket,
+    },
+    /// Its change is queued for writing. `work` says what the write is progress for.
+    Writing {
+        is_in_flight: bool,
+        work: Work,
+    },
 }
 
 impl Window {
@@ -143,20 +141,23 @@ impl Window {
             limits,
             retry,
             entries: FxHashMap::default(),
-            ready: VecDeque::new(),
-            deferred: VecDeque::new(),
+            queues: Queues::default(),
             results: Results::new(limits.write_timeout),
             reverts: Reverts::default(),
             written: FxHashMap::default(),
             reissued: FxHashMap::default(),
             keys: KeyOrder::new(limits.max_per_key),
             breakers: Breakers::new(retry),
-            isolator: Isolator::default(),
+            trials: Trials::default(),
             in_flight: 0,
             waiting_bytes: 0,
             unconfirmed_bytes: 0,
             overdue_bytes: 0,
             rewinds: 0,
+            broker_activity: Activity::default(),
+            write_activity: Activity::default(),
+            turnover: Activity::default(),
+            cut_off: FxHashMap::default(),
             ended_traces: Vec::new(),
         }
     }
@@ -171,13 +172,13 @@ impl Window {
     }
 
     pub fn unconfirmed(&self) -> usize {
-        self.entries.values().filter(|entry| matches!(entry.stage, Stage::Published { .. })).count()
+        self.entries.values().filter(|entry| matches!(entry.phase, Phase::Published { .. })).count()
     }
 
     /// Keyed rows that are being parked without having been published.
     pub fn parking(&self) -> usize {
         let is_parking = |(id, entry): &(&i64, &Entry)| {
-            matches!(entry.stage, Stage::Settling { was_published: false })
+            matches!(entry.phase, Phase::Writing { is_in_flight: false, .. })
                 && entry.key.is_some()
                 && !self.results.is_evicted(**id)
         };
@@ -219,13 +220,16 @@ impl Window {
         }
     }
 
-    /// The listed rows that are worth fetching.
+    /// The listed rows that are worth fetching. `is_full` says that further rows may be ready.
     pub fn unseen(
         &mut self,
         mut list: Vec<Listed>,
         is_full: bool,
         now: Instant,
     ) -> VecDeque<Listed> {
+        if !is_full {
+            self.cut_off.retain(|id, _| list.binary_search_by_key(id, |it| it.row.id).is_ok());
+        }
         let is_in_hand = |id| self.entries.contains_key(&id) || self.written.contains_key(&id);
         self.reverts.filter(&mut list, is_full, is_in_hand, now);
         list.retain(|listed| self.is_new(listed.row));
@@ -246,43 +250,35 @@ impl Window {
     }
 
     /// Takes in a fetched row. Rows must come in the order of their list.
-    pub fn admit(&mut self, Candidate { listed, key, plan, traced }: Candidate, now: Instant) {
+    pub fn admit(&mut self, candidate: Candidate, now: Instant) {
+        let Candidate { listed, key, is_retry, plan, traced } = candidate;
         let id = listed.row.id;
         if self.entries.contains_key(&id) || self.written.contains_key(&id) {
             key.iter().for_each(|key| self.keys.block(key, id));
             self.reissued.insert(listed.row, key);
             return;
         }
-        let (stage, handling, parking) = match plan {
+        let mut parking = None;
+        let (phase, handling) = match plan {
             Plan::Park(change) => {
-                (Stage::Settling { was_published: false }, Handling::default(), Some(change))
+                parking = Some(change);
+                (Phase::Writing { is_in_flight: false, work: Work::Retries }, Handling::default())
             }
             Plan::Send(message, handling) => {
-                let admission =
-                    key.as_ref().map_or(Admission::Ready, |key| self.keys.admit(key, listed));
-                if admission == Admission::Ready {
-                    self.ready.push_back(id);
+                match key.as_ref().map_or(Admission::Ready, |key| self.keys.admit(key, listed)) {
+                    Admission::Ready => self.queues.push(id, is_retry),
+                    Admission::Queued => {}
+                    Admission::Held => parking = Some(Change::Held),
                 }
                 self.waiting_bytes += message.size();
-                (
-                    Stage::Waiting(message),
-                    handling,
-                    (admission == Admission::Held).then_some(Change::Held),
-                )
+                (Phase::Waiting(message), handling)
             }
         };
-        self.entries.insert(
-            id,
-            Entry {
-                row: listed.row,
-                key,
-                handling,
-                admitted: now,
-                stage,
-                holds_key: false,
-                traced,
-            },
-        );
+        let row = listed.row;
+        let entry =
+            Entry { row, key, is_retry, handling, admitted: now, phase, holds_key: false, traced };
+        self.turnover.finished(entry.kind(), now);
+        self.entries.insert(id, entry);
         if let Some(change) = parking {
             self.settle(id, change);
         }
@@ -290,10 +286,9 @@ impl Window {
 
     /// Lets go of every unpublished row, and voids the current list.
     pub fn rewind(&mut self) {
-        self.entries.retain(|_, entry| !matches!(entry.stage, Stage::Waiting(_)));
+        self.entries.retain(|_, entry| !matches!(entry.phase, Phase::Waiting(_)));
         self.keys.retain(|id| self.entries.contains_key(&id));
-        self.ready.clear();
-        self.deferred.clear();
+        self.queues = Queues::default();
         self.waiting_bytes = 0;
         self.rewinds += 1;
     }
@@ -301,42 +296,59 @@ impl Window {
     /// Queues a row's change for writing, and lets its key go on or stop.
     fn settle(&mut self, id: i64, change: Change) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
-        let was_published = matches!(entry.stage, Stage::Published { .. });
-        if let Stage::Waiting(message) =
-            std::mem::replace(&mut entry.stage, Stage::Settling { was_published })
-        {
+        let is_in_flight = matches!(entry.phase, Phase::Published { .. });
+        let work = match (is_in_flight, &change) {
+            (true, Change::Delivered) => Work::FirstTries,
+            (true, _) => entry.kind(),
+            (false, _) => Work::Retries,
+        };
+        let writing = Phase::Writing { is_in_flight, work };
+        if let Phase::Waiting(message) = std::mem::replace(&mut entry.phase, writing) {
             self.waiting_bytes -= message.size();
         }
+        // Until a discard is written, a crash could still send the row. And a confirm that the database
+        // has refused before is likely to be refused again. Either way the key must wait for the write.
+        let was_refused = entry.handling.is_confirmed && change == Change::Delivered;
+        entry.holds_key = change.discards() || was_refused;
+        let mut next_of_key = None;
         let mut followers = VecDeque::new();
-        // Until a discard is written, a crash could still send the row. And a result that was refused
-        // before is likely to be refused again.
-        let is_doubtful = entry.handling.is_confirmed && change == Change::Delivered;
-        entry.holds_key = change.discards() || is_doubtful;
         match entry.key.as_ref().filter(|_| !entry.holds_key) {
-            Some(key) if change == Change::Delivered => self.ready.extend(self.keys.advance(key)),
+            Some(key) if change == Change::Delivered => next_of_key = self.keys.advance(key),
             Some(key) => followers = self.keys.park(key, id),
             None => {}
         }
         if let Some(traced) = entry.traced.take_if(|_| change.is_final()) {
             self.ended_traces.push((traced, change.clone()));
         }
-        self.results.push(entry.row, change, is_doubtful);
+        self.results.push(entry.row, change, was_refused);
+        self.enqueue(next_of_key);
         for follower in followers {
             self.settle(follower, Change::Held);
         }
     }
 
+    /// This row's turn within its key has come.
+    fn enqueue(&mut self, id: Option<i64>) {
+        if let Some(entry) = id.and_then(|id| self.entries.get(&id)) {
+            self.queues.push(entry.row.id, entry.is_retry);
+        }
+    }
+
     /// These changes are committed.
-    fn written(&mut self, changes: &[(RowRef, Change)]) {
+    fn written(&mut self, changes: &[(RowRef, Change)], now: Instant) {
         let mut last_parked = None;
         for (row, change) in changes {
             let Some(entry) = self.entries.remove(&row.id) else { continue };
-            if matches!(entry.stage, Stage::Settling { was_published: true }) {
+            self.turnover.finished(entry.kind(), now);
+            if matches!(entry.phase, Phase::Writing { is_in_flight: true, .. }) {
                 self.in_flight -= 1;
             }
             match (&entry.key, change) {
                 (Some(key), Change::Held) => self.keys.held(key, row.id),
-                (Some(key), _) if entry.holds_key => self.ready.extend(self.keys.advance(key)),
+                (Some(key), _) if entry.holds_key => {
+                    let next_of_key = self.keys.advance(key);
+                    self.enqueue(next_of_key);
+                }
                 (_, Change::Waiting { until: Until::Woken(destination), .. })
                     if last_parked.replace(*destination) != Some(*destination) =>
                 {
@@ -349,22 +361,15 @@ impl Window {
         }
     }
 
-    /// Ask `for_destinations` at most once per list, or they are fed faster than they are read.
-    pub fn take_wakes(&mut self, for_destinations: bool, now: Instant) -> Wakes {
-        Wakes {
-            keys: self.keys.take_wakes(WAKES_PER_ROUND),
-            rows_per_key: self.keys.wake_size(),
-            destinations: if for_destinations {
-                self.breakers.take_wakes(WAKES_PER_ROUND, now)
-            } else {
-                Vec::new()
-            },
-        }
-    }
-
-    /// Whether parked rows are about to be woken, as opposed to waiting for a time or an operator.
-    pub fn expects_wakes(&self) -> bool {
-        self.keys.has_wakes() || !self.reissued.is_empty() || self.breakers.is_recovering()
+    /// Whether nothing is left but rows that wait for a time or an operator, or that reject their result.
+    /// `since` is when rows may last have become ready.
+    pub fn is_drained(&self, pacer: &Pacer, waker: &Waker, since: Instant) -> bool {
+        let expects_wakes =
+            self.keys.has_wakes() || !self.reissued.is_empty() || self.breakers.is_recovering();
+        self.unsettled() <= self.rejected_rows()
+            && !expects_wakes
+            && pacer.found_nothing_since(since)
+            && waker.found_nothing_since(since)
     }
 
     /// The traced rows that have come to their end since the last call.
@@ -374,5 +379,23 @@ impl Window {
 
     pub fn breakers(&mut self) -> &mut Breakers {
         &mut self.breakers
+    }
+
+    /// Whether the row is being published or written, so that a discard cannot stop it.
+    #[cfg(test)]
+    pub fn has_dispatched(&self, id: i64) -> bool {
+        self.entries.get(&id).is_some_and(|entry| !matches!(entry.phase, Phase::Waiting(_)))
+    }
+
+    /// What `in_flight` must be.
+    #[cfg(test)]
+    pub fn count_in_flight(&self) -> usize {
+        let is_in_flight = |entry: &&Entry| {
+            matches!(
+                entry.phase,
+                Phase::Published { .. } | Phase::Writing { is_in_flight: true, .. }
+            )
+        };
+        self.entries.values().filter(is_in_flight).count()
     }
 }

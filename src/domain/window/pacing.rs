@@ -11,8 +11,9 @@ use super::Window;
 use super::look_ahead::LookAhead;
 use crate::domain::batch_size::BatchSize;
 use crate::domain::message::builder::MessageBuilder;
-use crate::domain::progress::Unwritable;
+use crate::domain::partition_hint::{HintKeeper, PartitionHint};
 use crate::domain::row::{Fetched, ListRequest, Listed, Listing, LookRequest, Looked};
+use crate::domain::trouble::Unwritable;
 
 /// The timer rounds this up to a millisecond.
 const BUSY_POLL: Duration = Duration::from_micros(1);
@@ -20,6 +21,9 @@ const MANY_PARKS: usize = 50;
 const PARKS_RECHECK: Duration = Duration::from_millis(5);
 /// Parks that the database does not take must not stop the reading.
 const PARKS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A page of retries that takes longer to read, as rows that cannot be read do, lowers their quota.
+const SLOW_PAGE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct ReadLimits {
@@ -29,6 +33,8 @@ pub struct ReadLimits {
     pub look_rows: usize,
     pub page_rows: usize,
     pub page_bytes: u64,
+    /// Retries to wake for one list. Twice as many can be in the window, and must leave room for a page.
+    pub retry_rows: usize,
     /// While no more rows than this are ready, and all are small, the list fetches them too, which
     /// saves a round trip. It is also the size of the first page.
     pub few_rows: usize,
@@ -46,6 +52,7 @@ impl ReadLimits {
             look_rows: 5000,
             page_rows: 1000,
             page_bytes: 8 << 20,
+            retry_rows: 1000,
             few_rows: 16,
             small_row_bytes: 16 << 10,
             poll_interval,
@@ -73,9 +80,11 @@ pub enum ReadEnd {
 pub struct Pacer {
     limits: ReadLimits,
     pub builder: MessageBuilder,
-    pub unidentified: Option<Unwritable>,
-    /// Rows that count as due, and wait for a row with a higher id.
-    pub out_of_turn: usize,
+    /// These two are as the last list found them.
+    unidentified: Option<Unwritable>,
+    out_of_turn: usize,
+    hints: HintKeeper,
+    retry_quota: usize,
     /// Listed and not yet fetched.
     queue: VecDeque<Listed>,
     look_ahead: Option<LookAhead>,
@@ -96,19 +105,23 @@ pub struct Pacer {
     next_list: Instant,
     awaits_parks_since: Option<Instant>,
     last_traffic: Instant,
-    /// When the last list began, if it found nothing new.
+    /// When the last complete list began, if no read has found anything new since.
     empty_since: Option<Instant>,
+    /// When a read last gave a row, or found that there is none.
+    progressed_at: Option<Instant>,
 }
 
 impl Pacer {
     pub fn new(limits: ReadLimits, builder: MessageBuilder, now: Instant) -> Self {
         Self {
             limits,
-            look_ahead: LookAhead::new(&builder.routes, now),
+            look_ahead: LookAhead::new(&builder.routes, limits.look_rows, limits.timeout, now),
             has_urgent_rows: false,
             builder,
             unidentified: None,
             out_of_turn: 0,
+            hints: HintKeeper::default(),
+            retry_quota: limits.retry_rows,
             queue: VecDeque::new(),
             rewinds: 0,
             sizes: HashMap::new(),
@@ -122,6 +135,7 @@ impl Pacer {
             awaits_parks_since: None,
             last_traffic: now,
             empty_since: None,
+            progressed_at: None,
         }
     }
 
@@ -145,8 +159,7 @@ impl Pacer {
                 // A row that was too large for its page needs the front of the next.
                 && !self.sizes.contains_key(&front.row.id)
             {
-                let ReadLimits { look_rows, min_age, .. } = self.limits;
-                return Some(Read::Look(ahead.request(front.row.id, look_rows, min_age)));
+                return Some(Read::Look(ahead.request(front.row.id, self.limits.min_age)));
             }
             return (may_fetch && window.room() >= self.next_page_rows()).then(|| self.next_page());
         }
@@ -166,7 +179,11 @@ impl Pacer {
                 true => (2 * few_rows, Some(small_row_bytes.min(self.builder.max_message_bytes))),
                 false => (window.unsettled() + self.list_size.get(), None),
             };
-        Some(Read::List { started: now, request: ListRequest { limit, min_age, inline_bytes } })
+        let hint = self.hints.hint_for_list(now);
+        Some(Read::List {
+            started: now,
+            request: ListRequest { hint, limit, min_age, inline_bytes },
+        })
     }
 
     /// A list looks up each row's first parked neighbour. If a key's rows are parked while it runs, each
@@ -216,26 +233,40 @@ impl Pacer {
         window: &mut Window,
         now: Instant,
     ) {
-        self.empty_since = None;
         self.resize(&read, &end, took);
         match (read, end) {
             _ if self.rewinds != window.rewinds() => {}
             (Read::List { started, request }, ReadEnd::Listed(listing)) => {
-                self.listed(started, request, listing, window, now)
+                self.listed(started, &request, listing, window, now)
             }
             (Read::Page { rows, inline_bytes }, ReadEnd::Fetched(fetched)) => {
+                self.adjust_retry_quota(&fetched, took);
                 self.admit(rows, fetched, inline_bytes, window, now)
             }
-            (Read::Look(request), end) => {
-                let looked = if let ReadEnd::Looked(looked) = end { Some(looked) } else { None };
+            (Read::Look(request), ReadEnd::Looked(mut looked)) => {
+                self.hints.learn(std::mem::take(&mut looked.hours), now);
                 let found = self.look_ahead.as_mut().map(|it| it.ended(request, looked, took, now));
                 self.put_first(found.unwrap_or_default(), window);
             }
+            (Read::Look(_), end) => {
+                let is_timeout = matches!(end, ReadEnd::TimedOut);
+                self.look_ahead.iter_mut().for_each(|it| it.failed(is_timeout, now));
+            }
             _ => {
+                self.empty_since = None;
                 self.queue.clear();
                 // Only a fetch of its own finds a row that cannot be read.
                 self.last_list_rows = usize::MAX;
             }
+        }
+    }
+
+    fn adjust_retry_quota(&mut self, page: &[Fetched], took: Duration) {
+        let retries = page.iter().filter(|row| !row.columns.last_error.is_empty()).count();
+        if took > SLOW_PAGE && 2 * retries > page.len() {
+            self.retry_quota = retries.div_ceil(4);
+        } else if retries > 0 {
+            self.retry_quota = self.limits.retry_rows.min(2 * self.retry_quota);
         }
     }
 
@@ -254,16 +285,25 @@ impl Pacer {
     fn listed(
         &mut self,
         started: Instant,
-        request: ListRequest,
+        request: &ListRequest,
         listing: Listing,
         window: &mut Window,
         now: Instant,
     ) {
         let is_full = listing.seen == request.limit;
         self.last_list_rows = listing.seen;
-        self.unidentified = listing.unidentified;
-        self.out_of_turn = listing.out_of_turn;
-        let is_void = is_full && request.inline_bytes.is_some();
+        self.hints.learn(listing.hours, now);
+        if !listing.is_partial {
+            self.hints.complete_list_ended(now - started, now);
+            self.unidentified = listing.unidentified;
+            self.out_of_turn = listing.out_of_turn;
+        }
+        if listing.has_keyed_rows {
+            self.hints.require_complete_list();
+        }
+        // Only a complete list shows what each keyed row must wait for.
+        let lacks_order = listing.is_partial && listing.has_keyed_rows;
+        let is_void = lacks_order || (is_full && request.inline_bytes.is_some());
         let unseen =
             if is_void { VecDeque::new() } else { window.unseen(listing.rows, is_full, now) };
         self.is_behind = unseen.len() > self.limits.page_rows;
@@ -272,8 +312,12 @@ impl Pacer {
         }
         let has_more = is_void || (is_full && !unseen.is_empty());
         if unseen.is_empty() && !has_more {
-            self.empty_since = Some(started);
+            self.progressed_at = Some(now);
+            if !listing.is_partial {
+                self.empty_since = Some(started);
+            }
         } else {
+            self.empty_since = None;
             self.last_traffic = now;
         }
         self.next_list =
@@ -320,6 +364,7 @@ impl Pacer {
         window: &mut Window,
         now: Instant,
     ) {
+        self.progressed_at = Some(now);
         let mut fetched = fetched.into_iter().peekable();
         let mut postponed = Vec::new();
         let mut largest = 1;
@@ -361,10 +406,38 @@ impl Pacer {
         self.is_behind
     }
 
-    /// Rows may have become ready.
+    /// Rows may have become ready, in any partition.
     pub fn hurry(&mut self, now: Instant) {
         self.next_list = now;
         self.last_traffic = now;
+        self.hints.require_complete_list();
+    }
+
+    /// For the statements on rows that it has listed.
+    pub fn hint(&self) -> &PartitionHint {
+        self.hints.hint()
+    }
+
+    pub fn retry_quota(&self) -> usize {
+        self.retry_quota
+    }
+
+    /// Ready rows that have no identity and cannot be given one.
+    pub fn unidentified(&self) -> Option<&Unwritable> {
+        self.unidentified.as_ref()
+    }
+
+    /// Rows that count as due, and wait for a row with a higher id.
+    pub fn out_of_turn(&self) -> usize {
+        self.out_of_turn
+    }
+
+    pub fn progressed_at(&self) -> Option<Instant> {
+        self.progressed_at
+    }
+
+    pub fn waits_for_room(&self, window: &Window) -> bool {
+        window.room() < self.next_page_rows().max(1)
     }
 
     /// When the next list is due, if that is all it waits for.
@@ -372,12 +445,7 @@ impl Pacer {
         (self.queue.is_empty() && window.room() > 0).then_some(self.next_list)
     }
 
-    /// When the last list began, if it showed that the window has every ready row.
-    pub fn caught_up_at(&self, window: &Window) -> Option<Instant> {
-        self.empty_since.filter(|_| self.rewinds == window.rewinds() && self.unidentified.is_none())
-    }
-
-    /// Whether a list that began after `instant` found nothing new.
+    /// Whether a complete list that began after `instant` found nothing new.
     pub fn found_nothing_since(&self, instant: Instant) -> bool {
         self.empty_since.is_some_and(|started| started >= instant)
     }
@@ -410,14 +478,21 @@ mod tests {
             for id in 1..1000 {
                 let listed = Listed { row: RowRef { id, inserted_at: 1 }, first_parked: Some(0) };
                 let plan = Plan::Send(Box::default(), Default::default());
-                window
-                    .admit(Candidate { listed, key: Some([1].into()), plan, traced: None }, start);
+                window.admit(
+                    Candidate {
+                        listed,
+                        key: Some([1].into()),
+                        is_retry: false,
+                        plan,
+                        traced: None,
+                    },
+                    start,
+                );
             }
             assert!(pacer.next_read(&mut window, true, start).is_none());
             if is_written {
                 let batch = window.take_batch(1000);
-                let unchanged = Vec::new();
-                window.write_ended(batch, WriteEnd::Committed { unchanged, took: second }, start);
+                window.write_ended(batch, WriteEnd::Committed { took: second }, start);
             }
             assert!(pacer.next_read(&mut window, true, start + waited).is_some());
         }

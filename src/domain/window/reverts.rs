@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::domain::progress::Unwritable;
 use crate::domain::row::{Listed, RowRef};
+use crate::domain::trouble::Unwritable;
 
 /// After the first revert, the second, and so on.
 const RESTS: [u64; 5] = [0, 5, 60, 600, 3600];

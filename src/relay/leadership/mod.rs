@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::Outbox;
 use crate::broker::BrokerState;
-use crate::domain::lease::RenewalWatch;
-use crate::domain::progress::{Stall, TakeoverBackoff, Unwritable};
+use crate::domain::lease::{RenewalWatch, valid_for};
 use crate::domain::retry::Reconnects;
+use crate::domain::stall::{Stall, TakeoverBackoff};
+use crate::domain::trouble::Unwritable;
 use crate::store::{Database, ErrorKind, Inspector, Lease, Leases, Report, StoreError};
 use crate::telemetry::Condition;
 
@@ -54,7 +55,7 @@ struct Instance<'a> {
     inspector: Inspector,
     condition: Condition,
     reconnects: Reconnects,
-    /// A little less than `relay.lease`, so that a standby has taken over by then.
+    /// How long each renewal lasts.
     lasts: Duration,
     renewals: RenewalWatch,
     backoff: TakeoverBackoff,
@@ -67,8 +68,8 @@ struct Instance<'a> {
 
 impl<'a> Instance<'a> {
     fn new(outbox: &'a Outbox<'a>) -> Self {
-        let database = outbox.database.separate(LEASE_DEADLINE);
-        let lasts = outbox.settings.relay.lease.mul_f64(0.85);
+        let database = outbox.database.for_lease(LEASE_DEADLINE);
+        let lasts = valid_for(outbox.settings.relay.lease);
         let host: String =
             gethostname::gethostname().to_string_lossy().escape_default().take(200).collect();
         Self {

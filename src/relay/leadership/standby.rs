@@ -6,7 +6,8 @@ use tokio::time::sleep;
 
 use super::Instance;
 use crate::config::OnConfirm;
-use crate::domain::progress::{Stage, Stall, Trouble};
+use crate::domain::stall::{Stage, Wait};
+use crate::domain::trouble::Trouble;
 use crate::relay::Outbox;
 use crate::store::{Lease, Offer, ReadyRows, Report, SourceTable, StoreError};
 use crate::telemetry::Condition;
@@ -59,13 +60,13 @@ impl Instance<'_> {
     /// With no leader, nobody else would say that the outbox stands still.
     fn report_unled(&self) {
         let Outbox { settings, health, .. } = self.outbox;
-        let stall = self
-            .unled_since
-            .filter(|since| since.elapsed() >= settings.relay.stall_timeout)
-            .map(|since| {
-                let cause = self.outbox.lease_error.since(since).unwrap_or_default();
-                Stall { stage: Stage::Lease, cause, seconds: since.elapsed().as_secs() }
-            });
+        let wait = self.unled_since.map(|since| Wait {
+            stage: Stage::Lease,
+            since,
+            timeout: settings.relay.stall_timeout,
+            cause: self.outbox.lease_error.get().map(|error| error.cause).unwrap_or_default(),
+        });
+        let stall = wait.and_then(|wait| wait.as_stall(Instant::now()));
         health.update(|it| it.trouble = Trouble { stall, ..Trouble::default() });
     }
 
@@ -82,7 +83,7 @@ impl Instance<'_> {
         let is_free = lease.has_expired || is_abandoned || lease.term.holder == self.name;
         let is_unclaimed = lease.offer.as_ref().is_none_or(|offer| offer.by == self.name);
         let would_rescue = own.has_broker && !lease.report.has_broker;
-        // Taking over in vain would only repeat messages.
+        // An instance that could not write either would only repeat messages.
         let would_unstall = !is_free
             && wants_takeover
             && is_unclaimed

@@ -3,18 +3,18 @@
 use std::convert::Infallible;
 use std::time::Instant;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Instance, MAX_RENEWAL_INTERVAL, TermEnd};
-use crate::domain::progress::Trouble;
+use crate::domain::trouble::Trouble;
 use crate::relay::balancer::Slot;
 use crate::relay::maintenance::{backlog, sweep};
 use crate::relay::pipeline::{Pipeline, Signals};
-use crate::relay::sources;
+use crate::relay::sources::Sources;
 use crate::retention::retain;
-use crate::store::{Lease, Purge, Term};
+use crate::store::{Lease, OldRows, Term};
 
 impl Instance<'_> {
     /// Serves one term.
@@ -31,40 +31,42 @@ impl Instance<'_> {
         let slot = outbox.balancer.take_slot(&outbox.settings.name);
         let wind_down = stop.child_token();
         let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
-        let destinations = watch::Sender::default();
+        let (found_marks, marks) = mpsc::unbounded_channel();
         let swept = watch::Sender::default();
         let has_backlog = watch::Sender::default();
         let count = watch::Sender::default();
         let recall = watch::Sender::default();
         let inherited = self.known_stall.take();
         health.update(|it| it.trouble = Trouble { stall: inherited.clone(), ..Trouble::default() });
-        let source_states = sources::states(outbox);
+        let sources = Sources::new(outbox);
         let signals = Signals {
-            sources: source_states.subscribe(),
+            sources: sources.states.subscribe(),
             has_backlog: has_backlog.clone(),
             permit: permit.subscribe(),
             recall: recall.subscribe(),
             count: count.subscribe(),
-            destinations: destinations.clone(),
+            marks,
             swept: swept.subscribe(),
             wind_down: wind_down.clone(),
         };
         let report_failing =
             |is_failing| health.update(|it| it.term.retention_failing = is_failing);
-        let purge = |age| Purge::of_outbox(&outbox.database, age);
+        let sweep_signals =
+            sweep::SweepSignals { has_backlog: has_backlog.subscribe(), swept, marks: found_marks };
+        let old_rows = OldRows::of_outbox(&outbox.database);
         let unfinished = tokio::select! {
             unfinished = Pipeline::new(outbox, lease, inherited, signals).run() => unfinished,
             never = self.keep_lease(lease, slot, &permit, &recall, &wind_down) => match never {},
-            never = sweep::sweep(outbox, destinations.subscribe(), has_backlog.subscribe(), swept) => match never {},
-            never = sources::take_over(outbox, &source_states, permit.subscribe()) => match never {},
+            never = sweep::sweep(outbox, sweep_signals) => match never {},
+            never = sources.take_over( permit.subscribe()) => match never {},
             never = sweep::spot_check(outbox) => match never {},
             never = backlog::refresh(outbox, count) => match never {},
-            never = retain(outbox.settings.retention, report_failing, purge) => match never {},
+            never = retain(old_rows, outbox.settings.retention, report_failing) => match never {},
         };
         if health.get().trouble.stall.is_some() {
-            self.backoff.led_in_vain(Instant::now());
+            self.backoff.term_ended_stalled(Instant::now());
         } else {
-            self.backoff.led_well();
+            self.backoff.term_ended_well();
         }
         health.update(|it| (it.term, it.trouble) = Default::default());
         self.release(&lease.term).await;

@@ -1,31 +1,46 @@
-//! Keeps the backlog gauges fresh, so that a scrape never touches the database.
+//! Keeps the backlog gauges fresh, so that a scrape never touches the database. The stall clocks use
+//! the same count, as the table's own word on whether there is work.
 
 use std::convert::Infallible;
 use std::time::Instant;
 
 use tokio::sync::watch;
+use tokio::time::sleep_until;
 
-use crate::domain::backlog::{Backlog, rest_after_count};
+use crate::domain::backlog::counting_walk;
+use crate::domain::stall::CountFacts;
 use crate::relay::Outbox;
-use crate::store::{StoreError, TotalBacklog};
+use crate::store::{ErrorKind, TotalBacklog};
 use crate::telemetry::Condition;
 
-/// The table's own word on whether there is work, which does not depend on the reader.
-pub struct Count {
-    pub began: Instant,
-    pub result: Result<Backlog, StoreError>,
-}
-
-pub async fn refresh(outbox: &Outbox<'_>, counts: watch::Sender<Option<Count>>) -> Infallible {
+pub async fn refresh(outbox: &Outbox<'_>, counts: watch::Sender<Option<CountFacts>>) -> Infallible {
     let counter = TotalBacklog::new(&outbox.database, &outbox.settings.sources);
+    let min_age = outbox.settings.relay.compensate_after;
     let mut condition = Condition::new("count the backlog");
+    let mut walk = counting_walk(Instant::now());
     loop {
-        let began = Instant::now();
+        let began_at = Instant::now();
         let result = counter.count().await;
-        let backlog = condition.observe(result.as_ref()).cloned();
-        let rest = rest_after_count(backlog.as_ref().map(|_| began.elapsed()));
+        let facts = match &result {
+            Ok(backlog) => {
+                walk.advance(None, began_at.elapsed(), Instant::now());
+                CountFacts::Counted {
+                    began_at,
+                    due: backlog.due.rows_if_older_than(min_age),
+                    due_first_tries: backlog.due_first_tries.rows_if_older_than(min_age),
+                }
+            }
+            Err(error) => {
+                walk.failed(error.kind == ErrorKind::TimedOut, Instant::now());
+                CountFacts::Failed {
+                    cause: error.to_string(),
+                    is_refused: error.kind == ErrorKind::Setup,
+                }
+            }
+        };
+        let backlog = condition.observe(result);
         outbox.health.update(|it| it.term.backlog = backlog);
-        counts.send_replace(Some(Count { began, result }));
-        tokio::time::sleep(rest).await;
+        counts.send_replace(Some(facts));
+        sleep_until(walk.due_at().into()).await;
     }
 }

@@ -9,20 +9,20 @@ mod writer;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::sleep_until;
 use tokio_util::sync::CancellationToken;
 
 use self::reader::Reader;
-use self::stalls::StallDetector;
-use self::waker::Waker;
+use self::stalls::StallWatch;
+use self::waker::Waking;
 use self::writer::Writer;
-use super::maintenance::backlog::Count;
-use super::sources::SourceState;
 use crate::broker::{BrokerState, Publisher, SILENT};
-use crate::domain::change::{Change, DestinationId};
+use crate::domain::change::{Change, DestinationMark};
 use crate::domain::failure::FailureKind;
-use crate::domain::progress::{Stage, Stall, Unwritable};
+use crate::domain::source::SourceState;
+use crate::domain::stall::{CountFacts, Stage, Stall};
+use crate::domain::trouble::Unwritable;
 use crate::domain::window::{Changes, Limits, Window};
 use crate::relay::Outbox;
 use crate::store::Lease;
@@ -38,8 +38,9 @@ pub struct Signals {
     pub permit: watch::Receiver<Option<Instant>>,
     /// Changes when rows may have been discarded since they were read.
     pub recall: watch::Receiver<()>,
-    pub count: watch::Receiver<Option<Count>>,
-    pub destinations: watch::Sender<Vec<DestinationId>>,
+    pub count: watch::Receiver<Option<CountFacts>>,
+    /// The sweep has found rows that wait for a circuit breaker under these.
+    pub marks: mpsc::UnboundedReceiver<DestinationMark>,
     pub has_backlog: watch::Sender<bool>,
     pub swept: watch::Receiver<Option<Instant>>,
     pub sources: watch::Receiver<Vec<SourceState>>,
@@ -54,8 +55,8 @@ pub struct Pipeline<'a> {
     reader: Reader,
     publisher: Publisher,
     writer: Writer,
-    waker: Waker,
-    detector: StallDetector,
+    waking: Waking,
+    stall_watch: StallWatch,
     is_publishing: bool,
     was_lease_renewed: bool,
     next_review: Instant,
@@ -83,8 +84,8 @@ impl<'a> Pipeline<'a> {
             reader: Reader::new(outbox, lease),
             publisher: Publisher::new(settings.relay.confirm_timeout, outbox.broker_error.clone()),
             writer: Writer::new(outbox, lease),
-            waker: Waker::new(outbox),
-            detector: StallDetector::new(&settings.relay, inherited),
+            waking: Waking::new(outbox),
+            stall_watch: StallWatch::new(&settings.relay, inherited),
             is_publishing: false,
             was_lease_renewed: false,
             next_review: Instant::now(),
@@ -143,8 +144,12 @@ impl<'a> Pipeline<'a> {
             }
             _ => None,
         };
-        self.reader.pacer.builder.dead_ends = self.outbox.dead_ends.borrow().clone();
-        if now >= self.next_review {
+        self.reader.pacer.builder.dead_ends = self.outbox.keeper.dead_ends();
+        while let Ok(mark) = self.signals.marks.try_recv() {
+            self.window.breakers().note_parked_rows(mark);
+        }
+        let is_review_due = now >= self.next_review;
+        if is_review_due {
             self.next_review = now + REVIEW_INTERVAL;
             if let Some(connection) = &connection {
                 self.window.breakers().restart_silence(connection.moved_at());
@@ -154,11 +159,6 @@ impl<'a> Pipeline<'a> {
             {
                 stalled.retire(SILENT);
             }
-            if takes_work {
-                self.review_progress(now);
-            }
-            connection.take_if(|connection| connection.is_retired());
-            self.signals.destinations.send_replace(self.window.breakers().destinations());
             self.signals
                 .has_backlog
                 .send_replace(self.is_publishing && self.reader.pacer.is_behind());
@@ -174,7 +174,11 @@ impl<'a> Pipeline<'a> {
         {
             self.publisher.publish(connection, publish);
         }
-        self.writer.advance(&mut self.window, now);
+        self.writer.advance(&mut self.window, self.reader.pacer.hint(), now);
+        // After all that can start has started, so that whatever still waits is really held up.
+        if is_review_due && takes_work {
+            self.review_progress(now);
+        }
         self.outbox.health.update(|it| it.term.in_flight = self.window.in_flight());
 
         // With no broker, a drain still has to learn whether there is anything to wait for.
@@ -189,9 +193,9 @@ impl<'a> Pipeline<'a> {
             return None;
         }
         if self.reader.advance(&mut self.window, self.is_publishing, now) {
-            self.waker.list_began();
+            self.waking.waker.list_began();
         }
-        self.waker.advance(&mut self.window, now);
+        self.waking.advance(&mut self.window, &self.reader.pacer, now);
         self.reader.pacer.next_deadline(&self.window).filter(|_| self.reader.worker.is_idle())
     }
 
@@ -200,7 +204,6 @@ impl<'a> Pipeline<'a> {
             outcomes = self.publisher.outcomes() => {
                 let metrics = &self.outbox.metrics;
                 outcomes.iter().for_each(|(_, outcome)| metrics.count_publish(outcome));
-                self.detector.answered(&outcomes, Instant::now());
                 self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
                 self.last_change = Instant::now();
             }
@@ -209,9 +212,8 @@ impl<'a> Pipeline<'a> {
                 let committed = self.window.write_ended(batch, end, Instant::now());
                 self.written(&committed);
             }
-            woken = self.waker.finished() => {
-                woken.unfinished.into_iter().for_each(|id| self.window.breakers().note_parked_rows(id));
-                if woken.rows > 0 {
+            (job, end) = self.waking.finished() => {
+                if self.waking.waker.job_ended(job, end, &mut self.window, Instant::now()) {
                     self.last_change = Instant::now();
                     self.reader.pacer.hurry(self.last_change);
                 }
@@ -255,40 +257,35 @@ impl<'a> Pipeline<'a> {
 
     fn has_wound_down(&self) -> bool {
         // No confirm comes during an alarm, so only the writes are worth waiting for.
-        let hopeless = if matches!(*self.broker.borrow(), BrokerState::Blocked) {
+        let given_up = if matches!(*self.broker.borrow(), BrokerState::Blocked) {
             self.window.unconfirmed()
         } else {
             0
         };
-        self.window.unsettled() == hopeless + self.window.hopeless()
+        self.window.unsettled() == given_up + self.window.rejected_rows()
     }
 
     fn is_drained(&self) -> bool {
         if !self.outbox.drain {
             return false;
         }
-        let hopeless = self.window.hopeless();
-        if self.window.unsettled() > hopeless {
-            // They may have filled the window.
-            return hopeless > 0
-                && self
-                    .outbox
-                    .health
-                    .get()
-                    .trouble
-                    .stall
-                    .is_some_and(|it| it.stage != Stage::Source);
+        let rejected = self.window.rejected_rows();
+        if self.window.unsettled() > rejected {
+            // Rejected rows may have filled the window, so that no other can go.
+            let stall = self.outbox.health.get().trouble.stall;
+            return rejected > 0 && stall.is_some_and(|it| it.stage != Stage::Source);
         }
         let is_paused = self.signals.permit.borrow().is_none();
         let is_empty = |swept: Instant| {
             let since = swept.max(self.last_change);
-            self.reader.pacer.found_nothing_since(since) && self.waker.found_nothing_since(since)
+            self.window.is_drained(&self.reader.pacer, &self.waking.waker, since)
         };
         let sources = self.signals.sources.borrow();
         let has_taken_all = !sources.has_changed() && sources.iter().all(|it| it.is_caught_up);
         is_paused
             || (has_taken_all
                 && self.signals.swept.borrow().is_some_and(is_empty)
-                && !self.window.expects_wakes())
+                && self.signals.marks.is_empty()
+                && self.waking.is_idle())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use super::worker::Worker;
 use crate::domain::message::routes::Route;
+use crate::domain::stall::JobFacts;
 use crate::domain::window::{Pacer, Read, ReadEnd, ReadLimits, Window};
 use crate::relay::Outbox;
 use crate::store::{ErrorKind, Lease, ReadyRows};
@@ -13,7 +14,7 @@ use crate::telemetry::LastError;
 pub struct Reader {
     pub worker: Worker<Read, ReadEnd>,
     pub pacer: Pacer,
-    pub last_error: LastError,
+    last_error: LastError,
     table: ReadyRows,
     routes: Arc<[Route]>,
 }
@@ -46,18 +47,27 @@ impl Reader {
         let is_list = matches!(read, Read::List { .. });
         let table = self.table.clone();
         let routes = self.routes.clone();
+        let hint = self.pacer.hint().clone();
         self.worker.start(async move {
             let end = match &read {
-                Read::List { request, .. } => table.list(*request).await.map(ReadEnd::Listed),
+                Read::List { request, .. } => table.list(request).await.map(ReadEnd::Listed),
                 Read::Page { rows, inline_bytes } => {
                     let ids = rows.iter().map(|listed| listed.row.id).collect();
-                    table.fetch(ids, *inline_bytes).await.map(ReadEnd::Fetched)
+                    table.fetch(ids, *inline_bytes, &hint).await.map(ReadEnd::Fetched)
                 }
                 Read::Look(request) => table.look(*request, &routes).await.map(ReadEnd::Looked),
             };
             (read, end)
         });
         is_list
+    }
+
+    pub fn facts(&self) -> JobFacts {
+        JobFacts {
+            trying_since: self.worker.trying_since(),
+            is_failing: self.worker.is_down(),
+            error: self.last_error.get(),
+        }
     }
 
     /// Hands the next read's rows to the window. Safe to cancel.

@@ -8,7 +8,7 @@ use crate::domain::retry::Reconnects;
 use crate::store::{ErrorKind, StoreError};
 use crate::telemetry::{Condition, LastError};
 
-/// A job gives back what it was working on, and its result.
+/// A job gives back what it was working on, and its result. An error is never the fault of single rows.
 type Finished<Job, T> = (Job, Result<T, StoreError>);
 
 pub struct Worker<Job, T> {
@@ -18,7 +18,6 @@ pub struct Worker<Job, T> {
     reconnects: Reconnects,
     pause: Option<Duration>,
     is_down: bool,
-    expects_bad_rows: bool,
     started: Instant,
     /// When the first job since its last success began.
     trying_since: Option<Instant>,
@@ -33,15 +32,9 @@ impl<Job, T> Worker<Job, T> {
             reconnects: Reconnects::default(),
             pause: None,
             is_down: false,
-            expects_bad_rows: false,
             started: Instant::now(),
             trying_since: None,
         }
-    }
-
-    /// Failures that are blamed on a job's rows are its owner's to pace and to report.
-    pub fn expecting_bad_rows(self) -> Self {
-        Self { expects_bad_rows: true, ..self }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -97,17 +90,9 @@ impl<Job, T> Worker<Job, T> {
             return (job, result);
         };
         self.last_error.set(error);
-        match error.kind {
-            ErrorKind::Rejected | ErrorKind::Locked if self.expects_bad_rows => {
-                self.trying_since = None
-            }
-            ErrorKind::TimedOut if self.expects_bad_rows => self.condition.failed(error),
-            fault => {
-                self.condition.failed(error);
-                self.pause = Some(self.reconnects.next_delay());
-                self.is_down = fault != ErrorKind::Locked;
-            }
-        }
+        self.condition.failed(error);
+        self.pause = Some(self.reconnects.next_delay());
+        self.is_down = error.kind != ErrorKind::Locked;
         (job, result)
     }
 }

@@ -4,19 +4,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::worker::Worker;
-use crate::domain::window::{Batch, Blame, Window, WriteEnd};
+use crate::domain::isolator::Fault;
+use crate::domain::partition_hint::PartitionHint;
+use crate::domain::stall::JobFacts;
+use crate::domain::window::{Batch, Window, WriteEnd};
 use crate::relay::Outbox;
-use crate::store::{ErrorKind, Lease, Settler, StoreError, WriteOptions};
+use crate::store::{Lease, Settler, StoreError, WriteOptions};
 use crate::telemetry::LastError;
 
-/// How long a result waits for company. Each batch costs the database a commit.
+/// How long a result waits for others to share its batch. Each batch costs the database a commit.
 const LINGER: Duration = Duration::from_millis(10);
 
 pub struct Writer {
-    fresh: Worker<Batch, Vec<i64>>,
+    fresh: Worker<Batch, Result<(), Fault<i64>>>,
     /// Apart from the fresh ones, so that a row which someone has locked holds up no other.
-    retrying: Worker<Batch, Vec<i64>>,
-    pub last_error: LastError,
+    retrying: Worker<Batch, Result<(), Fault<i64>>>,
+    last_error: LastError,
     table: Settler,
     options: Arc<WriteOptions>,
     worthwhile_batch: usize,
@@ -27,7 +30,7 @@ impl Writer {
     pub fn new(outbox: &Outbox, lease: &Lease) -> Self {
         let last_error = LastError::default();
         let relay = &outbox.settings.relay;
-        let worker = |activity| Worker::new(activity, &last_error).expecting_bad_rows();
+        let worker = |activity| Worker::new(activity, &last_error);
         Self {
             fresh: worker("write results"),
             retrying: worker("write delayed results"),
@@ -43,11 +46,11 @@ impl Writer {
         }
     }
 
-    pub fn advance(&mut self, window: &mut Window, now: Instant) {
+    pub fn advance(&mut self, window: &mut Window, hint: &PartitionHint, now: Instant) {
         if self.retrying.is_idle()
             && let Some(batch) = window.take_retry(now)
         {
-            self.retrying.start(self.write(batch));
+            self.retrying.start(self.write(batch, hint.clone()));
         }
         if window.unwritten() == 0 {
             return;
@@ -58,18 +61,19 @@ impl Writer {
             && (window.unwritten() >= self.worthwhile_batch.min(size) || now >= since + LINGER)
         {
             self.lingering_since = None;
-            self.fresh.start(self.write(window.take_batch(size)));
+            self.fresh.start(self.write(window.take_batch(size), hint.clone()));
         }
     }
 
     fn write(
         &self,
         batch: Batch,
-    ) -> impl Future<Output = (Batch, Result<Vec<i64>, StoreError>)> + use<> {
+        hint: PartitionHint,
+    ) -> impl Future<Output = (Batch, Result<Result<(), Fault<i64>>, StoreError>)> + use<> {
         let table = self.table.clone();
         let options = self.options.clone();
         async move {
-            let result = table.settle(&batch.changes, batch.is_checked, &options).await;
+            let result = table.settle(&batch, &options, &hint).await;
             (batch, result)
         }
     }
@@ -84,24 +88,27 @@ impl Writer {
             finished = self.fresh.finished() => (finished, self.fresh.took()),
             finished = self.retrying.finished() => (finished, self.retrying.took()),
         };
-        let error = match result {
-            Ok(unchanged) => return (batch, WriteEnd::Committed { unchanged, took }),
-            Err(error) => error,
+        let end = match result {
+            Ok(Ok(())) => WriteEnd::Committed { took },
+            Ok(Err(fault)) => {
+                if let Fault::Failed { cause, .. } = &fault {
+                    self.last_error.set(cause);
+                }
+                WriteEnd::RowsFailed(fault)
+            }
+            Err(_) => WriteEnd::DatabaseFailed,
         };
-        let blame = match error.kind {
-            ErrorKind::Locked => Blame::Lock,
-            ErrorKind::TimedOut => Blame::Time,
-            ErrorKind::Rejected => Blame::Rows,
-            _ => Blame::Database,
-        };
-        (batch, WriteEnd::Failed { blame, cause: error.to_string() })
+        (batch, end)
     }
 
-    /// Since when a write has been hanging, or failing for no fault of its rows.
-    pub fn trying_since(&self) -> Option<Instant> {
+    pub fn facts(&self) -> JobFacts {
         // The fresh worker hands its failures on, and may have had no job since.
-        let hanging = self.fresh.busy_since();
-        self.retrying.trying_since().into_iter().chain(hanging).min()
+        let hanging_since = self.fresh.busy_since();
+        JobFacts {
+            trying_since: self.retrying.trying_since().into_iter().chain(hanging_since).min(),
+            is_failing: self.is_down(),
+            error: self.last_error.get(),
+        }
     }
 
     /// Every failed batch ends up with the retrying worker, so that one has the last word.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::layout::INBOX;
 use crate::config::InboxSettings;
-use crate::domain::progress::Stall;
+use crate::domain::stall::Stall;
 use crate::store::Result;
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Priority, Query};

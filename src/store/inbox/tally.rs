@@ -1,9 +1,9 @@
 //! The table `<inbox>_tally`, where each instance counts what it has stored, and notes what was lost.
 
 use super::layout::INBOX;
-use crate::domain::progress::REPORTING_TIME;
 use crate::domain::row::Micros;
 use crate::domain::tally::{Loss, Reading};
+use crate::domain::trouble::REPORTING_TIME;
 use crate::store::Result;
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Priority, Query};

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::conditions::{conditions, direction, follows};
-use crate::domain::bisection::Bisection;
 use crate::domain::filter::{Filter, Order, State};
+use crate::domain::isolator::Attempt;
 use crate::domain::row::{Micros, RowRef};
+use crate::store::batch::{BatchRead, BatchStatement};
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Id, Priority, Query};
 use crate::store::sql::{Form, OR_EMPTY, Sql};
@@ -126,21 +127,15 @@ impl Browser {
     /// Those of these rows that exist, in no order.
     pub async fn summaries(&self, ids: Vec<i64>) -> Result<Vec<Summary>> {
         let t = self.view.table();
-        let mut summaries = Vec::new();
         let read =
             |ids: &[i64], spelling| self.session.query(summaries_of(&self.view, ids, spelling));
-        let mut parts = Bisection::in_order(ids.into_iter().sorted().dedup().collect_vec());
-        while let Some(part) = parts.next(usize::MAX) {
-            match read(&part, t.as_text).await {
-                Err(error) if error.kind == ErrorKind::Rejected => {
-                    if let Some(alone) = parts.halve(part) {
-                        summaries.extend(read(&alone, t.spelled_out).await?);
-                    }
-                }
-                rows => summaries.extend(rows?),
-            }
+        let attempt = Attempt::new(ids.into_iter().sorted().dedup().collect());
+        let as_text = BatchRead::new(|ids: &[i64]| read(ids, t.as_text));
+        let (mut summaries, unreadable) = as_text.isolate(attempt, usize::MAX).await?;
+        for suspects in unreadable {
+            summaries.push(read(&suspects.rows, t.spelled_out).await?);
         }
-        Ok(summaries)
+        Ok(summaries.concat())
     }
 
     pub async fn content(&self, id: i64, max_bytes: usize) -> Result<Option<Content>> {

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::domain::failure::FailureKind;
 use crate::domain::row::Key;
+use crate::domain::window::WakeRequest;
 use crate::store::outbox::layout::{Layout, MAKE_READY, ROUTING_KEY};
 use crate::store::outbox::states::states;
 use crate::store::schema::CheckedSession;
@@ -124,7 +125,10 @@ impl Editor {
             keys => keys?.into_iter().map(Key::from).unique().collect(),
         };
         for keys in keys.chunks(KEYS_PER_WAKE) {
-            self.make_ready(self.held_rows(keys, 1).await?).await?;
+            let request =
+                WakeRequest { keys: keys.to_vec(), rows_per_key: 1, ..WakeRequest::default() };
+            let held = self.find_wakeable(&request).await?.held;
+            self.make_ready(held.into_iter().map(|row| row.id)).await?;
         }
         Ok(())
     }

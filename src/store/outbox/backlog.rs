@@ -1,8 +1,10 @@
 //! Counts undelivered rows by state, from their public columns, so it is right with no relay running.
 
+use std::time::Duration;
+
 use super::layout::Layout;
 use super::states::{is_due, states};
-use crate::domain::backlog::Backlog;
+use crate::domain::backlog::{Backlog, Due};
 use crate::domain::filter::State;
 use crate::domain::row::Micros;
 use crate::store::Result;
@@ -10,12 +12,12 @@ use crate::store::session::{Query, one};
 use crate::store::sql::{Form, Sql, indicator};
 use crate::store::states::RowSet;
 
-/// Of the rows in one state.
+/// Of the rows in one state that have failed, or of those that have not.
 pub struct Count {
     state: State,
+    has_failed: bool,
     rows: i64,
-    failed: i64,
-    due: i64,
+    due: u64,
     has_blockers: bool,
     /// The longest that one of them has waited, and that one has been due.
     waited: Option<Micros>,
@@ -41,23 +43,27 @@ impl BacklogCounter {
         }
         let mut all = Backlog::default();
         let seconds = |it: Option<i64>| it.unwrap_or(0) as f64 / 1e6;
-        for Count { state, rows, failed, due, waited, due_for, .. } in counts {
+        for Count { state, has_failed, rows, due, waited, due_for, .. } in counts {
             match state {
-                State::Dead => all.dead = rows,
-                State::Scheduled => all.scheduled = rows,
-                State::Held => all.held = rows,
-                State::Returned => all.returned = rows,
-                _ => all.unsent = rows,
+                State::Dead => all.dead += rows,
+                State::Scheduled => all.scheduled += rows,
+                State::Held => all.held += rows,
+                State::Returned => all.returned += rows,
+                _ => all.unsent += rows,
             }
-            if state != State::Dead {
-                all.resend += failed;
+            if has_failed && state != State::Dead {
+                all.resend += rows;
             }
             if !matches!(state, State::Dead | State::Scheduled) {
                 all.oldest_pending_seconds = all.oldest_pending_seconds.max(seconds(waited));
             }
             if matches!(state, State::Unsent | State::Returned) {
-                all.due += due;
-                all.oldest_due_seconds = all.oldest_due_seconds.max(seconds(due_for));
+                let oldest = Duration::from_micros(due_for.unwrap_or(0).max(0) as u64);
+                let due = Due { rows: due as usize, oldest };
+                all.due.add(due);
+                if !has_failed {
+                    all.due_first_tries.add(due);
+                }
             }
         }
         Ok(all)
@@ -84,12 +90,12 @@ pub fn statement(t: &Layout, finds_held: bool) -> Query<Count> {
         sql!("CASE WHEN next_attempt_at IS NULL THEN {since} ELSE {retry} END", since, retry);
     let columns = columns!(Count {
         state = states.name,
+        has_failed = indicator(&states.has_failed),
         rows = "COUNT(*)",
-        failed = Form("SUM(?)").of(indicator(&states.has_failed)),
         due = Form("SUM(?)").of(indicator(&is_due)),
         has_blockers = Form("MAX(?)").of(indicator(&states.is_blocker)),
         waited = outbox_sql!(t, "{now_micros} - MIN({since})", since),
         due_for = outbox_sql!(t, "{now_micros} - MIN(CASE WHEN {is_due} THEN {due_since} END)", is_due, due_since),
     });
-    states.select(columns, RowSet::Live, "1 = 1 GROUP BY 1")
+    states.select(columns, RowSet::Live, "1 = 1 GROUP BY 1, 2")
 }

@@ -1,20 +1,37 @@
 //! Fetches listed rows. Large bodies stay in the database until they are asked for by size.
 
+use std::time::Instant;
+
+use super::OutboxTable;
 use super::layout::{Extent, Layout};
 use super::list::ReadyRows;
-use super::{NO_ID, OutboxTable, blame};
-use crate::domain::bisection::Bisection;
+use crate::domain::isolator::{Attempt, Fault, Isolator, Order, Reason, Symptom};
+use crate::domain::partition_hint::PartitionHint;
 use crate::domain::row::{Fetched, Unreadable};
+use crate::store::batch::{BatchRead, BatchStatement};
 use crate::store::session::Query;
 use crate::store::sql::Sql;
-use crate::store::{ErrorKind, Result};
+use crate::store::{ErrorKind, Result, StoreError};
 
 impl ReadyRows {
     /// Those of these rows that are still undelivered, by id. A row larger than `inline_bytes`
-    /// comes with its sizes only. One that the database will not give is found by halving, and
-    /// comes with the cause.
-    pub async fn fetch(&self, ids: Vec<i64>, inline_bytes: u64) -> Result<Vec<Fetched>> {
-        self.fetch_from(&self.scoped(), ids, inline_bytes).await
+    /// comes with its sizes only, and one that the database will not give with the cause.
+    pub async fn fetch(
+        &self,
+        mut ids: Vec<i64>,
+        inline_bytes: u64,
+        hint: &PartitionHint,
+    ) -> Result<Vec<Fetched>> {
+        let whole = self.layout().await?;
+        let hinted = whole.within(hint);
+        let mut fetched = self.fetch_from(&hinted, ids.clone(), inline_bytes).await?;
+        // A missing row would be taken for delivered, and the next of its key could pass it.
+        if hinted.is_narrowed() && fetched.len() < ids.len() {
+            ids.retain(|id| fetched.binary_search_by_key(id, |it| it.row.id).is_err());
+            fetched.extend(self.fetch_from(&whole, ids, inline_bytes).await?);
+            fetched.sort_unstable_by_key(|fetched| fetched.row.id);
+        }
+        Ok(fetched)
     }
 }
 
@@ -37,28 +54,29 @@ impl OutboxTable {
         ids: Vec<i64>,
         inline_bytes: u64,
     ) -> Result<Vec<Fetched>> {
-        let whole = |ids: &[i64]| statement(table, ids, Extent::UpTo(inline_bytes));
+        let read = BatchRead::new(|ids: &[i64]| {
+            self.query(statement(table, ids, Extent::UpTo(inline_bytes)))
+        });
+        let mut isolator = Isolator::new(Order::AsGiven);
+        isolator.push(Attempt::new(ids));
         let mut fetched = Vec::new();
-        let mut parts = Bisection::in_order(ids);
-        let mut suspect = None;
-        while let Some(part) = parts.next(usize::MAX) {
-            let Err(error) = self.query(whole(&part)).await.map(|rows| fetched.extend(rows)) else {
-                continue;
-            };
-            let is_invalid = error.kind == ErrorKind::Rejected;
-            let error = blame(error, self.query(whole(&[NO_ID]))).await;
-            match (error.kind, &part[..]) {
-                (ErrorKind::Rejected | ErrorKind::TimedOut, &[id]) => {
-                    // One failure may be chance, such as a connection that was cut.
-                    if !is_invalid && suspect.replace(id) != Some(id) {
-                        parts.retry(part);
-                        continue;
-                    }
-                    let unreadable = Unreadable { cause: error.to_string(), is_invalid };
-                    fetched.extend(self.fetch_unreadable(table, id, unreadable).await?);
+        while let Some(attempt) = isolator.next(usize::MAX) {
+            match read.attempt(&attempt).await? {
+                Ok(rows) => fetched.extend(rows),
+                // The caller asks for smaller pages, which also serves the pages after this one.
+                Err(Fault::Failed { symptom: Symptom::TimedOut, cause })
+                    if attempt.rows.len() > 1 =>
+                {
+                    return Err(StoreError::new(ErrorKind::TimedOut, &*cause));
                 }
-                (ErrorKind::Rejected, _) => drop(parts.halve(part)),
-                _ => return Err(error),
+                Err(fault) => {
+                    let Some(suspects) = isolator.failed(attempt, fault, Instant::now()) else {
+                        continue;
+                    };
+                    for id in suspects.rows {
+                        fetched.extend(self.fetch_unreadable(table, id, &suspects.reason).await?);
+                    }
+                }
             }
         }
         self.mark_cut_rows(fetched.iter_mut().map(|it| &mut it.columns).collect()).await?;
@@ -70,8 +88,12 @@ impl OutboxTable {
         &self,
         table: &Layout,
         id: i64,
-        why: Unreadable,
+        reason: &Reason,
     ) -> Result<Option<Fetched>> {
+        let why = Unreadable {
+            cause: reason.cause.to_string(),
+            is_invalid: reason.symptom == Symptom::Rejected,
+        };
         let part = |extent| self.query(statement(table, &[id], extent));
         let mut rows = match part(Extent::KeyAndState).await {
             // Then no row of that key can be read, and so none can pass this one.
@@ -86,5 +108,5 @@ impl OutboxTable {
 pub fn statement(t: &Layout, ids: &[i64], extent: Extent) -> Query<Fetched> {
     let rows = t.identity().and(t.message(extent)).map(|(row, columns)| Fetched { row, columns });
     let ids = t.ids(ids.iter().copied());
-    rows.from(outbox_sql!(t, "{table} r {by_id} WHERE {ids} AND {is_pending}{scope}", ids))
+    rows.from(outbox_sql!(t, "{table} r {by_id} WHERE {ids} AND {is_pending}{hint}", ids))
 }

@@ -51,7 +51,7 @@ impl OutboxTable {
     pub(super) async fn keep_insert_order(
         &self,
         mut rows: Vec<Ready>,
-        request: ListRequest,
+        request: &ListRequest,
         listing: &mut Listing,
     ) -> Result<Vec<Ready>> {
         let memory = &mut *self.id_order.lock().await;
@@ -71,7 +71,7 @@ impl OutboxTable {
         }
         // The rows whose turn it is can be anywhere.
         if is_full {
-            rows = self.ready_rows(ListRequest { limit: ALL_ROWS, ..request }).await?.0;
+            rows = self.ready_rows(&ListRequest { limit: ALL_ROWS, ..request.clone() }).await?.0;
         }
         let live = self.live_keyed_rows().await?;
         let out_of_turn = memory.insert_order.out_of_turn(live, facts.clock_now());
@@ -101,8 +101,8 @@ impl OutboxTable {
         let ids = rows.iter().filter_map(far_above).sorted().dedup().collect_vec();
         if !ids.is_empty() {
             let parked = t.identity().from(outbox_sql!(
-                self.scoped(),
-                "{table} r {by_id} WHERE {ids}{scope}",
+                t,
+                "{table} r {by_id} WHERE {ids}",
                 ids = t.ids(ids)
             ));
             let parked: HashMap<i64, RowRef> =
@@ -113,8 +113,8 @@ impl OutboxTable {
         if is_full {
             let highest = t.identity().and(columns! { is_live: bool = t.is_live });
             let highest = highest.from(outbox_sql!(
-                self.scoped(),
-                "{table} r {by_id} WHERE id IS NOT NULL{scope} ORDER BY r.id DESC LIMIT 1"
+                t,
+                "{table} r {by_id} WHERE id IS NOT NULL ORDER BY r.id DESC LIMIT 1"
             ));
             evidence.highest =
                 self.query(highest).await?.pop().filter(|(_, it)| it.is_live).map(|(row, _)| row);

@@ -5,8 +5,9 @@ use std::ops::Deref;
 use uuid::Uuid;
 
 use super::adopt;
+use super::partitioned::TimeColumn;
 use crate::config::Dialect;
-use crate::domain::change::DestinationId;
+use crate::domain::change::DestinationMark;
 use crate::domain::failure::PREFIX_CHARS;
 use crate::domain::message::builder::derived_id;
 use crate::domain::row::{Columns, RowRef};
@@ -55,13 +56,25 @@ pub static OUTBOX: Shape = Shape {
 pub static SEARCHABLE_OUTBOX: Shape =
     Shape { extra_indexes: Some(script!("outbox", "search")), ..OUTBOX };
 
-/// Values of `wake_at` besides 0 (ready) and a time to wake at.
+/// Values of `wake_at` besides 0 (ready) and the time of a scheduled row. Each kind of parked row is a
+/// range of the index, so that many rows of one kind never lie in the way of another.
 pub const HELD: i64 = -1;
 pub const DEAD: i64 = -2;
 pub const DISCARDED: i64 = -3;
 
-pub fn destination_mark(destination: DestinationId) -> i64 {
-    -16 - i64::from(destination.0)
+/// Rows that wait for a circuit breaker lie between these.
+pub const FIRST_DESTINATION: i64 = LAST_DESTINATION - DestinationMark::COUNT as i64 + 1;
+pub const LAST_DESTINATION: i64 = -16;
+/// A row that waits for a retry has the time of that, counted from here.
+pub const RETRY_EPOCH: i64 = -(1 << 62);
+
+pub fn destination_mark(mark: DestinationMark) -> i64 {
+    LAST_DESTINATION - mark.0 as i64
+}
+
+pub fn as_destination_mark(wake_at: i64) -> Option<DestinationMark> {
+    let is_one = (FIRST_DESTINATION..=LAST_DESTINATION).contains(&wake_at);
+    is_one.then(|| DestinationMark(wake_at.abs_diff(LAST_DESTINATION)))
 }
 
 pub const MAKE_READY: &str = "wake_at = 0, parked_key = NULL";
@@ -79,15 +92,17 @@ macro_rules! outbox_sql {
         sql!(concat!($template $(, "{", stringify!($word), ":.0}")+) $(, $word = $layout.$word)+ $(, $($argument)*)?)
     };
     ($($all:tt)+) => {
-        outbox_sql!(@with [table by_id by_due by_parked pending is_pending is_live scope stamp schedule own_mark no_key now now_micros yes no] $($all)+)
+        outbox_sql!(@with [table by_id by_due by_parked pending is_pending is_live hint stamp schedule own_mark no_key now now_micros yes no] $($all)+)
     };
 }
 
 #[derive(Clone)]
 pub struct Layout {
     pub table: Table,
-    /// Empty, or ` AND` a condition that spares the database most partitions.
-    pub scope: Sql,
+    /// Known only in the layout that `OutboxTable::layout` gives.
+    pub time_column: Option<TimeColumn>,
+    /// Empty, or ` AND` the condition of a partition hint.
+    pub hint: Sql,
     /// Hints for the two indexes.
     pub by_due: Sql,
     pub by_parked: Sql,
@@ -122,7 +137,8 @@ impl Layout {
         let pending = Form("(ack IS NULL OR ack = ? OR return_message = ?)").of(table.no);
         let schedule = Form("COALESCE(?, 0)").of(table.checked_micros.of("deliver_at"));
         Self {
-            scope: Sql::default(),
+            time_column: None,
+            hint: Sql::default(),
             by_due: table.by_index("due"),
             by_parked: table.by_index("parked"),
             is_pending: unindexed(&pending),
@@ -130,7 +146,9 @@ impl Layout {
             pending,
             stamp: table.micros.of("inserted_at"),
             own_mark: sql!(
-                "CASE WHEN discarded_at IS NOT NULL THEN {DISCARDED} WHEN dead_at IS NOT NULL THEN {DEAD} ELSE {greatest}({schedule}, {retry}, 1) END",
+                "CASE WHEN discarded_at IS NOT NULL THEN {DISCARDED} WHEN dead_at IS NOT NULL THEN {DEAD} \
+                 WHEN {retry} > {schedule} THEN {RETRY_EPOCH} + {retry} ELSE {greatest}({schedule}, 1) END",
+                RETRY_EPOCH,
                 DISCARDED,
                 DEAD,
                 greatest = table.greatest,
@@ -222,7 +240,7 @@ impl Layout {
         });
         outbox_sql!(
             self,
-            "SELECT {columns} FROM {table} p {by_parked} WHERE {same_hash} AND {its_key} = {key} AND {is_live}{scope} ORDER BY parked_key, p.id LIMIT {limit}",
+            "SELECT {columns} FROM {table} p {by_parked} WHERE {same_hash} AND {its_key} = {key} AND {is_live} ORDER BY parked_key, p.id LIMIT {limit}",
             columns,
             limit,
             same_hash = same_hash.of(self.hash.of(&key)),
@@ -235,7 +253,7 @@ impl Layout {
     pub fn update(&self, assignments: impl Part, condition: impl Part) -> Sql {
         outbox_sql!(
             self,
-            "UPDATE {table} {by_id} SET {assignments} WHERE {condition}{scope}",
+            "UPDATE {table} {by_id} SET {assignments} WHERE {condition}{hint}",
             assignments,
             condition
         )
@@ -244,14 +262,14 @@ impl Layout {
     pub fn delete(&self, condition: impl Part) -> Sql {
         outbox_sql!(
             self,
-            "{delete} WHERE {condition}{scope}",
+            "{delete} WHERE {condition}{hint}",
             delete = self.delete_by_id.of(&self.table),
             condition
         )
     }
 
     pub fn select_ids(&self, condition: impl Part) -> Sql {
-        outbox_sql!(self, "SELECT id FROM {table} {by_id} WHERE {condition}{scope}", condition)
+        outbox_sql!(self, "SELECT id FROM {table} {by_id} WHERE {condition}{hint}", condition)
     }
 
     /// Writes the derived ids of these rows, sorted by id, where they have no other.

@@ -1,32 +1,40 @@
 //! Lists the ready rows, in the one snapshot that all ordering decisions rest on.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use super::layout::{Extent, Layout};
-use super::scope::Scope;
+use super::update::Bookkeeping;
 use super::{OutboxTable, mysql};
 use crate::config::Dialect;
-use crate::domain::progress::Unwritable;
+use crate::domain::partition_hint::{Hour, PartitionHint};
 use crate::domain::row::{Columns, Fetched, ListRequest, Listed, Listing};
+use crate::domain::trouble::Unwritable;
+use crate::domain::window::WakeRequest;
 use crate::store::Result;
-use crate::store::session::{NO_ID, Query};
-use crate::store::sql::Sql;
+use crate::store::session::Query;
+use crate::store::sql::{NO_ID, Sql};
+use crate::sync::locked;
 
 /// In place of an id, for a keyed row whose key has nothing parked.
 const NONE_PARKED: i64 = i64::MAX;
 const MAX_STAMP_LEAD: i64 = 60_000_000;
 
-#[derive(Default)]
-pub(super) struct Memory {
-    /// An idle relay asks the same again and again.
-    last: Option<(ListRequest, Sql, Query<Ready>)>,
-    scope: Scope,
+/// So many parked rows are read to spare most keys of a long list their lookup in every partition.
+const PARKED_SAMPLE: usize = 1000;
+
+/// An idle relay asks the same again and again.
+pub(super) struct LastStatement {
+    request: ListRequest,
+    layout: Arc<Layout>,
+    query: Query<Ready>,
 }
 
 pub struct Ready {
+    hour: Option<Hour>,
     pub(super) listed: Listed,
     pub(super) is_keyed: bool,
     is_young: bool,
@@ -47,18 +55,23 @@ handle! {
 
 impl ReadyRows {
     /// The lowest ready rows, by id.
-    pub async fn list(&self, request: ListRequest) -> Result<Listing> {
-        let mut listing = Listing::default();
+    pub async fn list(&self, request: &ListRequest) -> Result<Listing> {
+        let is_partial = request.hint.narrows() && self.layout().await?.is_partitioned();
+        let mut listing = Listing { is_partial, ..Listing::default() };
         let (mut rows, without_id) = self.ready_rows(request).await?;
         if rows.iter().any(Ready::is_unstamped) {
             rows = self.stamp(&rows, request, &mut listing).await?;
         }
-        listing.unidentified = listing.unidentified.or(self.unusable_ids(without_id));
+        if without_id > 0 {
+            listing.unidentified.get_or_insert_with(|| self.unusable_ids(without_id));
+        }
+        listing.has_keyed_rows = rows.iter().any(|row| row.is_keyed);
+        listing.hours = rows.iter().filter_map(|row| row.hour).dedup().collect();
         listing.seen = rows.len();
         if request.inline_bytes.is_some() && rows.len() == request.limit {
             return Ok(listing);
         }
-        if rows.iter().any(|row| row.is_keyed) {
+        if listing.has_keyed_rows && !is_partial {
             rows = self.keep_insert_order(rows, request, &mut listing).await?;
         }
         self.mark_cut_rows(rows.iter_mut().filter_map(|row| row.columns.as_deref_mut()).collect())
@@ -78,13 +91,13 @@ impl ReadyRows {
         Ok(listing)
     }
 
-    fn unusable_ids(&self, rows: usize) -> Option<Unwritable> {
+    fn unusable_ids(&self, rows: usize) -> Unwritable {
         let cause = format!(
             "table {}: the id is NULL or above {}, which the relay cannot address; give such rows lower ids, and lower the counter",
             self.table.name,
             i64::MAX
         );
-        (rows > 0).then(|| Unwritable { rows, ids: Vec::new(), cause })
+        Unwritable { rows, ids: Vec::new(), cause }
     }
 
     /// Gives the rows without an `inserted_at` one, and lists again. A derived message id depends on
@@ -92,7 +105,7 @@ impl ReadyRows {
     async fn stamp(
         &self,
         rows: &[Ready],
-        request: ListRequest,
+        request: &ListRequest,
         listing: &mut Listing,
     ) -> Result<Vec<Ready>> {
         let t = &self.table;
@@ -100,7 +113,9 @@ impl ReadyRows {
             rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
         let stamp = outbox_sql!(t, "inserted_at = {now}");
         let has_none = outbox_sql!(t, "{stamp} = 0");
-        listing.unidentified = self.update_each(ids.clone(), stamp, has_none, true).await?.1;
+        let hint = PartitionHint::covering(rows.iter().filter_map(|row| row.hour));
+        let stamping = Bookkeeping::new(self, stamp, has_none, hint).durable();
+        listing.unidentified = stamping.update_all(ids.iter().copied().collect()).await?.left_out;
         let (rows, _) = self.ready_rows(request).await?;
         let insert_order = &mut self.id_order.lock().await.insert_order;
         for row in
@@ -127,41 +142,76 @@ impl ReadyRows {
 
     /// Whether any row is ready, or parked on a timer that has run out.
     pub async fn has_due_rows(&self, min_age: Duration) -> Result<bool> {
-        let listing = self.list(ListRequest { limit: 1, min_age, inline_bytes: None }).await?;
-        Ok(!listing.rows.is_empty() || !self.due_timers(1).await?.is_empty())
+        let listing =
+            self.list(&ListRequest { limit: 1, min_age, ..ListRequest::default() }).await?;
+        let timers = self
+            .find_wakeable(&WakeRequest { scheduled: 1, retries: 1, ..WakeRequest::default() })
+            .await?;
+        Ok(listing.rows.len() + timers.scheduled.len() + timers.retries.len() > 0)
     }
 }
 
 impl OutboxTable {
     /// The lowest by id, and how many others it met whose id is of no use.
-    pub(super) async fn ready_rows(&self, request: ListRequest) -> Result<(Vec<Ready>, usize)> {
-        let Memory { last, scope } = &mut *self.reader.lock().await;
-        scope.survey(self).await?;
-        loop {
-            let table = self.scoped();
-            last.take_if(|(asked, within, _)| *asked != request || *within != table.scope);
-            let (.., query) = last
-                .get_or_insert_with(|| (request, table.scope.clone(), statement(&table, request)));
-            let mut rows = self.query(query.within(Sql::clone)).await?;
-            let without_id = rows.extract_if(.., |row| row.listed.row.id == NO_ID).count();
-            rows.sort_unstable_by_key(|row| row.listed.row.id);
-            rows.truncate(request.limit);
-            let last_id = rows.get(request.limit.saturating_sub(1)).map(|row| row.listed.row.id);
-            if !scope.widen(self, rows.iter().any(|row| row.is_keyed), last_id).await? {
-                return Ok((rows, without_id));
-            }
-        }
+    pub(super) async fn ready_rows(&self, request: &ListRequest) -> Result<(Vec<Ready>, usize)> {
+        let query = self.list_statement(self.layout().await?, request);
+        let mut rows = self.query(query).await?;
+        let without_id = rows.extract_if(.., |row| row.listed.row.id == NO_ID).count();
+        rows.sort_unstable_by_key(|row| row.listed.row.id);
+        rows.truncate(request.limit);
+        Ok((rows, without_id))
+    }
+
+    fn list_statement(&self, layout: Arc<Layout>, request: &ListRequest) -> Query<Ready> {
+        let mut last = locked(&self.last_list);
+        last.take_if(|last| last.request != *request || !Arc::ptr_eq(&last.layout, &layout));
+        let last = last.get_or_insert_with(|| LastStatement {
+            query: statement(&layout.within(&request.hint), request),
+            request: request.clone(),
+            layout,
+        });
+        last.query.within(Sql::clone)
     }
 }
 
-pub fn statement(
-    t: &Layout,
-    ListRequest { limit, min_age, inline_bytes }: ListRequest,
-) -> Query<Ready> {
+/// For a keyed row: the lowest parked row of its key, or `NONE_PARKED`.
+fn first_parked(t: &Layout, is_short_list: bool) -> Sql {
+    // A partial list is of no use for keyed rows anyway.
+    if t.is_narrowed() {
+        return Sql::of(NONE_PARKED);
+    }
+    let first = t.parked_of_key("p.id", "r.ordering_key", 1);
+    let lookup = sql!("COALESCE(({first}), {NONE_PARKED})", first, NONE_PARKED);
+    if is_short_list || !t.is_partitioned() {
+        return lookup;
+    }
+    // Unkeyed and discarded rows lie between these two sides.
+    let side = |side: &'static str| {
+        outbox_sql!(
+            t,
+            "(SELECT parked_key FROM {table} {by_parked} WHERE parked_key {side} {no_key} LIMIT {PARKED_SAMPLE})",
+            side,
+            PARKED_SAMPLE
+        )
+    };
+    outbox_sql!(
+        t,
+        "CASE WHEN (SELECT COUNT(*) FROM ({sample}) sample) >= {PARKED_SAMPLE} OR {hash} = {no_key} \
+         OR {hash} IN (SELECT parked_key FROM ({sample}) sample) THEN {lookup} ELSE {NONE_PARKED} END",
+        sample = Sql::join(["<", ">"].map(side), " UNION ALL "),
+        PARKED_SAMPLE,
+        hash = t.hash.of("r.ordering_key"),
+        lookup,
+        NONE_PARKED
+    )
+}
+
+pub fn statement(t: &Layout, request: &ListRequest) -> Query<Ready> {
+    let ListRequest { limit, min_age, inline_bytes, .. } = *request;
     let position = columns! {
         first_parked: Option<i64> = sql!(
-            "CASE WHEN octet_length(ordering_key) > 0 THEN COALESCE(({first}), {NONE_PARKED}) END",
-            first = t.parked_of_key("p.id", "r.ordering_key", 1), NONE_PARKED
+            "CASE WHEN octet_length(ordering_key) > 0 THEN {first} END",
+            first = first_parked(t, inline_bytes.is_some())
         ),
         // A row can be inserted between the statement's start and its snapshot. A stamp further in
         // the future was not made by this clock, and must not hold up the rest.
@@ -170,7 +220,8 @@ pub fn statement(
             age => outbox_sql!(t, "{now_micros} - {stamp} BETWEEN -{MAX_STAMP_LEAD} AND {age}", MAX_STAMP_LEAD, age),
         },
     };
-    let mut ready = t.identity().and(position).map(|(row, it)| Ready {
+    let mut ready = t.with_hour(t.identity().and(position)).map(|((row, it), hour)| Ready {
+        hour,
         listed: Listed { row, first_parked: it.first_parked.filter(|id| *id != NONE_PARKED) },
         is_keyed: it.first_parked.is_some(),
         is_young: it.is_young,
@@ -185,10 +236,13 @@ pub fn statement(
         Dialect::Mysql if inline_bytes.is_some() => mysql::any_ready(t, columns, limit),
         Dialect::Mysql => mysql::lowest_ready(t, columns, limit),
         // As a range, the order can come from no other index.
-        Dialect::Postgres | Dialect::Sqlite => outbox_sql!(
-            t,
-            "SELECT {columns} FROM {table} r {by_due} WHERE {pending} AND wake_at BETWEEN 0 AND 0{scope} ORDER BY wake_at, r.id LIMIT {limit}",
-            columns, limit
-        ),
+        Dialect::Postgres | Dialect::Sqlite => t.with_arguments([(Sql::of(limit), "bigint")], |[limit]| {
+            outbox_sql!(
+                t,
+                "SELECT {columns} FROM {table} r {by_due} WHERE {pending} AND wake_at BETWEEN 0 AND 0{hint} ORDER BY wake_at, r.id LIMIT {limit}",
+                columns,
+                limit
+            )
+        }),
     })
 }

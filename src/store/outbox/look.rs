@@ -4,19 +4,22 @@ use super::layout::{Layout, ROUTING_KEY};
 use super::list::ReadyRows;
 use crate::domain::message::Destination;
 use crate::domain::message::routes::Route;
+use crate::domain::partition_hint::Hour;
 use crate::domain::row::{LookRequest, Looked, RowRef};
 use crate::store::Result;
-use crate::store::session::{Id, NO_ID, Query};
-use crate::store::sql::{OR_EMPTY, Sql};
+use crate::store::session::{Id, Query};
+use crate::store::sql::{NO_ID, OR_EMPTY, Sql};
 
 impl ReadyRows {
     /// It may also give rows of other routes, since SQL has no topic patterns.
     pub async fn look(&self, request: LookRequest, routes: &[Route]) -> Result<Looked> {
-        let t = &self.scoped();
+        let t = &*self.layout().await?;
         let lowest = self.query::<Id>(slice_end(t, request)).await?.pop().map(|id| id.0);
-        let mut rows = self.query(statement(t, request, lowest, routes)).await?;
-        rows.retain(|(row, _)| row.id != NO_ID);
-        Ok(Looked { rows, lowest })
+        let found = self.query(statement(t, request, lowest, routes)).await?;
+        let hours = found.iter().filter_map(|(_, hour)| *hour).collect();
+        let rows =
+            found.into_iter().map(|(row, _)| row).filter(|(row, _)| row.id != NO_ID).collect();
+        Ok(Looked { rows, hours, lowest })
     }
 }
 
@@ -27,7 +30,7 @@ fn below(request: LookRequest) -> Sql {
 pub fn slice_end(t: &Layout, request: LookRequest) -> Sql {
     outbox_sql!(
         t,
-        "SELECT id FROM {table} {by_id} WHERE {below}{scope} ORDER BY id DESC LIMIT 1 OFFSET {rows}",
+        "SELECT id FROM {table} {by_id} WHERE {below} ORDER BY id DESC LIMIT 1 OFFSET {rows}",
         below = below(request),
         rows = request.rows
     )
@@ -38,7 +41,7 @@ pub fn statement(
     request: LookRequest,
     lowest: Option<i64>,
     routes: &[Route],
-) -> Query<(RowRef, Destination)> {
+) -> Query<((RowRef, Destination), Option<Hour>)> {
     let starts_with = |column: &'static str, start: &str| {
         let length = start.chars().count();
         t.equals(sql!("substr({column}, 1, {length})", column, length), start)
@@ -52,9 +55,9 @@ pub fn statement(
         exchange = t.stored_bytes.of("exchange"),
         routing_key = t.stored_bytes.of(ROUTING_KEY),
     });
-    t.identity().and(destination).from(outbox_sql!(
+    t.with_hour(t.identity().and(destination)).from(outbox_sql!(
         t,
-        "{table} r {by_id} WHERE {below} AND id >= {lowest}{scope} AND wake_at + 0 = 0 AND {is_pending} \
+        "{table} r {by_id} WHERE {below} AND id >= {lowest} AND wake_at + 0 = 0 AND {is_pending} \
          AND ({urgent}) AND octet_length({key}) = 0 AND {stamp} > 0{is_old_enough}",
         below = below(request),
         lowest = lowest.unwrap_or(NO_ID),

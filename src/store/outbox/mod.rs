@@ -34,33 +34,31 @@ mod id_order;
 pub mod list;
 pub mod look;
 mod mysql;
-pub mod scope;
+mod partitioned;
 pub mod settle;
 pub mod states;
 pub mod sweep;
 mod truncation;
+pub mod update;
 pub mod wake;
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
 use layout::{Layout, OUTBOX};
 
 use super::schema::CheckedSession;
-use super::session::{Database, NO_ID, Priority, Query};
-use super::sql::{Sql, Table, unindexed};
-use super::{ErrorKind, Result, StoreError};
-use crate::domain::bisection::Bisection;
-use crate::domain::progress::{NO_EFFECT, Unwritable};
-
-/// Keeps each write short, and its id list within what MySQL plans as lookups.
-const IDS_PER_WRITE: usize = 2000;
-/// Of the halves that a search for rows at fault tries, this many may keep it waiting.
-const MAX_WAITS: u32 = 16;
+use super::session::{Database, Priority, Query};
+use super::sql::{NO_ID, Table};
+use super::{Result, StoreError, locks};
+use crate::domain::partition_hint::PartitionHint;
 
 pub struct OutboxTable {
     pub(super) session: CheckedSession,
     pub(super) table: Layout,
-    reader: tokio::sync::Mutex<list::Memory>,
+    /// `table` with what the catalogue says of its partitions, and the generation in which it said so.
+    layout: Mutex<Option<(u64, Arc<Layout>)>>,
+    last_list: Mutex<Option<list::LastStatement>>,
     id_order: tokio::sync::Mutex<id_order::Memory>,
     truncation: tokio::sync::Mutex<truncation::Memory>,
 }
@@ -82,17 +80,10 @@ impl OutboxTable {
         Self {
             table: Layout::new(session.unchecked.table.clone()),
             session,
-            reader: Default::default(),
+            layout: Default::default(),
+            last_list: Default::default(),
             id_order: Default::default(),
             truncation: Default::default(),
-        }
-    }
-
-    /// For statements about pending rows only.
-    fn scoped(&self) -> Cow<'_, Layout> {
-        match self.session.unchecked.scope() {
-            scope if scope.as_str().is_empty() => Cow::Borrowed(&self.table),
-            scope => Cow::Owned(Layout { scope, ..self.table.clone() }),
         }
     }
 
@@ -125,70 +116,12 @@ impl OutboxTable {
         }
     }
 
-    /// Changes only the relay's bookkeeping in these rows, so that they no longer meet `before`.
-    /// Those that are locked, or refuse it, are found by halving and left out. Gives how many it changed.
-    async fn update_each(
-        &self,
-        mut ids: Vec<i64>,
-        assignments: Sql,
-        before: Sql,
-        is_durable: bool,
-    ) -> Result<(usize, Option<Unwritable>)> {
-        ids.sort_unstable();
-        let t = &self.scoped();
-        let assignments = sql!("{assignments}, update_time = update_time", assignments);
-        let before = unindexed(before);
-        let update = |ids: &[i64]| {
-            let rows = Sql::join([&t.ids(ids.iter().copied()), &before], " AND ");
-            let statements = Sql::join([t.update(&assignments, &rows), t.select_ids(&rows)], "; ");
-            sql!(
-                "{start}{transaction}",
-                start = if is_durable { t.durably } else { "" },
-                transaction = t.transaction.of(statements)
-            )
-        };
-        let total = ids.len();
-        let mut parts = Bisection::largest_first(ids);
-        let mut waits = 0;
-        let mut left_out = Vec::new();
-        let mut cause = NO_EFFECT.to_owned();
-        while let Some(part) = parts.next(IDS_PER_WRITE) {
-            if waits >= MAX_WAITS {
-                left_out.extend(part);
-                continue;
-            }
-            match self.query::<i64>(update(&part)).await {
-                Ok(unchanged) => left_out.extend(unchanged),
-                Err(error) => {
-                    let error = blame(error, self.query::<()>(update(&[NO_ID]))).await;
-                    match error.kind {
-                        ErrorKind::Locked | ErrorKind::TimedOut => waits += 1,
-                        ErrorKind::Rejected => {}
-                        _ => return Err(error),
-                    }
-                    cause = error.to_string();
-                    left_out.extend(parts.halve(part).into_iter().flatten());
-                }
-            }
-        }
-        Ok((total.saturating_sub(left_out.len()), Unwritable::of(left_out.into_iter(), &cause)))
+    /// Those of these rows that someone else has locked.
+    async fn locked_rows(&self, ids: Vec<i64>, hint: &PartitionHint) -> Result<BTreeSet<i64>> {
+        let layout = self.layout().await?;
+        let t = layout.within(hint);
+        let rows = outbox_sql!(t, "{table} {by_id} WHERE {ids}{hint}", ids = t.ids(ids));
+        let question = locks::question(&t, columns! { id: i64 }.map(|it| it.id), rows);
+        Ok(locks::answer(self.query(question).await?))
     }
-}
-
-/// Finds out whether a statement failed for its rows, which no error code tells for certain. If it
-/// works with no row, the error is `Rejected`, `TimedOut` or `Locked`; and otherwise none of these.
-async fn blame<T>(
-    mut error: StoreError,
-    with_no_row: impl Future<Output = Result<T>>,
-) -> StoreError {
-    if !matches!(error.kind, ErrorKind::Rejected | ErrorKind::Locked | ErrorKind::Crowded) {
-        error.kind = match (with_no_row.await, error.kind) {
-            (Ok(_), ErrorKind::TimedOut) => ErrorKind::TimedOut,
-            (Ok(_), _) => ErrorKind::Rejected,
-            (Err(_), ErrorKind::TimedOut) => ErrorKind::Outage,
-            (Err(_), kind) => kind,
-        };
-    }
-    // The cause goes to the log too, and a server quotes the value that it rejects.
-    if error.kind == ErrorKind::Rejected { error.without_values() } else { error }
 }

@@ -22,7 +22,7 @@ pub fn pending(t: &Layout, marks: impl Part) -> Sql {
 pub fn any_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
     outbox_sql!(
         t,
-        "SELECT {columns} FROM {table} r {by_due} WHERE wake_at = 0 AND {PENDING}{scope} LIMIT {limit}",
+        "SELECT {columns} FROM {table} r {by_due} WHERE wake_at = 0 AND {PENDING}{hint} LIMIT {limit}",
         columns,
         PENDING,
         limit
@@ -42,7 +42,7 @@ pub fn lowest_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
     let select = |columns: &Sql, rest: Sql| {
         outbox_sql!(
             t,
-            "(SELECT {columns} FROM {table} r {by_due} WHERE wake_at = 0{scope} AND {rest} LIMIT {limit})",
+            "(SELECT {columns} FROM {table} r {by_due} WHERE wake_at = 0{hint} AND {rest} LIMIT {limit})",
             columns,
             rest,
             limit
@@ -57,7 +57,7 @@ pub fn lowest_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
         unusual.map(in_order).into_iter().chain([sql!("({ODD_FLAGS}) ORDER BY id", ODD_FLAGS)]);
     outbox_sql!(
         t,
-        "{usual} UNION ALL (SELECT {columns} FROM ({unusual} ORDER BY id LIMIT {limit}) ready STRAIGHT_JOIN {table} r ON r.id = ready.id{scope})",
+        "{usual} UNION ALL (SELECT {columns} FROM ({unusual} ORDER BY id LIMIT {limit}) ready STRAIGHT_JOIN {table} r ON r.id = ready.id{hint})",
         columns,
         limit,
         usual = select(columns, in_order((zero, one))),

@@ -1,17 +1,21 @@
 //! Writes results back to their rows.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::layout::{DEAD, HELD, Layout, MAKE_READY, destination_mark};
-use super::{NO_ID, blame};
+use super::layout::{DEAD, HELD, Layout, MAKE_READY, RETRY_EPOCH, destination_mark};
+use super::{NO_ID, OutboxTable};
 use crate::config::OnConfirm;
 use crate::domain::change::{Change, Fate, Until};
 use crate::domain::failure::{Failure, FailureKind};
+use crate::domain::partition_hint::PartitionHint;
 use crate::domain::retry::jittered;
 use crate::domain::row::RowRef;
+use crate::domain::window::Batch;
+use crate::store::batch::{BatchStatement, Tried};
 use crate::store::sql::Sql;
 use crate::store::{Result, Term};
 
@@ -31,31 +35,58 @@ pub struct WriteOptions {
     pub stores_ids_of: Option<Uuid>,
 }
 
+struct Settlement<'a> {
+    table: &'a OutboxTable,
+    options: &'a WriteOptions,
+    hint: &'a PartitionHint,
+    reads_all_back: bool,
+}
+
 impl Settler {
-    /// Writes the changes in one transaction, and gives the rows on which that had no effect. Of
-    /// the delivered ones it reads back just one, unless `is_checked`. Errors are as from `blame`.
+    /// Writes a batch's changes in one transaction.
     pub async fn settle(
         &self,
-        changes: &[(RowRef, Change)],
-        is_checked: bool,
+        batch: &Batch,
         options: &WriteOptions,
-    ) -> Result<Vec<i64>> {
-        let write = async |changes, is_checked| {
-            let update_time = self.update_time().await?;
-            self.query(statements(&self.scoped(), changes, is_checked, options, update_time)).await
-        };
-        let no_row = [(RowRef { id: NO_ID, inserted_at: 0 }, Change::Delivered)];
-        match write(changes, is_checked).await {
-            Err(error) => Err(blame(error, write(&no_row, false)).await),
-            unchanged => unchanged,
-        }
+        hint: &PartitionHint,
+    ) -> Result<Tried<(), i64>> {
+        let settlement =
+            Settlement { table: self, options, hint, reads_all_back: batch.reads_all_back };
+        Ok(settlement.attempt(&batch.attempt).await?.map(drop))
     }
 }
 
+impl BatchStatement for Settlement<'_> {
+    type Row = (RowRef, Change);
+    /// The rows that were read back, and found as they had been.
+    type Output = Vec<i64>;
+
+    async fn run(&self, changes: &[(RowRef, Change)]) -> Result<Vec<i64>> {
+        let ids = changes.iter().map(|(row, _)| row.id).sorted_unstable().collect_vec();
+        let no_row = [(RowRef { id: NO_ID, inserted_at: 0 }, Change::Delivered)];
+        let changes = if changes.is_empty() { &no_row } else { changes };
+        let update_time = self.table.update_time().await?;
+        let write =
+            |t: &Layout| statements(t, changes, self.reads_all_back, self.options, update_time);
+        self.table.write_rows(&ids, self.hint, write).await
+    }
+
+    async fn locked(&self, changes: &[(RowRef, Change)]) -> Result<BTreeSet<i64>> {
+        let ids = changes.iter().map(|(row, _)| row.id).sorted_unstable().collect();
+        self.table.locked_rows(ids, self.hint).await
+    }
+
+    fn unchanged(output: &Vec<i64>) -> BTreeSet<i64> {
+        output.iter().copied().collect()
+    }
+}
+
+/// They give the rows on which the write had no effect. Of the delivered ones they read back just one,
+/// unless `reads_all_back`.
 pub fn statements(
     t: &Layout,
     changes: &[(RowRef, Change)],
-    is_checked: bool,
+    reads_all_back: bool,
     WriteOptions { term, on_confirm, stores_ids_of }: &WriteOptions,
     update_time: &'static str,
 ) -> Sql {
@@ -83,9 +114,10 @@ pub fn statements(
         if let Some(outbox_id) = stores_ids_of.filter(|_| change == Change::Delivered) {
             assignments = Sql::join([assignments, t.store_message_ids(&rows, outbox_id)], ", ");
         }
-        // A confirm stays true whoever leads. Any other verdict may be out of date.
+        // Record a confirm even if this leader has lost the lease: the broker has the message either way.
+        // Any other result may be out of date, and is written only while the lease is still this term's.
         let (condition, unchanged) = if change == Change::Delivered {
-            let read_back = t.is_one_of(if is_checked { &rows } else { &rows[..1] });
+            let read_back = t.is_one_of(if reads_all_back { &rows } else { &rows[..1] });
             (t.is_one_of(&rows), outbox_sql!(t, "{read_back} AND {is_pending}", read_back))
         } else {
             let current =
@@ -111,7 +143,8 @@ fn state(t: &Layout, change: &Change) -> Sql {
     };
     let retry = |delay: Duration| {
         let time = (t.after)(jittered(delay, fastrand::f64()));
-        sql!("next_attempt_at = {time}, {parked}", time, parked = t.park(t.micros.of(&time)))
+        let mark = sql!("{RETRY_EPOCH} + {micros}", RETRY_EPOCH, micros = t.micros.of(&time));
+        sql!("next_attempt_at = {time}, {parked}", time, parked = t.park(mark))
     };
     match change {
         Change::Delivered => outbox_sql!(

@@ -1,6 +1,6 @@
 //! An outbox row's state, from its public columns, so that it is right with no relay running.
 
-use super::layout::{DISCARDED, Layout, ROUTING_KEY, STATE_COLUMNS};
+use super::layout::{DISCARDED, FIRST_DESTINATION, Layout, ROUTING_KEY, STATE_COLUMNS};
 use super::mysql;
 use crate::config::Dialect;
 use crate::store::schema::Schema;
@@ -28,7 +28,12 @@ fn is_postponed(t: &Layout) -> Sql {
 pub fn is_due(t: &Layout) -> Sql {
     let failed = unindexed(has_failed(t));
     let is_postponed = is_postponed(t);
-    sql!("(wake_at >= 0 OR NOT {failed}) AND NOT {is_postponed}", failed, is_postponed)
+    sql!(
+        "(wake_at NOT BETWEEN {FIRST_DESTINATION} AND -1 OR NOT {failed}) AND NOT {is_postponed}",
+        FIRST_DESTINATION,
+        failed,
+        is_postponed
+    )
 }
 
 pub fn states(t: &Layout, finds_held: bool) -> States {

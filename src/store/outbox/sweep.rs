@@ -1,18 +1,39 @@
 //! Finds parked rows that no longer have a reason to be: lost wakes, and edits from outside.
 
-use super::layout::{DEAD, DISCARDED, HELD, Layout, destination_mark};
+use itertools::Itertools;
+
+use super::layout::{
+    DEAD, DISCARDED, FIRST_DESTINATION, HELD, LAST_DESTINATION, Layout, RETRY_EPOCH,
+    as_destination_mark,
+};
 use crate::config::Dialect;
-use crate::domain::change::DestinationId;
+use crate::domain::change::DestinationMark;
+use crate::domain::walk::Slice;
+use crate::store::Result;
 use crate::store::session::{Id, Query};
 use crate::store::sql::{Form, Sql, indicator};
-use crate::store::{Result, Woken};
 
-pub const ROWS_PER_SLICE: usize = 2000;
+/// A place in the index of parked rows.
+#[derive(Clone)]
+pub struct SweepCursor {
+    parked_key: String,
+    id: i64,
+}
 
-/// A row that the sweep has looked at.
+/// What a slice of parked rows has shown.
 pub struct Swept {
+    /// Rows that have no reason to be parked as they are.
+    pub stale: Vec<i64>,
+    /// The marks under which rows wait for a circuit breaker.
+    pub marks: Vec<DestinationMark>,
+    /// `None` after the last slice.
+    pub next: Option<SweepCursor>,
+}
+
+pub struct SweptRow {
     parked_key: String,
     id: Id,
+    wake_at: i64,
     is_stale: bool,
 }
 
@@ -21,7 +42,8 @@ pub struct Swept {
 #[derive(Clone, Copy, Debug, strum::VariantArray)]
 pub enum SpotCheck {
     Dead,
-    Timers,
+    Scheduled,
+    Retries,
     Discarded,
     /// The first parked row of each key, which has no reason to be held, or may be finished by now.
     Keys,
@@ -33,44 +55,42 @@ handle! {
 }
 
 impl Sweeper {
-    /// Also says whether there may be more to wake.
-    pub async fn spot_check(&self, check: SpotCheck) -> Result<(Woken, bool)> {
-        let woken = self.make_ready(self.query(edited(&self.table, check)).await?).await?;
-        let has_more = woken.rows >= ROWS_PER_SLICE;
-        Ok((woken, has_more))
+    /// Up to so many rows that have been edited.
+    pub async fn spot_check(&self, check: SpotCheck, limit: usize) -> Result<Vec<i64>> {
+        self.query(edited(&self.table, check, limit)).await
     }
 
-    /// Checks the next slice of parked rows, and wakes those without a reason. The cursor is `None`
-    /// before the first slice and after the last.
-    pub async fn sweep(
-        &self,
-        cursor: &mut Option<Swept>,
-        destinations: &[DestinationId],
-    ) -> Result<Woken> {
-        let rows = self.query(slice(&self.table, cursor.as_ref(), destinations)).await?;
-        let stale = rows.iter().filter(|row| row.is_stale).map(|row| row.id.0).collect();
-        // Moved on first, so that a row locked by someone else cannot stop the sweep.
-        *cursor = rows.into_iter().nth(ROWS_PER_SLICE - 1);
-        self.make_ready(stale).await
+    pub async fn sweep(&self, slice: &Slice<SweepCursor>) -> Result<Swept> {
+        let rows = self.query(statement(&self.table, slice)).await?;
+        Ok(Swept {
+            stale: rows.iter().filter(|row| row.is_stale).map(|row| row.id.0).collect(),
+            marks: rows
+                .iter()
+                .filter_map(|row| as_destination_mark(row.wake_at))
+                .unique()
+                .collect(),
+            next: (rows.into_iter().nth(slice.rows - 1))
+                .map(|last| SweepCursor { parked_key: last.parked_key, id: last.id.0 }),
+        })
     }
 }
 
-fn edited(t: &Layout, check: SpotCheck) -> Sql {
+fn edited(t: &Layout, check: SpotCheck, limit: usize) -> Sql {
     let marked = |is_edited: Sql| {
         outbox_sql!(
             t,
-            "SELECT id FROM {table} {by_due} WHERE {pending} AND {is_edited} ORDER BY wake_at LIMIT {ROWS_PER_SLICE}",
+            "SELECT id FROM {table} {by_due} WHERE {pending} AND {is_edited} ORDER BY wake_at LIMIT {limit}",
             is_edited,
-            ROWS_PER_SLICE
+            limit
         )
     };
     let first_of_key = |side: &'static str| {
         outbox_sql!(
             t,
             "SELECT first_id FROM (SELECT MIN(id) AS first_id FROM {table} {by_parked} WHERE parked_key {side} {no_key} GROUP BY parked_key) k \
-             WHERE (SELECT {is_done_waiting} FROM {table} r WHERE r.id = first_id) = 1 LIMIT {ROWS_PER_SLICE}",
+             WHERE (SELECT {is_done_waiting} FROM {table} r WHERE r.id = first_id) = 1 LIMIT {limit}",
             side,
-            ROWS_PER_SLICE,
+            limit,
             is_done_waiting = indicator(outbox_sql!(t, "wake_at = {HELD} OR NOT {is_live}", HELD)),
         )
     };
@@ -79,7 +99,13 @@ fn edited(t: &Layout, check: SpotCheck) -> Sql {
             Form("wake_at BETWEEN ? AND ? AND (dead_at IS NULL OR discarded_at IS NOT NULL)")
                 .of(DEAD),
         ),
-        SpotCheck::Timers => marked(outbox_sql!(t, "wake_at > 0 AND wake_at > {own_mark}")),
+        SpotCheck::Scheduled => marked(outbox_sql!(t, "wake_at > 0 AND wake_at <> {own_mark}")),
+        SpotCheck::Retries => marked(outbox_sql!(
+            t,
+            "wake_at >= {RETRY_EPOCH} AND wake_at < {FIRST_DESTINATION} AND wake_at <> {own_mark}",
+            RETRY_EPOCH,
+            FIRST_DESTINATION
+        )),
         SpotCheck::Discarded => {
             marked(Form("wake_at BETWEEN ? AND ? AND discarded_at IS NULL").of(DISCARDED))
         }
@@ -88,20 +114,21 @@ fn edited(t: &Layout, check: SpotCheck) -> Sql {
     }
 }
 
-pub fn slice(t: &Layout, cursor: Option<&Swept>, destinations: &[DestinationId]) -> Query<Swept> {
+pub fn statement(t: &Layout, slice: &Slice<SweepCursor>) -> Query<SweptRow> {
     let is_stale = outbox_sql!(
         t,
         "CASE WHEN NOT {is_pending} OR parked_key <> {own_key} THEN true \
-         WHEN {own_mark} < 0 THEN wake_at <> {own_mark} \
-         WHEN wake_at > 0 THEN wake_at > {own_mark} \
+         WHEN dead_at IS NOT NULL OR discarded_at IS NOT NULL THEN wake_at <> {own_mark} \
          WHEN wake_at = {HELD} THEN COALESCE(({first_parked}), r.id) >= r.id \
-         ELSE wake_at NOT IN ({marks}) END",
+         WHEN wake_at BETWEEN {FIRST_DESTINATION} AND {LAST_DESTINATION} THEN false \
+         ELSE wake_at <> {own_mark} END",
         HELD,
+        FIRST_DESTINATION,
+        LAST_DESTINATION,
         own_key = t.own_key,
         first_parked = t.parked_of_key("p.id", "r.ordering_key", 1),
-        marks = Sql::join(destinations.iter().copied().map(destination_mark).chain([HELD]), ","),
     );
-    let after = cursor.map(|Swept { parked_key, id: Id(id), .. }| {
+    let after = slice.after.as_ref().map(|SweepCursor { parked_key, id }| {
         match (t.dialect, parked_key.parse::<i64>()) {
             (Dialect::Postgres, Ok(key)) => sql!("AND (parked_key, id) > ({key}, {id})", key, id),
             // MySQL makes no index range of a row comparison.
@@ -111,9 +138,10 @@ pub fn slice(t: &Layout, cursor: Option<&Swept>, destinations: &[DestinationId])
             _ => sql!("AND (parked_key, id) > ({key}, {id})", key = t.text(parked_key), id),
         }
     });
-    columns!(Swept { parked_key, id, is_stale = is_stale }).from(outbox_sql!(
+    columns!(SweptRow { parked_key, id, wake_at, is_stale = is_stale }).from(outbox_sql!(
         t,
-        "{table} r {by_parked} WHERE parked_key IS NOT NULL {after} ORDER BY parked_key, id LIMIT {ROWS_PER_SLICE}",
-        after = after.unwrap_or_default(), ROWS_PER_SLICE
+        "{table} r {by_parked} WHERE parked_key IS NOT NULL {after} ORDER BY parked_key, id LIMIT {limit}",
+        after = after.unwrap_or_default(),
+        limit = slice.rows
     ))
 }

@@ -1,25 +1,24 @@
-//! Makes parked rows ready again. A needless wake is harmless: the row is read and parked anew.
+//! Finds parked rows, and makes them ready again.
+
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::OutboxTable;
-use super::layout::{HELD, Layout, MAKE_READY, destination_mark};
-use crate::domain::change::DestinationId;
-use crate::domain::progress::Unwritable;
-use crate::domain::row::Key;
-use crate::domain::window::Wakes;
+use super::layout::{HELD, Layout, MAKE_READY, RETRY_EPOCH, destination_mark};
+use super::update::{Bookkeeping, Updated};
+use super::{NO_ID, OutboxTable};
+use crate::domain::isolator::Attempt;
+use crate::domain::partition_hint::{Hour, PartitionHint};
+use crate::domain::window::{ParkedRow, WakeRequest, Wakeable};
 use crate::store::Result;
+use crate::store::batch::{BatchStatement, Tried};
+use crate::store::session::Id;
 use crate::store::sql::{Part, Sql};
 
-const TIMERS_PER_ROUND: usize = 2000;
-
-#[derive(Default)]
-pub struct Woken {
-    pub rows: usize,
-    pub left_out: Option<Unwritable>,
-    /// Destinations that may have more rows parked.
-    pub unfinished: Vec<DestinationId>,
-}
+/// Which part of a request a row answers. Keys and destinations follow, in the request's order.
+const SCHEDULED: usize = 0;
+const RETRIES: usize = 1;
+const FIRST_KEY: usize = 2;
 
 handle! {
     /// Wakes rows whose wait is over.
@@ -27,70 +26,109 @@ handle! {
 }
 
 impl ParkedRows {
-    pub async fn wake(&self, wakes: &Wakes) -> Result<Woken> {
-        let mut ids = self.held_rows(&wakes.keys, wakes.rows_per_key).await?;
-        let waiting = columns! { id: i64, wake_at: i64 }.within(|columns| {
-            let marks = wakes.destinations.iter().map(|(it, rows)| (destination_mark(*it), *rows));
-            Sql::join(
-                marks.map(|(mark, rows)| marked(&self.scoped(), columns, mark, mark, rows)),
-                "; ",
-            )
-        });
-        let waiting = self.query(waiting).await?;
-        ids.extend(waiting.iter().map(|row| row.id));
-        let found = waiting.iter().counts_by(|row| row.wake_at);
-        let unfinished = (wakes.destinations.iter())
-            .filter(|(it, asked)| found.get(&destination_mark(*it)) >= Some(asked))
-            .map(|(destination, _)| *destination);
-        Ok(Woken { unfinished: unfinished.collect(), ..self.make_ready(ids).await? })
-    }
-
-    /// Wakes some of the rows whose time has come.
-    pub async fn wake_timers(&self) -> Result<Woken> {
-        self.make_ready(self.due_timers(TIMERS_PER_ROUND).await?).await
+    pub async fn wake(&self, attempt: &Attempt<ParkedRow>) -> Result<Tried<Vec<i64>, i64>> {
+        self.waking(PartitionHint::covering(attempt.rows.iter().map(|row| row.hour)))
+            .attempt(attempt)
+            .await
     }
 }
 
 impl OutboxTable {
-    /// Each key's first parked rows. Those behind a timer or a dead row would only be parked again.
-    pub(in crate::store) async fn held_rows(
-        &self,
-        keys: &[Key],
-        per_key: usize,
-    ) -> Result<Vec<i64>> {
-        let t = &self.scoped();
-        let parked = columns! { id: i64, is_held: bool, nth_key: i64 }.within(|_| {
-            let of_key = |(n, key): (usize, &Key)| {
-                t.parked_of_key(
-                    sql!("p.id AS id, wake_at = {HELD} AS is_held, {n} AS nth_key", HELD, n),
-                    t.text(key),
-                    per_key,
-                )
-            };
-            Sql::join(keys.iter().enumerate().map(of_key), "; ")
-        });
-        let parked = self.query(parked).await?;
-        let of_each_key = parked.chunk_by(|a, b| a.nth_key == b.nth_key);
-        Ok(of_each_key
-            .flat_map(|rows| rows.iter().map_while(|it| it.is_held.then_some(it.id)))
-            .collect())
+    pub async fn find_wakeable(&self, request: &WakeRequest) -> Result<Wakeable> {
+        let layout = self.layout().await?;
+        let columns = columns! { id: Id, hour: Hour, is_held: bool, part: u64 };
+        let rows = self.query(columns.within(|_| statements(&layout, request))).await?;
+        let mut parts = rows
+            .into_iter()
+            .filter(|row| row.id.0 != NO_ID)
+            .into_group_map_by(|row| row.part as usize);
+        let mut take = |part: usize, limit: usize, only_held: bool| -> Vec<ParkedRow> {
+            let rows = parts.remove(&part).unwrap_or_default().into_iter();
+            // The rows of a key behind a timer or a dead row would only be parked again.
+            rows.take_while(|row| row.is_held || !only_held)
+                .map(|row| ParkedRow { id: row.id.0, hour: row.hour })
+                .filter(|row| !request.leave_out.contains(&row.id))
+                .take(limit)
+                .collect()
+        };
+        let first_destination = FIRST_KEY + request.keys.len();
+        Ok(Wakeable {
+            scheduled: take(SCHEDULED, request.scheduled, false),
+            retries: take(RETRIES, request.retries, false),
+            held: (FIRST_KEY..first_destination)
+                .flat_map(|part| take(part, usize::MAX, true))
+                .collect(),
+            waiting: (request.destinations.iter().zip(first_destination..))
+                .map(|((_, rows), part)| take(part, *rows, false))
+                .collect(),
+        })
     }
 
-    pub(super) async fn due_timers(&self, limit: usize) -> Result<Vec<i64>> {
-        self.query(marked(&self.scoped(), "id", 1, &self.table.now_micros, limit)).await
+    fn waking<Row>(&self, hint: PartitionHint) -> Bookkeeping<'_, Row> {
+        Bookkeeping::new(
+            self,
+            Sql::of(MAKE_READY),
+            Sql::of("(wake_at <> 0 OR parked_key IS NOT NULL)"),
+            hint,
+        )
     }
 
-    pub(in crate::store) async fn make_ready(&self, ids: Vec<i64>) -> Result<Woken> {
-        let is_parked = Sql::of("(wake_at <> 0 OR parked_key IS NOT NULL)");
-        let (rows, left_out) = self.update_each(ids, Sql::of(MAKE_READY), is_parked, false).await?;
-        Ok(Woken { rows, left_out, unfinished: Vec::new() })
+    /// For the sweep and for commands, which come again to rows that they could not wake.
+    pub async fn make_ready(&self, ids: impl IntoIterator<Item = i64>) -> Result<Updated> {
+        self.waking(PartitionHint::default()).update_all(BTreeSet::from_iter(ids)).await
     }
 }
 
-pub fn marked(t: &Layout, columns: impl Part, from: i64, to: impl Part, limit: usize) -> Sql {
+/// One `SELECT` for each part of the request.
+pub fn statements(t: &Layout, request: &WakeRequest) -> Sql {
+    let with_left_out = |rows: usize| rows + request.leave_out.len();
+    let mut statements = Vec::new();
+    for (part, rows, epoch) in
+        [(SCHEDULED, request.scheduled, 0), (RETRIES, request.retries, RETRY_EPOCH)]
+    {
+        if rows > 0 {
+            statements.push(due_timers(t, part, epoch, with_left_out(rows)));
+        }
+    }
+    for (key, part) in request.keys.iter().zip(FIRST_KEY..) {
+        let arguments = [(Sql::of(part), "bigint"), (t.text(key), "text")];
+        statements.push(t.with_arguments(arguments, |[part, key]| {
+            t.parked_of_key(columns(t, part), key, request.rows_per_key)
+        }));
+    }
+    for ((mark, rows), part) in request.destinations.iter().zip(FIRST_KEY + request.keys.len()..) {
+        let arguments =
+            [Sql::of(part), Sql::of(destination_mark(*mark)), Sql::of(with_left_out(*rows))];
+        statements.push(
+            t.with_arguments(arguments.map(|it| (it, "bigint")), |[part, mark, limit]| {
+                marked(t, columns(t, part), &mark, &mark, limit)
+            }),
+        );
+    }
+    Sql::join(statements, "; ")
+}
+
+/// `epoch` is the `wake_at` that stands for 1970.
+fn due_timers(t: &Layout, part: usize, epoch: i64, limit: usize) -> Sql {
+    let now = sql!("{epoch} + {now}", epoch, now = t.now_micros);
+    t.with_arguments([(Sql::of(limit), "bigint")], |[limit]| {
+        marked(t, columns(t, part), epoch + 1, now, limit)
+    })
+}
+
+fn columns(t: &Layout, part: impl Part) -> Sql {
+    sql!(
+        "id, {hour} AS hour, wake_at = {HELD} AS is_held, {part} AS part",
+        hour = t.hour(),
+        HELD,
+        part
+    )
+}
+
+fn marked(t: &Layout, columns: Sql, from: impl Part, to: impl Part, limit: Sql) -> Sql {
     outbox_sql!(
         t,
-        "SELECT {columns} FROM {table} {by_due} WHERE {pending} AND wake_at BETWEEN {from} AND {to}{scope} ORDER BY wake_at LIMIT {limit}",
+        "SELECT {columns} FROM {table} {by_due} WHERE {pending} AND wake_at BETWEEN {from} AND {to} ORDER BY wake_at LIMIT {limit}",
         columns,
         from,
         to,

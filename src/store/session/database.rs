@@ -1,50 +1,50 @@
-//! A database, as a pool of connections that jobs borrow for one statement at a time.
+//! A database, as two pools of connections: one for delivery, and one for all other jobs, so that a
+//! slow count or search cannot hold up a message.
 //!
-//! How many connections the server allows can change at any time. So a job takes its turn as a
-//! share of a fixed whole, and the fewer connections there are, the larger that share is.
+//! Where the server allows few connections, the pools share those equally. With only one, all jobs take turns on it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use deadpool::managed::{Object, Pool, PoolError, QueueMode};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::timeout;
+use deadpool::managed::Object;
+use tokio::time::{sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::connector::{Connector, Place};
+use super::pool::{MAX_POOL_SIZE, Pool, Turn};
 use crate::config::DatabaseSettings;
-use crate::store::sql::Sql;
 use crate::store::{CONNECTIONS_NEEDED, ErrorKind, Result, StoreError};
 use crate::sync::locked;
 
-/// As many as a leader has jobs.
-const MAX_CONNECTIONS: usize = 12;
-/// Divides evenly among any number of connections up to that.
-const WHOLE: usize = 27_720;
 /// Of a known limit, these are left for a standby and a command.
 const LEFT_FOR_OTHERS: usize = 2;
-/// How long a side job waits for the others to end before it takes a connection beside them.
+/// Idle polls end within this, so an idle outbox keeps one connection in each pool.
+const DELIVERY_PATIENCE: Duration = Duration::from_millis(5);
 const SIDE_PATIENCE: Duration = Duration::from_millis(100);
 /// After this it may have been cut without a word, and others may need its place.
 const MAX_IDLE: Duration = Duration::from_secs(10);
-/// How long a refusal keeps the pool from asking for more.
+/// How long a refusal keeps the pools from asking for more.
 const REFUSAL_LIFETIME: Duration = Duration::from_secs(30);
+/// Before asking again for a connection that the other pool has yet to give up.
+const REFUSAL_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Priority {
-    /// Reading, writing and waking.
+    /// Reading, writing and waking; for an inbox, storing.
     Delivery,
-    /// All other jobs, which together get at most half of the connections.
     Side,
 }
 
 /// It connects when first used, and again after a connection is lost.
 #[derive(Clone)]
 pub struct Database {
-    pool: Pool<Connector>,
-    turns: Arc<[Semaphore; 2]>,
+    /// `None` for a command or a lease, whose jobs run one after the other.
+    delivery: Option<Arc<Pool>>,
+    side: Arc<Pool>,
     state: Arc<Mutex<State>>,
+    /// Any unknown error is taken for the connection's. A server that has become a replica still
+    /// answers, and only a new connection finds the primary.
     pub(super) reconnects_on_errors: bool,
 }
 
@@ -56,30 +56,37 @@ pub(super) struct State {
     /// Rises whenever the connections fall under suspicion.
     pub generation: u64,
     pub rebuilt: CancellationToken,
-    pub scope: Sql,
 }
 
 /// Unless it is given back, its connection is dropped with whatever that has left open.
 pub(super) struct Loan<'a> {
     connection: Option<Object<Connector>>,
-    pub generation: u64,
-    _turns: [Option<SemaphorePermit<'a>>; 2],
+    generation: u64,
+    turn: Turn<'a>,
 }
 
 impl Database {
+    /// With a single pool, for a command.
     pub fn new(settings: &DatabaseSettings) -> Self {
         Self::with(Connector::new(settings))
     }
 
-    /// Another pool for the same database, which agrees with this one on the primary. It gives each
-    /// statement at most this long, and takes any unknown error for the connection's: a server that has
-    /// become a replica still answers, and only a new connection finds the primary.
-    pub fn separate(&self, deadline: Duration) -> Self {
+    pub fn for_outbox(settings: &DatabaseSettings) -> Self {
+        let database = Self::new(settings);
+        let delivery = Pool::new(database.connector().clone(), DELIVERY_PATIENCE);
+        Self { delivery: Some(delivery.into()), ..database }
+    }
+
+    pub fn for_inbox(settings: &DatabaseSettings) -> Self {
+        Self { reconnects_on_errors: true, ..Self::for_outbox(settings) }
+    }
+
+    /// Connections of its own to the same primary, so that no job can keep a leader from its lease.
+    /// It gives each statement at most this long.
+    pub fn for_lease(&self, deadline: Duration) -> Self {
         let deadline = deadline.min(self.connector().deadline);
-        Self {
-            reconnects_on_errors: true,
-            ..Self::with(Connector { deadline, ..self.connector().clone() })
-        }
+        let connector = Connector { deadline, ..self.connector().clone() };
+        Self { reconnects_on_errors: true, ..Self::with(connector) }
     }
 
     /// Makes a missing SQLite file.
@@ -87,23 +94,9 @@ impl Database {
         Self::with(Connector { may_create: true, ..Connector::new(settings) })
     }
 
-    /// The listed hosts that still take writes, though another has been promoted in their place.
-    pub fn stale_primaries(&self) -> Vec<String> {
-        match &self.connector().place {
-            Place::Servers(hosts) => hosts.stale_primaries(),
-            Place::File(_) => Vec::new(),
-        }
-    }
-
     fn with(connector: Connector) -> Self {
-        // The last used is taken first, so that those not needed grow old.
-        let pool = Pool::builder(connector).max_size(MAX_CONNECTIONS).queue_mode(QueueMode::Lifo);
-        Self {
-            pool: pool.build().expect("a pool without timeouts needs no runtime"),
-            turns: Arc::new([WHOLE; 2].map(Semaphore::new)),
-            state: Arc::default(),
-            reconnects_on_errors: false,
-        }
+        let side = Pool::new(connector, SIDE_PATIENCE).into();
+        Self { delivery: None, side, state: Arc::default(), reconnects_on_errors: false }
     }
 
     /// Does some work on connections of its own, and closes them.
@@ -114,18 +107,56 @@ impl Database {
         result
     }
 
+    /// The listed hosts that still take writes, though another has been promoted in their place.
+    pub fn stale_primaries(&self) -> Vec<String> {
+        match &self.connector().place {
+            Place::Servers(hosts) => hosts.stale_primaries(),
+            Place::File(_) => Vec::new(),
+        }
+    }
+
     pub(super) fn connector(&self) -> &Connector {
-        self.pool.manager()
+        self.side.connector()
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         locked(&self.state)
     }
 
-    fn capacity(&self) -> usize {
+    fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.delivery.iter().chain([&self.side]).map(Arc::as_ref)
+    }
+
+    fn open_connections(&self) -> usize {
+        self.pools().map(Pool::open_connections).sum()
+    }
+
+    /// How many connections the pools may have together.
+    fn limit(&self) -> usize {
         let state = self.state();
         let learnt = state.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_LIFETIME).map(|it| it.0);
-        learnt.into_iter().chain(state.stated_limit).fold(MAX_CONNECTIONS, usize::min).max(1)
+        learnt.into_iter().chain(state.stated_limit).min().unwrap_or(usize::MAX).max(1)
+    }
+
+    fn size_of(&self, pool: &Pool) -> usize {
+        let share = match &self.delivery {
+            None => self.limit(),
+            Some(delivery) if std::ptr::eq(pool, &**delivery) => self.limit().div_ceil(2),
+            Some(_) => self.limit() / 2,
+        };
+        share.clamp(1, MAX_POOL_SIZE)
+    }
+
+    fn pool_for(&self, priority: Priority) -> &Pool {
+        match &self.delivery {
+            None => &self.side,
+            Some(delivery) if self.limit() == 1 => {
+                let side_has_it = self.side.open_connections() > delivery.open_connections();
+                if side_has_it { &self.side } else { delivery }
+            }
+            Some(delivery) if priority == Priority::Delivery => delivery,
+            Some(_) => &self.side,
+        }
     }
 
     /// The server allows this user so many connections in all, of which the lease has one.
@@ -136,74 +167,66 @@ impl Database {
     }
 
     pub(super) async fn borrow(&self, priority: Priority) -> Result<Loan<'_>> {
+        let deadline = Instant::now() + self.connector().settings.timeout;
         loop {
-            let turns = timeout(self.connector().settings.timeout, self.await_turn(priority)).await;
-            let busy = |_| StoreError::crowded("all of this outbox's connections are busy");
-            let _turns = turns.map_err(busy)?;
+            let pool = self.pool_for(priority);
+            let turn = timeout_at(deadline.into(), pool.take_turn(|| self.size_of(pool))).await;
+            let turn =
+                turn.map_err(|_| StoreError::crowded("all of this outbox's connections are busy"))?;
             let generation = self.state().generation;
-            let error = match self.pool.get().await {
-                Ok(it) => return Ok(Loan { connection: Some(it), generation, _turns }),
-                Err(PoolError::Backend(error)) => error,
-                Err(other) => StoreError::new(ErrorKind::Outage, other.to_string()),
+            let error = match turn.connection().await {
+                Ok(connection) => {
+                    return Ok(Loan { connection: Some(connection), generation, turn });
+                }
+                Err(error) => error,
             };
-            let others = self.in_use() + self.pool.status().available;
-            if error.kind != ErrorKind::Crowded || others == 0 {
+            drop(turn);
+            let open = self.open_connections();
+            if error.kind != ErrorKind::Crowded || open == 0 || Instant::now() >= deadline {
                 return Err(error);
             }
-            if self
-                .state()
-                .refusal
-                .replace((others, Instant::now()))
-                .is_none_or(|it| it.0 != others)
-            {
-                let cause = error.to_string();
-                let in_all = others + 1;
-                tracing::warn!(cause, "making do with {in_all} connections to the database");
+            if self.limit_to(open) {
+                tracing::warn!(
+                    cause = error.to_string(),
+                    "making do with {} connections to the database",
+                    open + 1
+                );
+            } else {
+                sleep(REFUSAL_PAUSE).await;
             }
         }
     }
 
-    async fn await_turn(&self, priority: Priority) -> [Option<SemaphorePermit<'_>>; 2] {
-        let [all_jobs, side_jobs] = &*self.turns;
-        let mut side_turn = None;
-        if priority == Priority::Side {
-            let share = WHOLE / (self.capacity() / 2).max(1);
-            let patience =
-                if self.pool.status().available > 0 { Duration::ZERO } else { SIDE_PATIENCE };
-            side_turn = match timeout(patience, side_jobs.acquire_many(WHOLE as u32)).await {
-                Ok(alone) => alone.ok().and_then(|mut whole| whole.split(share)),
-                Err(_) => side_jobs.acquire_many(share as u32).await.ok(),
-            };
-        }
-        let turn = all_jobs.acquire_many((WHOLE / self.capacity()) as u32).await.ok();
-        // Jobs that began before the capacity fell hold too small a share.
-        while self.in_use() >= self.capacity() {
-            tokio::time::sleep(SIDE_PATIENCE / 10).await;
-        }
-        [side_turn, turn]
-    }
-
-    /// Those that are lent, or being opened.
-    fn in_use(&self) -> usize {
-        let status = self.pool.status();
-        status.size - status.available + status.waiting
+    /// Says whether that limit is news.
+    fn limit_to(&self, connections: usize) -> bool {
+        let is_news = self.limit() != connections;
+        self.state().refusal = Some((connections, Instant::now()));
+        self.pools().for_each(|pool| pool.shrink_to(self.size_of(pool)));
+        is_news
     }
 
     pub(super) fn give_back(&self, mut loan: Loan) {
+        let pool = loan.turn.pool();
         let is_current = loan.generation == self.state().generation;
-        loan.connection.take_if(|_| is_current && self.pool.status().size <= self.capacity());
+        let is_wanted = pool.open_connections() <= self.size_of(pool)
+            && self.open_connections() <= self.limit();
+        // The connection goes back to its pool as it is dropped here.
+        loan.connection.take_if(|_| is_current && is_wanted);
     }
 
     /// The server refused the lease its connection, which matters most.
     pub fn give_way(&self) {
-        self.state().refusal = Some((self.pool.status().size.saturating_sub(1), Instant::now()));
-        let mut has_dropped_one = false;
-        self.pool.retain(|_, _| std::mem::replace(&mut has_dropped_one, true));
+        let fewer = self.open_connections().saturating_sub(1);
+        self.limit_to(fewer);
+        for pool in [&self.side].into_iter().chain(&self.delivery) {
+            let surplus = self.open_connections().saturating_sub(fewer);
+            pool.shrink_to(pool.open_connections().saturating_sub(surplus));
+        }
     }
 
     pub(super) fn forget_idle(&self) {
         self.state().generation += 1;
-        self.pool.retain(|_, _| false);
+        self.pools().for_each(|pool| pool.shrink_to(0));
     }
 
     /// Drops every connection, and with it any statement of delivery that hangs.
@@ -221,9 +244,8 @@ impl Database {
         self.close_idle(Duration::ZERO).await;
     }
 
-    async fn close_idle(&self, age: Duration) {
-        let old = self.pool.retain(|_, metrics| metrics.last_used() < age).removed;
-        futures_util::future::join_all(old.into_iter().map(Connection::close)).await;
+    async fn close_idle(&self, idle_for: Duration) {
+        futures_util::future::join_all(self.pools().map(|pool| pool.close_idle(idle_for))).await;
     }
 }
 

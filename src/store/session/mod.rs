@@ -11,6 +11,7 @@ mod database;
 mod dial;
 mod file;
 mod hosts;
+mod pool;
 mod role;
 mod trust;
 mod tunnel;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 pub use database::{Database, Priority};
 pub use hosts::STALE_PRIMARY_REMEDY;
-pub use row::{Id, NO_ID, Query};
+pub use row::{Id, Query};
 
 use self::connector::Place;
 use super::sql::{Sql, Table};
@@ -49,17 +50,9 @@ impl Session {
         self.database.state().generation
     }
 
-    /// The condition that keeps delivery to some partitions. All jobs of an outbox share it.
-    pub fn scope(&self) -> Sql {
-        if self.priority == Priority::Delivery {
-            self.database.state().scope.clone()
-        } else {
-            Sql::default()
-        }
-    }
-
-    pub fn set_scope(&self, scope: Sql) {
-        self.database.state().scope = scope;
+    /// The deadline of one statement.
+    pub fn timeout(&self) -> Duration {
+        self.database.connector().deadline
     }
 
     /// Runs statements with the relay's isolation level and deadline, and gives all their rows.

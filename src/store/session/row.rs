@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Column, ColumnIndex, Row as _, TypeInfo, ValueRef};
 
-use crate::store::sql::{Part, Sql};
+use crate::store::sql::{NO_ID, Part, Sql};
 use crate::store::{ErrorKind, Result, StoreError};
 
 /// A select list, and the record that it fills. A field with no expression is the column of its name.
@@ -144,9 +144,6 @@ impl Row {
         })
     }
 }
-
-/// Stands in for rows, and matches none.
-pub const NO_ID: i64 = -i64::MAX;
 
 /// An adopted table may hold a row whose id is NULL or too large. It reads as `NO_ID`, so that it
 /// fails no other row's statement. Nothing can be done to it, and it stays in the backlog.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::SourceTable;
 use super::context::{first_to_need_a_zone, in_utc};
-use super::mapping::{Findings, KeyColumn, Mapping};
+use super::mapping::{CatalogueFacts, KeyColumn, Mapping};
 use super::order::OrderBasis;
 use crate::config::{Dialect, Expression, SourceSettings};
 use crate::store::schema::{
@@ -56,20 +56,25 @@ impl SourceTable {
         self.require_time_zone(&types).await?;
         let counters = counters(session, &table).await?;
         // MySQL has no sequences, so Hibernate hands out its blocks of ids from such a table.
-        let has_blocks =
-            table.dialect == Dialect::Mysql && has_generator_table(session, &table).await?;
+        let has_blocks = table.dialect == Dialect::Mysql
+            && settings.ordering_key().is_some()
+            && has_generator_table(session, &table).await?;
         let order_basis =
             OrderBasis::choose(settings, table.dialect, key.name, &types, &counters, has_blocks)?;
         let first_of_order = settings.order_by.as_ref().and_then(Expression::first_name);
-        let findings = Findings {
+        let catalogue = CatalogueFacts {
             key,
+            may_lock: !session
+                .query::<bool>(table.fill(table.catalogue.may_lock))
+                .await?
+                .contains(&false),
             tie_breaker: order_basis.tie_breaker.as_deref(),
             made_at: first_of_order.and_then(|name| made_at(&table, settings, &name, &types)),
             // The highest id of a partitioned outbox takes long to find, and its reader keeps the order anyway.
             checks_ids: Sequence::of_ids(session).await?.is_some_and(|it| it.rises())
                 && partitioning(session, &session.table).await?.is_none(),
         };
-        let mapping = Mapping::new(settings, &outbox, findings);
+        let mapping = Mapping::new(settings, &outbox, catalogue);
         Ok(Facts { mapping, order_basis, types, indexes, is_partitioned })
     }
 

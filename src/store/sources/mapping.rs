@@ -1,36 +1,14 @@
-//! A source's settings as statements.
+//! A source's settings as SQL, and the statements that read its rows.
 
 use itertools::Itertools;
 
 use super::context::in_utc;
 use crate::config::{Dialect, SourceSettings};
 use crate::domain::row::{Columns, Unreadable};
-use crate::domain::source_order::Held;
+use crate::domain::source::{Held, SourceKey};
 use crate::store::schema::Schema;
 use crate::store::session::Query;
-use crate::store::sql::postgres::FAIL_IF_IDS_FALL;
 use crate::store::sql::{Form, Sql, Table, unindexed};
-
-/// A row's key, of any type, in a form that finds the row again.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum SourceKey {
-    Null,
-    Number(Vec<u8>),
-    Text(Vec<u8>),
-    Bytes(Vec<u8>),
-}
-
-impl std::fmt::Display for SourceKey {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Null => f.write_str("NULL"),
-            Self::Number(text) | Self::Text(text) => {
-                write!(f, "{:.64}", String::from_utf8_lossy(text))
-            }
-            Self::Bytes(bytes) => write!(f, "0x{:.64}", hex::encode(bytes)),
-        }
-    }
-}
 
 /// The width of the outbox's column.
 const MAX_KEY_CHARS: usize = 255;
@@ -42,28 +20,31 @@ pub struct Mapping {
     pub order: Sql,
     /// When a row was made, if the order tells.
     pub made_at: Option<Sql>,
-    outbox: Table,
+    pub(super) outbox: Table,
     /// An expression for the first letter of the key's kind, as SQLite names them.
     key_kind: Sql,
     /// MySQL only: keeps statements by key from scanning, and so from waiting for open inserts.
-    by_key: Sql,
-    done: Option<Sql>,
-    targets: Sql,
-    values: Sql,
+    pub(super) by_key: Sql,
+    pub(super) done: Option<Sql>,
+    pub(super) targets: Sql,
+    pub(super) values: Sql,
     ordering_key: Sql,
     /// `order_by`, as rows are grouped by it.
     order_values: Sql,
     /// PostgreSQL only: the outbox's next ids must be above those that it holds.
-    checks_ids: bool,
+    pub(super) checks_ids: bool,
+    /// False on PostgreSQL for a user who may delete its rows, and not update them.
+    pub(super) may_lock: bool,
     columns: Vec<(&'static str, Sql)>,
 }
 
 /// What the catalogue adds to the settings.
-pub struct Findings<'a> {
+pub struct CatalogueFacts<'a> {
     pub key: KeyColumn<'a>,
     pub tie_breaker: Option<&'a str>,
     pub made_at: Option<Sql>,
     pub checks_ids: bool,
+    pub may_lock: bool,
 }
 
 /// What the catalogue says of the key's column.
@@ -77,7 +58,7 @@ impl Mapping {
     pub fn new(
         source: &SourceSettings,
         outbox: &Schema,
-        Findings { key, tie_breaker, made_at, checks_ids }: Findings,
+        CatalogueFacts { key, tie_breaker, made_at, checks_ids, may_lock }: CatalogueFacts,
     ) -> Self {
         let t = outbox.table.beside(&source.table);
         let is = |dialect| outbox.table.dialect == dialect;
@@ -131,6 +112,7 @@ impl Mapping {
                 .as_ref()
                 .map_or(name.clone(), |it| Sql::of(it.without_directions())),
             checks_ids,
+            may_lock,
             by_key: if is(Dialect::Mysql) {
                 Form("FORCE INDEX (?)").of(t.identifier(key.index))
             } else {
@@ -151,7 +133,7 @@ impl Mapping {
         }
     }
 
-    fn is_one_of<'a>(&self, keys: impl IntoIterator<Item = &'a SourceKey>) -> Sql {
+    pub(super) fn is_one_of<'a>(&self, keys: impl IntoIterator<Item = &'a SourceKey>) -> Sql {
         let t = &self.table;
         let key = &self.key;
         let mut has_null = false;
@@ -179,15 +161,15 @@ impl Mapping {
 
     /// The ordering key, or NULL if there is none. A row that is set aside counts as having none, since
     /// its key may fail to compute.
-    fn key_unless_aside(&self, aside: &[&SourceKey]) -> Sql {
+    fn key_unless_aside(&self, aside: &[SourceKey]) -> Sql {
         sql!(
             "CASE WHEN {is_aside} THEN NULL WHEN octet_length({key}) > 0 THEN {key} END",
-            is_aside = unindexed(self.is_one_of(aside.iter().copied())),
+            is_aside = unindexed(self.is_one_of(aside)),
             key = self.ordering_key
         )
     }
 
-    fn is_held(&self, aside: &[&SourceKey], held: &Held) -> Option<Sql> {
+    fn is_held(&self, aside: &[SourceKey], held: &Held) -> Option<Sql> {
         let key = self.key_unless_aside(aside);
         match held {
             Held::Keys(keys) if keys.is_empty() => None,
@@ -199,7 +181,7 @@ impl Mapping {
         }
     }
 
-    pub fn count_held(&self, aside: &[&SourceKey], held: &Held) -> Query<u64> {
+    pub fn count_held(&self, aside: &[SourceKey], held: &Held) -> Query<u64> {
         let Self { table, pending, .. } = self;
         let is_held = self.is_held(aside, held).unwrap_or(Sql::of("1 = 0"));
         sql!("SELECT COUNT(*) FROM {table} WHERE {pending} AND {is_held}", table, pending, is_held)
@@ -207,53 +189,61 @@ impl Mapping {
     }
 
     /// The ordering keys of which two pending rows have the same `order_by`.
-    pub fn tied_keys(&self, aside: &[&SourceKey], limit: usize) -> Query<Vec<u8>> {
+    pub fn tied_keys(&self, aside: &[SourceKey], limit: usize) -> Query<Vec<u8>> {
         let Self { table, pending, order_values, .. } = self;
         sql!(
-"SELECT DISTINCT relay_key FROM (SELECT {key} AS relay_key FROM {table} WHERE {pending} \
+            "SELECT DISTINCT relay_key FROM (SELECT {key} AS relay_key FROM {table} WHERE {pending} \
              GROUP BY 1, {order_values} HAVING COUNT(*) > 1) tied WHERE relay_key IS NOT NULL ORDER BY 1 LIMIT {limit}",
-key = self.key_unless_aside(aside),
-table,
-pending,
-order_values,
-limit
-).into()
+            key = self.key_unless_aside(aside),
+            table,
+            pending,
+            order_values,
+            limit
+        )
+        .into()
     }
 
-    /// The first pending rows, without those set aside and those of the held ordering keys.
-    pub fn list(&self, aside: &[&SourceKey], held: &Held, limit: usize) -> Query<SourceKey> {
-        let Self { table, key, key_kind, pending, order, .. } = self;
+    /// A select list that names each row.
+    pub(super) fn key_column(&self) -> Query<SourceKey> {
+        let Self { table, key, key_kind, .. } = self;
         let text = match table.dialect {
             Dialect::Sqlite => Form("CASE typeof(?) WHEN 'real' THEN quote(?) ELSE ? END").of(key),
             _ => table.as_text.of(key),
         };
-        let is_aside =
-            (!aside.is_empty()).then(|| unindexed(self.is_one_of(aside.iter().copied())));
-        let left_out = is_aside.into_iter().chain(self.is_held(aside, held));
-        let filter = Sql::join(left_out.map(|it| Form("AND NOT ? ").of(it)), "");
         let columns =
             columns! { relay_kind: Vec<u8> = key_kind, relay_key: Option<Vec<u8>> = text };
-        let keys = columns.map(|it| match (it.relay_key, &it.relay_kind[..]) {
+        columns.map(|it| match (it.relay_key, &it.relay_kind[..]) {
             (None, _) => SourceKey::Null,
             (Some(digits), b"i" | b"r") => SourceKey::Number(digits),
             (Some(bytes), b"b") => SourceKey::Bytes(bytes),
             (Some(text), _) => SourceKey::Text(text),
-        });
-        keys.within(|columns| {
-            sql!("SELECT {columns} FROM {table} WHERE {pending} {filter}ORDER BY {order} LIMIT {limit}", columns, table, pending, filter, order, limit)
-})
+        })
     }
 
-    /// Gives the ordering keys of those of the rows that are pending.
-    pub fn ordering_keys_of(&self, keys: &[SourceKey]) -> Sql {
-        let Self { table, pending, ordering_key, .. } = self;
-        sql!(
-            "SELECT {ordering_key} FROM {table} WHERE {keys} AND {pending}",
-            ordering_key,
+    /// The first pending rows, without those set aside and those of the held ordering keys.
+    pub fn list(&self, aside: &[SourceKey], held: &Held, limit: usize) -> Query<SourceKey> {
+        let Self { table, pending, order, .. } = self;
+        let is_aside = (!aside.is_empty()).then(|| unindexed(self.is_one_of(aside)));
+        let left_out = is_aside.into_iter().chain(self.is_held(aside, held));
+        let filter = Sql::join(left_out.map(|it| Form("AND NOT ? ").of(it)), "");
+        self.key_column().from(sql!(
+            "{table} WHERE {pending} {filter}ORDER BY {order} LIMIT {limit}",
             table,
             pending,
-            keys = self.is_one_of(keys)
-        )
+            filter,
+            order,
+            limit
+        ))
+    }
+
+    /// Those of the rows that are pending, each with its ordering key.
+    pub fn ordering_keys_of(&self, keys: &[SourceKey]) -> Query<(SourceKey, Vec<u8>)> {
+        let Self { table, pending, ordering_key, .. } = self;
+        let columns =
+            self.key_column().and(columns! { relay_ordering_key: Vec<u8> = ordering_key });
+        let rows =
+            sql!("{table} WHERE {keys} AND {pending}", table, pending, keys = self.is_one_of(keys));
+        columns.map(|(key, it)| (key, it.relay_ordering_key)).from(rows)
     }
 
     /// What those of the rows that are still pending would be in the outbox, in order.
@@ -307,97 +297,5 @@ limit
                 order
             )
         })
-    }
-
-    /// Moves those of the rows that are still pending, in order, and gives their number. It is one
-    /// round trip, so a frozen relay holds no lock. It aborts unless exactly the rows that it has
-    /// copied are no longer pending. It commits durably: a row that is taken twice gets two derived ids.
-    pub fn take(&self, keys: &[SourceKey]) -> Sql {
-        let Self { table: t, outbox, key, by_key, pending, order, targets, values, .. } = self;
-        let keys = self.is_one_of(keys);
-        let copy = |condition: &Sql| {
-            sql!(
-                "INSERT INTO {outbox} ({targets}) SELECT {values} FROM {t} {by_key} WHERE {keys} AND {condition} ORDER BY {order}",
-                outbox,
-                targets,
-                values,
-                t,
-                by_key,
-                keys,
-                condition,
-                order
-            )
-        };
-        let finish = match &self.done {
-            Some(done) => sql!("UPDATE {t} {by_key} SET {done}", t, by_key, done),
-            None if t.dialect == Dialect::Mysql => sql!("DELETE {t} FROM {t} {by_key}", t, by_key),
-            None => sql!("DELETE FROM {t}", t),
-        };
-        let finish = sql!("{finish} WHERE {keys} AND {pending}", finish, keys, pending);
-        let left = sql!(
-            "(SELECT COUNT(*) FROM {t} {by_key} WHERE {keys} AND {pending})",
-            t,
-            by_key,
-            keys,
-            pending
-        );
-        let statements = match t.dialect {
-            Dialect::Postgres => {
-                // The copy sees the rows as they were when its statement began. An edit since then is
-                // kept out by a lock, which takes the right to update; or else it shows in `ctid`.
-                let (lock, identity) = match self.done {
-                    Some(_) => (
-                        sql!(
-                            "SELECT COUNT(*) FROM (SELECT FROM {t} WHERE {keys} FOR NO KEY UPDATE) locked; ",
-                            t,
-                            keys
-                        ),
-                        key.clone(),
-                    ),
-                    None => (Sql::default(), Form("?, ctid").of(key)),
-                };
-                let is_done =
-                    unindexed(sql!("({identity}) IN (SELECT * FROM relay_done)", identity));
-                let copy = copy(&Sql::join([pending, &is_done], " AND "));
-                let guard = t
-                    .abort_if
-                    .of("(SELECT COUNT(*) FROM relay_taken) <> (SELECT COUNT(*) FROM relay_done)");
-                let ids_fall =
-                    Form("(SELECT MIN(id) FROM relay_taken) <= (SELECT MAX(id) FROM ?)").of(outbox);
-                let ids_fall =
-                    FAIL_IF_IDS_FALL.of(if self.checks_ids { ids_fall } else { Sql::of("false") });
-                let count = sql!(
-                    "SELECT COALESCE(({guard}), ({ids_fall}), COUNT(*)) FROM relay_taken",
-                    guard,
-                    ids_fall
-                );
-                vec![
-                    sql!(
-                        "{durably}{lock}WITH relay_done AS ({finish} RETURNING {identity}), relay_taken AS ({copy} RETURNING id) {count}",
-                        durably = t.durably,
-                        lock,
-                        finish,
-                        identity,
-                        copy,
-                        count
-                    ),
-                    t.abort_if.of(Form("? > 0").of(left)),
-                ]
-            }
-            Dialect::Mysql => vec![
-                sql!("SELECT COUNT(*) FROM {t} {by_key} WHERE {keys} FOR UPDATE", t, by_key, keys),
-                Form("?; SET @taken = ROW_COUNT()").of(copy(pending)),
-                Form("?; SET @done = ROW_COUNT()").of(finish),
-                t.abort_if.of(Form("@taken <> @done OR ? > 0").of(left)),
-                Sql::of("SELECT @taken"),
-            ],
-            Dialect::Sqlite => vec![
-                copy(pending),
-                t.abort_if.of(Form("changes() <> ?").of(&left)),
-                t.counting.of(finish),
-                t.abort_if.of(Form("? > 0").of(left)),
-            ],
-        };
-        t.transaction.of(Sql::join(statements, "; "))
     }
 }

@@ -5,32 +5,31 @@ mod context;
 mod facts;
 mod mapping;
 mod order;
+mod take;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use context::Context;
 use facts::Facts;
-pub use mapping::SourceKey;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::error::without_values;
+use super::batch::{BatchRead, BatchStatement};
 use super::outbox::OutboxTable;
-use super::sequence::blame_sequence;
 use super::session::{Database, Priority, Query, one};
 use super::sql::Sql;
 use super::{BacklogCounter, ErrorKind, Result, StoreError};
 use crate::config::SourceSettings;
 use crate::domain::backlog::{Backlog, SourceBacklog};
-use crate::domain::bisection::Bisection;
+use crate::domain::isolator::{Attempt, Isolator, Order, Suspects, Symptom};
 use crate::domain::row::{Columns, Unreadable};
-use crate::domain::source_order::Held;
+use crate::domain::source::{Held, OrderingKeys, SourceKey, SourceRow};
 
 /// How soon a new policy, index or type is noticed.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
 const KEYS_PER_STATEMENT: usize = 1000;
-const STILL_PENDING: &str =
-    "it is still pending after done; check those two settings, and any trigger or policy";
+/// How far to search for a row whose ordering key cannot be computed.
+const SEARCH_ROWS: usize = 1_000_000;
 
 pub struct SourceTable {
     pub settings: SourceSettings,
@@ -76,110 +75,75 @@ impl SourceTable {
     /// The first pending rows, in order, without those set aside and those of the held ordering keys.
     pub async fn list(
         &self,
-        aside: &[&SourceKey],
+        aside: &[SourceKey],
         held: &Held,
         limit: usize,
     ) -> Result<Vec<SourceKey>> {
         self.query(self.facts().await?.mapping.list(aside, held, limit)).await
     }
 
-    /// Those of the rows whose ordering key cannot be computed, each with the error. One such row
-    /// fails every statement that compares ordering keys.
-    pub async fn without_ordering_key(
+    /// A row whose key cannot be computed is left out.
+    pub async fn ordering_keys(&self, rows: Vec<SourceRow>) -> Result<OrderingKeys> {
+        let (keys, failed) = self.read_ordering_keys(rows).await?;
+        // Any other row without a key could pass an earlier one that is set aside.
+        match failed.into_iter().find(|it| it.reason.symptom != Symptom::Rejected) {
+            Some(suspects) => Err(StoreError::new(ErrorKind::Outage, &*suspects.reason.cause)),
+            None => Ok(keys),
+        }
+    }
+
+    /// One such row fails every statement that compares ordering keys.
+    pub async fn rows_with_bad_ordering_keys(
         &self,
-        keys: Vec<SourceKey>,
-    ) -> Result<Vec<(SourceKey, StoreError)>> {
+        aside: &[SourceKey],
+    ) -> Result<Vec<Suspects<SourceRow>>> {
+        let keys = self
+            .list(aside, &Held::default(), SEARCH_ROWS)
+            .await
+            .map_err(StoreError::without_values)?;
+        let (_, mut failed) = self.read_ordering_keys(SourceRow::listed(keys)).await?;
+        failed.retain(|it| it.reason.symptom == Symptom::Rejected);
+        Ok(failed)
+    }
+
+    async fn read_ordering_keys(
+        &self,
+        rows: Vec<SourceRow>,
+    ) -> Result<(OrderingKeys, Vec<Suspects<SourceRow>>)> {
         let mapping = &self.facts().await?.mapping;
-        let mut found = Vec::new();
-        let mut parts = Bisection::in_order(keys);
-        while let Some(part) = parts.next(KEYS_PER_STATEMENT) {
-            match self.query::<()>(mapping.ordering_keys_of(&part)).await {
-                Err(error) if error.kind == ErrorKind::Rejected => {
-                    let alone = parts.halve(part).into_iter().flatten();
-                    found.extend(alone.map(|key| (key, error.clone().without_values())));
-                }
-                read => drop(read?),
-            }
-        }
-        Ok(found)
+        let read = BatchRead::new(|rows: &[SourceRow]| {
+            self.query(mapping.ordering_keys_of(&SourceRow::keys(rows)))
+        });
+        let (keys, failed) = read.isolate(Attempt::new(rows), KEYS_PER_STATEMENT).await?;
+        Ok((keys.into_iter().flatten().collect(), failed))
     }
 
-    /// Moves all of the rows that are still pending, or none, and gives their number. The error is
-    /// `Rejected` if their values do not fit. It is `Aborted`, `Locked` or `TimedOut` if they are at
-    /// fault in some way that may pass, and otherwise none of these.
-    pub async fn take(&self, keys: &[SourceKey]) -> Result<u64> {
-        let of_table = |mut error: StoreError| {
-            error.kind = ErrorKind::Outage;
-            error
-        };
-        let mapping = &self.facts().await.map_err(of_table)?.mapping;
-        if keys.contains(&SourceKey::Null) {
-            let is_gone = self
-                .query::<()>(mapping.ordering_keys_of(&[SourceKey::Null]))
-                .await
-                .map_err(of_table)?
-                .is_empty();
-            if !is_gone {
-                return Err(StoreError::new(
-                    ErrorKind::Rejected,
-                    "a row without a key cannot be marked done",
-                ));
-            }
-        }
-        let attempt = |keys: &[SourceKey]| self.query::<u64>(mapping.take(keys));
-        let mut result = attempt(keys).await;
-        // The application may have edited a row at that very moment.
-        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Aborted) {
-            result = attempt(keys).await;
-        }
-        let mut error = match result {
-            Ok(taken) => return one(taken),
-            Err(error) => blame_sequence(error, &self.outbox.session.unchecked).await,
-        };
-        if error.kind == ErrorKind::SequenceBehind {
-            return Err(error);
-        }
-        error.cause = without_values(&error.cause);
-        match error.kind {
-            ErrorKind::Aborted => error.cause = STILL_PENDING.into(),
-            ErrorKind::Rejected | ErrorKind::AlreadyExists => error.kind = ErrorKind::Rejected,
-            ErrorKind::Locked | ErrorKind::TimedOut => _ = attempt(&[]).await.map_err(of_table)?,
-            // A full disk also spares a statement with no row, so these may well be sound.
-            _ if error.is_answer() && attempt(&[]).await.is_ok() => error.kind = ErrorKind::Aborted,
-            _ => {}
-        }
-        Err(error)
-    }
-
-    /// Reads pending rows as `take` would copy them. One whose values cannot be computed has the cause.
+    /// Reads pending rows as `take` would copy them, in order. One whose values cannot be computed has the cause.
     pub async fn preview(&self, keys: Vec<SourceKey>) -> Result<Vec<Columns>> {
         let mapping = &self.facts().await?.mapping;
-        let mut rows = Vec::new();
-        let mut parts = Bisection::in_order(keys);
-        while let Some(part) = parts.next(usize::MAX) {
-            match self.query(mapping.preview(&part)).await {
-                Err(error) if error.kind == ErrorKind::Rejected => {
-                    rows.extend(parts.halve(part).into_iter().flatten().map(|key| {
-                        let cause = format!("key {key}: {}", without_values(&error.cause));
-                        let unreadable = Some(Unreadable { cause, is_invalid: true });
-                        Columns { unreadable, deliver_at: Some(0), ..Columns::default() }
-                    }))
+        let read = BatchRead::new(|rows: &[SourceRow]| {
+            self.query(mapping.preview(&SourceRow::keys(rows)))
+        });
+        let mut isolator = Isolator::new(Order::AsGiven);
+        isolator.push(Attempt::new(SourceRow::listed(keys)));
+        let mut previews = Vec::new();
+        while let Some(attempt) = isolator.next(usize::MAX) {
+            let suspects = match read.attempt(&attempt).await? {
+                Ok(rows) => {
+                    previews.extend(rows);
+                    continue;
                 }
-                read => rows.extend(read?),
-            }
+                Err(fault) => isolator.failed(attempt, fault, Instant::now()),
+            };
+            let Some(Suspects { rows, reason, .. }) = suspects else { continue };
+            previews.extend(rows.iter().map(|row| {
+                let cause = format!("key {}: {}", row.key, reason.cause);
+                let unreadable =
+                    Unreadable { cause, is_invalid: reason.symptom == Symptom::Rejected };
+                Columns { unreadable: Some(unreadable), deliver_at: Some(0), ..Columns::default() }
+            }));
         }
-        Ok(rows)
-    }
-
-    /// Empty if the row has none, or that cannot be computed.
-    pub async fn ordering_key_of(&self, key: &SourceKey) -> Result<Vec<u8>> {
-        match self
-            .query(self.facts().await?.mapping.ordering_keys_of(std::slice::from_ref(key)))
-            .await
-        {
-            Err(error) if error.kind == ErrorKind::Rejected => Ok(Vec::new()),
-            rows => Ok(rows?.pop().unwrap_or_default()),
-        }
+        Ok(previews)
     }
 
     /// The pending rows, and the age of the oldest if that is known.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::SourceTable;
 use super::facts::Facts;
-use super::{SourceKey, SourceTable};
 use crate::config::{Dialect, Expression, SourceSettings};
-use crate::domain::source_order::{Held, OrderHold};
+use crate::domain::source::{Held, OrderHold, SourceKey};
 use crate::store::schema::is_time;
 use crate::store::sequence::Sequence;
 use crate::store::{Result, StoreError};
@@ -96,23 +96,19 @@ fn counter_remedy(source: &SourceSettings, dialect: Dialect) -> String {
     }
 }
 
-impl SourceKey {
-    /// Version 4, as text or as bytes.
-    fn is_random_uuid(&self) -> bool {
-        let uuid = match self {
-            Self::Text(text) => uuid::Uuid::try_parse_ascii(text).ok(),
-            Self::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
-            _ => None,
-        };
-        uuid.is_some_and(|it| {
-            it.get_version_num() == 4 && it.get_variant() == uuid::Variant::RFC4122
-        })
-    }
+/// Version 4, as text or as bytes.
+fn is_random_uuid(key: &SourceKey) -> bool {
+    let uuid = match key {
+        SourceKey::Text(text) => uuid::Uuid::try_parse_ascii(text).ok(),
+        SourceKey::Bytes(bytes) => uuid::Uuid::from_slice(bytes).ok(),
+        _ => None,
+    };
+    uuid.is_some_and(|it| it.get_version_num() == 4 && it.get_variant() == uuid::Variant::RFC4122)
 }
 
 impl SourceTable {
     /// The pending rows whose order nothing tells. It covers every row that was listed before the call.
-    pub async fn order_hold(&self, aside: &[&SourceKey]) -> Result<Option<OrderHold>> {
+    pub async fn order_hold(&self, aside: &[SourceKey]) -> Result<Option<OrderHold>> {
         let facts = self.facts().await?;
         let OrderBasis { tie_breaker, leading, is_by_key, may_tie } = &facts.order_basis;
         let dialect = facts.mapping.table.dialect;
@@ -123,9 +119,7 @@ impl SourceTable {
             );
             return self.hold_all_keys(aside, &cause, &remedy).await;
         }
-        if *is_by_key
-            && self.list(&[], &Held::default(), 1).await?.iter().any(SourceKey::is_random_uuid)
-        {
+        if *is_by_key && self.list(&[], &Held::default(), 1).await?.iter().any(is_random_uuid) {
             let remedy = format!("remove order_by, and {}", add_counter());
             return self.hold_all_keys(aside, "order_by is a random UUID", &remedy).await;
         }
@@ -154,7 +148,7 @@ impl SourceTable {
 
     async fn hold_all_keys(
         &self,
-        aside: &[&SourceKey],
+        aside: &[SourceKey],
         cause: &str,
         remedy: &str,
     ) -> Result<Option<OrderHold>> {
@@ -164,7 +158,7 @@ impl SourceTable {
     async fn hold(
         &self,
         held: Held,
-        aside: &[&SourceKey],
+        aside: &[SourceKey],
         cause: &str,
         remedy: &str,
     ) -> Result<Option<OrderHold>> {

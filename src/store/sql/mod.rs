@@ -16,6 +16,8 @@ pub use syntax::{Alter, NewIndex, Syntax};
 
 use crate::config::{Dialect, TableName};
 
+/// Stands in for rows, and matches none.
+pub const NO_ID: i64 = -i64::MAX;
 pub const OR_EMPTY: Form = Form("COALESCE(?, '')");
 
 /// A table in its dialect. In SQL, it stands for its quoted name.
@@ -118,7 +120,9 @@ impl Table {
 
     /// Matches the rows with these ids.
     pub fn ids(&self, ids: impl IntoIterator<Item = i64>) -> Sql {
-        (self.id_in)(&Vec::from_iter(ids))
+        let ids = Vec::from_iter(ids);
+        // A probe has no rows, and must still be planned like any other statement.
+        (self.id_in)(if ids.is_empty() { &[NO_ID] } else { &ids })
     }
 
     /// A text for each of some rows, sorted by id. The database finds it by a binary search.

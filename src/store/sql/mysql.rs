@@ -10,6 +10,7 @@ pub const SYNTAX: Syntax = Syntax {
     quote: '`',
     text_from_hex: Form("CONVERT(X'?' USING utf8mb4)"),
     greatest: "GREATEST",
+    divided_by: "DIV",
     now: "NOW(6)",
     after: |delay| Form("NOW(6) + INTERVAL ? MICROSECOND").of(delay.as_micros()),
     micros: Form("COALESCE(CAST(UNIX_TIMESTAMP(?) * 1000000 AS SIGNED), 0)"),
@@ -52,6 +53,8 @@ pub const SYNTAX: Syntax = Syntax {
     // Only this form of DELETE takes an index hint.
     delete_by_id: Form("DELETE ? FROM ? FORCE INDEX (`PRIMARY`)"),
     for_update: "FOR UPDATE",
+    // MySQL 5.7 skips both comments, and waits.
+    skipping_locks: "FOR UPDATE /*!80001 SKIP LOCKED */ /*M!100600 SKIP LOCKED */",
     alter,
     alter_new: alter,
     catalogue: Catalogue {
@@ -84,6 +87,7 @@ pub const SYNTAX: Syntax = Syntax {
         widths: "SELECT column_name AS name, character_maximum_length AS chars FROM information_schema.columns \
             WHERE table_schema = {schema} AND table_name = '{name}' AND character_maximum_length IS NOT NULL",
         row_security: "",
+        may_lock: "",
         connection_limit: "SELECT NULLIF(@@max_user_connections, 0)",
         statement_limit: "SELECT @@max_allowed_packet",
         durability_risks: "SELECT 'innodb_flush_log_at_trx_commit is not 1' FROM DUAL WHERE @@innodb_flush_log_at_trx_commit IN (0, 2)",

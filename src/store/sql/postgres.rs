@@ -24,6 +24,7 @@ pub const SYNTAX: Syntax = Syntax {
     yes: "'1'",
     no: "'0'",
     greatest: "GREATEST",
+    utc_suffix: "+00",
     now: "statement_timestamp()",
     after: |delay| {
         Sql(format!("statement_timestamp() + interval '{:.6} seconds'", delay.as_secs_f64()))
@@ -69,6 +70,7 @@ pub const SYNTAX: Syntax = Syntax {
     durably: "SELECT 0 WHERE CASE WHEN current_setting('synchronous_commit') NOT IN ('on', 'remote_apply') \
               THEN set_config('synchronous_commit', 'on', true) = '' END; ",
     for_update: "FOR UPDATE",
+    skipping_locks: "FOR NO KEY UPDATE SKIP LOCKED",
     alter,
     catalogue: CATALOGUE,
     ..sqlite::SYNTAX
@@ -115,6 +117,7 @@ const CATALOGUE: Catalogue = Catalogue {
         NOT EXISTS (SELECT FROM mine WHERE writes AND permits AND test <> 'false') AS forbids_updates, \
         NOT EXISTS (SELECT FROM mine WHERE reads AND permits AND test = 'true') \
         OR EXISTS (SELECT FROM mine WHERE reads AND NOT permits) AS may_hide_some WHERE row_security_active(to_regclass('{table}'))",
+    may_lock: "SELECT has_any_column_privilege(to_regclass('{table}'), 'UPDATE')",
     connection_limit: "SELECT LEAST(NULLIF(rolconnlimit, -1), NULLIF(datconnlimit, -1)) FROM pg_roles, pg_database \
         WHERE rolname = session_user AND NOT rolsuper AND datname = current_database()",
     statement_limit: "",

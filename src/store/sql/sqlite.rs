@@ -28,6 +28,8 @@ pub const SYNTAX: Syntax = Syntax {
     yes: "1",
     no: "0",
     greatest: "max",
+    divided_by: "/",
+    utc_suffix: "",
     now: "strftime('%Y-%m-%d %H:%M:%fZ', 'now')",
     after: |delay| {
         Sql(format!("strftime('%Y-%m-%d %H:%M:%fZ', 'now', '+{:.3} seconds')", delay.as_secs_f64()))
@@ -71,6 +73,7 @@ pub const SYNTAX: Syntax = Syntax {
     delete_by_id: Form("DELETE FROM ? NOT INDEXED"),
     durably: "",
     for_update: "",
+    skipping_locks: "",
     alter,
     alter_new: alter,
     catalogue: Catalogue {
@@ -94,6 +97,7 @@ pub const SYNTAX: Syntax = Syntax {
         storage: "",
         widths: "",
         row_security: "",
+        may_lock: "",
         connection_limit: "",
         statement_limit: "",
         durability_risks: "",

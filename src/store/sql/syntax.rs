@@ -15,6 +15,10 @@ pub struct Syntax {
     pub yes: &'static str,
     pub no: &'static str,
     pub greatest: &'static str,
+    /// Of whole numbers.
+    pub divided_by: &'static str,
+    /// Follows a time that is written out, to say that it is in UTC.
+    pub utc_suffix: &'static str,
 
     pub now: &'static str,
     pub after: fn(Duration) -> Sql,
@@ -74,6 +78,8 @@ pub struct Syntax {
     /// Goes before a write whose commit must survive a crash or a failover, where a session can ask for that.
     pub durably: &'static str,
     pub for_update: &'static str,
+    /// Ends a read that leaves out the rows which an update would have to wait for.
+    pub skipping_locks: &'static str,
 
     /// Adds columns and indexes while the application goes on writing.
     pub alter: Alter,
@@ -112,6 +118,8 @@ pub struct Catalogue {
     pub storage: &'static str,
     pub widths: &'static str,
     pub row_security: &'static str,
+    /// Whether this user may lock the table's rows, where the right to delete them is not enough.
+    pub may_lock: &'static str,
     pub connection_limit: &'static str,
     pub statement_limit: &'static str,
     /// Each setting of the server under which a crash can lose a commit, even after `durably`.

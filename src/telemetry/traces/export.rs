@@ -59,7 +59,13 @@ impl Collector {
     pub async fn send(&self, spans: Vec<SpanData>) -> Result<(), String> {
         let started = Instant::now();
         let result = self.otlp.export(spans).await;
-        result.map_err(|error| self.last_error.since(started).unwrap_or(error.to_string()))
+        result.map_err(|error| {
+            self.last_error
+                .get()
+                .filter(|error| error.at >= started)
+                .map(|error| error.cause)
+                .unwrap_or(error.to_string())
+        })
     }
 }
 

@@ -549,22 +549,72 @@ WHERE
 COMMIT;
 SET wait_timeout = DEFAULT;
 
--- Find timers that have run out
-SELECT id
+-- Find parked rows to wake
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+0 AS part
 FROM `outbox` FORCE INDEX (`outbox_due`)
 WHERE (
   ack IS NULL
   OR ack = 0
   OR return_message = 0
 )
-  AND wake_at BETWEEN 1 AND COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
+  AND wake_at BETWEEN 1 AND 0 + COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
 ORDER BY wake_at
-LIMIT 100;
+LIMIT 2000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+1 AS part
+FROM `outbox` FORCE INDEX (`outbox_due`)
+WHERE (
+  ack IS NULL
+  OR ack = 0
+  OR return_message = 0
+)
+  AND wake_at BETWEEN -4611686018427387903 AND -4611686018427387904 + COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
+ORDER BY wake_at
+LIMIT 1000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+2 AS part
+FROM `outbox` p FORCE INDEX (`outbox_parked`)
+WHERE
+  parked_key = CRC32(CONVERT (X'6b' USING utf8mb4))
+  AND CAST(p.ordering_key AS BINARY) = CAST(CONVERT (X'6b' USING utf8mb4) AS BINARY)
+  AND COALESCE(
+    (
+      ack IS NULL
+      OR ack = 0
+      OR return_message = 0
+    )
+    AND discarded_at IS NULL,
+    false
+  )
+ORDER BY parked_key,
+p.id
+LIMIT 96;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+3 AS part
+FROM `outbox` FORCE INDEX (`outbox_due`)
+WHERE (
+  ack IS NULL
+  OR ack = 0
+  OR return_message = 0
+)
+  AND wake_at BETWEEN -16 AND -16
+ORDER BY wake_at
+LIMIT 1;
 
 -- Sweep
 SELECT
   parked_key AS "parked_key",
   id AS "id",
+  wake_at AS "wake_at",
   CASE
     WHEN NOT COALESCE(
       (
@@ -580,9 +630,17 @@ SELECT
         ELSE ''
       END
     ) THEN true
-    WHEN CASE
+    WHEN dead_at IS NOT NULL
+    OR discarded_at IS NOT NULL THEN wake_at <> CASE
       WHEN discarded_at IS NOT NULL THEN -3
       WHEN dead_at IS NOT NULL THEN -2
+      WHEN COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0) > COALESCE(
+        CASE
+          WHEN deliver_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)
+          WHEN COALESCE(YEAR(deliver_at), 1) > 0 THEN 0
+        END,
+        0
+      ) THEN -4611686018427387904 + COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0)
       ELSE GREATEST(
         COALESCE(
           CASE
@@ -591,36 +649,6 @@ SELECT
           END,
           0
         ),
-        COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0),
-        1
-      )
-    END < 0 THEN wake_at <> CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
-      ELSE GREATEST(
-        COALESCE(
-          CASE
-            WHEN deliver_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)
-            WHEN COALESCE(YEAR(deliver_at), 1) > 0 THEN 0
-          END,
-          0
-        ),
-        COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0),
-        1
-      )
-    END
-    WHEN wake_at > 0 THEN wake_at > CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
-      ELSE GREATEST(
-        COALESCE(
-          CASE
-            WHEN deliver_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)
-            WHEN COALESCE(YEAR(deliver_at), 1) > 0 THEN 0
-          END,
-          0
-        ),
-        COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0),
         1
       )
     END
@@ -646,7 +674,28 @@ SELECT
       ),
       r.id
     ) >= r.id
-    ELSE wake_at NOT IN (-16, -1)
+    WHEN wake_at BETWEEN -72057594037927951 AND -16 THEN false
+    ELSE wake_at <> CASE
+      WHEN discarded_at IS NOT NULL THEN -3
+      WHEN dead_at IS NOT NULL THEN -2
+      WHEN COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0) > COALESCE(
+        CASE
+          WHEN deliver_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)
+          WHEN COALESCE(YEAR(deliver_at), 1) > 0 THEN 0
+        END,
+        0
+      ) THEN -4611686018427387904 + COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0)
+      ELSE GREATEST(
+        COALESCE(
+          CASE
+            WHEN deliver_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', deliver_at)
+            WHEN COALESCE(YEAR(deliver_at), 1) > 0 THEN 0
+          END,
+          0
+        ),
+        1
+      )
+    END
   END AS "is_stale"
 FROM `outbox` r FORCE INDEX (`outbox_parked`)
 WHERE parked_key IS NOT NULL
@@ -680,20 +729,18 @@ SELECT
     WHEN ack <> 0 THEN 'returned'
     ELSE 'unsent'
   END AS "state",
+  CASE
+    WHEN (
+      return_message = 0
+      OR last_error IS NOT NULL
+    ) THEN 1
+    ELSE 0
+  END AS "has_failed",
   COUNT(*) AS "rows",
   SUM(
     CASE
       WHEN (
-        return_message = 0
-        OR last_error IS NOT NULL
-      ) THEN 1
-      ELSE 0
-    END
-  ) AS "failed",
-  SUM(
-    CASE
-      WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = 0
@@ -754,7 +801,7 @@ SELECT
   COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0) - MIN(
     CASE
       WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = 0
@@ -815,7 +862,8 @@ WHERE (
   )
   AND discarded_at IS NULL
   AND 1 = 1
-GROUP BY 1;
+GROUP BY 1,
+2;
 
 -- Find the ids that an inbox knows
 SELECT message_id

@@ -381,22 +381,73 @@ WHERE
         AND holder = convert_from(decode('61', 'hex'), 'UTF8')
   ) = 1;
 
--- Find timers that have run out
-SELECT id
+-- Find parked rows to wake
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+0 AS part
 FROM "outbox"
 WHERE (
   ack IS NULL
   OR ack = '0'
   OR return_message = '0'
 )
-  AND wake_at BETWEEN 1 AND (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
+  AND wake_at BETWEEN 1 AND 0 + (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
 ORDER BY wake_at
-LIMIT 100;
+LIMIT 2000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+1 AS part
+FROM "outbox"
+WHERE (
+  ack IS NULL
+  OR ack = '0'
+  OR return_message = '0'
+)
+  AND wake_at BETWEEN -4611686018427387903 AND -4611686018427387904 + (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
+ORDER BY wake_at
+LIMIT 1000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+2 AS part
+FROM "outbox" p
+WHERE
+  parked_key >= hashtextextended(convert_from(decode('6b', 'hex'), 'UTF8'), 0)
+  AND parked_key <= hashtextextended(convert_from(decode('6b', 'hex'), 'UTF8'), 0)
+  AND p.ordering_key = convert_from(decode('6b', 'hex'), 'UTF8')
+  AND COALESCE(
+    (
+      ack IS NULL
+      OR ack = '0'
+      OR return_message = '0'
+    )
+    AND discarded_at IS NULL,
+    false
+  )
+ORDER BY parked_key,
+p.id
+LIMIT 96;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+3 AS part
+FROM "outbox"
+WHERE (
+  ack IS NULL
+  OR ack = '0'
+  OR return_message = '0'
+)
+  AND wake_at BETWEEN -16 AND -16
+ORDER BY wake_at
+LIMIT 1;
 
 -- Sweep
 SELECT
   parked_key AS "parked_key",
   id AS "id",
+  wake_at AS "wake_at",
   CASE
     WHEN NOT COALESCE(
       (
@@ -413,31 +464,12 @@ SELECT
       END,
       0
     ) THEN true
-    WHEN CASE
+    WHEN dead_at IS NOT NULL
+    OR discarded_at IS NOT NULL THEN wake_at <> CASE
       WHEN discarded_at IS NOT NULL THEN -3
       WHEN dead_at IS NOT NULL THEN -2
-      ELSE GREATEST(
-        COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0),
-        (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint,
-        1
-      )
-    END < 0 THEN wake_at <> CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
-      ELSE GREATEST(
-        COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0),
-        (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint,
-        1
-      )
-    END
-    WHEN wake_at > 0 THEN wake_at > CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
-      ELSE GREATEST(
-        COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0),
-        (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint,
-        1
-      )
+      WHEN (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint > COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0) THEN -4611686018427387904 + (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint
+      ELSE GREATEST(COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0), 1)
     END
     WHEN wake_at = -1 THEN COALESCE(
       (
@@ -462,7 +494,13 @@ SELECT
       ),
       r.id
     ) >= r.id
-    ELSE wake_at NOT IN (-16, -1)
+    WHEN wake_at BETWEEN -72057594037927951 AND -16 THEN false
+    ELSE wake_at <> CASE
+      WHEN discarded_at IS NOT NULL THEN -3
+      WHEN dead_at IS NOT NULL THEN -2
+      WHEN (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint > COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0) THEN -4611686018427387904 + (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint
+      ELSE GREATEST(COALESCE((LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint, 0), 1)
+    END
   END AS "is_stale"
 FROM "outbox" r
 WHERE parked_key IS NOT NULL
@@ -491,20 +529,18 @@ SELECT
     WHEN ack <> '0' THEN 'returned'
     ELSE 'unsent'
   END AS "state",
+  CASE
+    WHEN (
+      return_message = '0'
+      OR last_error IS NOT NULL
+    ) THEN 1
+    ELSE 0
+  END AS "has_failed",
   COUNT(*) AS "rows",
   SUM(
     CASE
       WHEN (
-        return_message = '0'
-        OR last_error IS NOT NULL
-      ) THEN 1
-      ELSE 0
-    END
-  ) AS "failed",
-  SUM(
-    CASE
-      WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = '0'
@@ -553,7 +589,7 @@ SELECT
   (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint) - MIN(
     CASE
       WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = '0'
@@ -626,7 +662,8 @@ FROM (
 ) r
 WHERE discarded_at IS NULL
   AND 1 = 1
-GROUP BY 1;
+GROUP BY 1,
+2;
 
 -- Find the ids that an inbox knows
 SELECT message_id

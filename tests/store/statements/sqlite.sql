@@ -653,15 +653,18 @@ WHERE
   ) = 1;
 COMMIT;
 
--- Find timers that have run out
-SELECT id
+-- Find parked rows to wake
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+0 AS part
 FROM "outbox" INDEXED BY "outbox_due"
 WHERE (
   ack IS NULL
   OR ack = 0
   OR return_message = 0
 )
-  AND wake_at BETWEEN 1 AND max(
+  AND wake_at BETWEEN 1 AND 0 + max(
     COALESCE(
       CAST(
         round(
@@ -681,12 +684,77 @@ WHERE (
     0
   )
 ORDER BY wake_at
-LIMIT 100;
+LIMIT 2000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+1 AS part
+FROM "outbox" INDEXED BY "outbox_due"
+WHERE (
+  ack IS NULL
+  OR ack = 0
+  OR return_message = 0
+)
+  AND wake_at BETWEEN -4611686018427387903 AND -4611686018427387904 + max(
+    COALESCE(
+      CAST(
+        round(
+          unixepoch(
+            iif(
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+              strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+            ),
+            'auto',
+            'subsec'
+          ) * 1000
+        ) AS integer
+      ) * 1000,
+      0
+    ),
+    0
+  )
+ORDER BY wake_at
+LIMIT 1000;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+2 AS part
+FROM "outbox" p INDEXED BY "outbox_parked"
+WHERE
+  parked_key = hex(CAST(X'6b' AS text))
+  AND CAST(p.ordering_key AS blob) = CAST(CAST(X'6b' AS text) AS blob)
+  AND COALESCE(
+    (
+      ack IS NULL
+      OR ack = 0
+      OR return_message = 0
+    )
+    AND discarded_at IS NULL,
+    false
+  )
+ORDER BY parked_key,
+p.id
+LIMIT 96;
+SELECT id,
+0 AS hour,
+wake_at = -1 AS is_held,
+3 AS part
+FROM "outbox" INDEXED BY "outbox_due"
+WHERE (
+  ack IS NULL
+  OR ack = 0
+  OR return_message = 0
+)
+  AND wake_at BETWEEN -16 AND -16
+ORDER BY wake_at
+LIMIT 1;
 
 -- Sweep
 SELECT
   parked_key AS "parked_key",
   id AS "id",
+  wake_at AS "wake_at",
   CASE
     WHEN NOT COALESCE(
       (
@@ -702,44 +770,52 @@ SELECT
         ELSE ''
       END
     ) THEN true
-    WHEN CASE
+    WHEN dead_at IS NOT NULL
+    OR discarded_at IS NOT NULL THEN wake_at <> CASE
       WHEN discarded_at IS NOT NULL THEN -3
       WHEN dead_at IS NOT NULL THEN -2
-      ELSE max(
+      WHEN max(
         COALESCE(
-          CASE
-            WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(
-              CAST(
-                round(
-                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
-                ) AS integer
-              ) * 1000,
-              0
-            )
-          END,
+          CAST(
+            round(
+              unixepoch(
+                iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
           0
         ),
-        max(
-          COALESCE(
+        0
+      ) > COALESCE(
+        CASE
+          WHEN COALESCE(deliver_at, '') = '' THEN 0
+          ELSE max(
             CAST(
               round(
-                unixepoch(
-                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
-                  'auto',
-                  'subsec'
-                ) * 1000
+                unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
               ) AS integer
             ) * 1000,
             0
-          ),
+          )
+        END,
+        0
+      ) THEN -4611686018427387904 + max(
+        COALESCE(
+          CAST(
+            round(
+              unixepoch(
+                iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
           0
         ),
-        1
+        0
       )
-    END < 0 THEN wake_at <> CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
       ELSE max(
         COALESCE(
           CASE
@@ -753,57 +829,6 @@ SELECT
               0
             )
           END,
-          0
-        ),
-        max(
-          COALESCE(
-            CAST(
-              round(
-                unixepoch(
-                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
-                  'auto',
-                  'subsec'
-                ) * 1000
-              ) AS integer
-            ) * 1000,
-            0
-          ),
-          0
-        ),
-        1
-      )
-    END
-    WHEN wake_at > 0 THEN wake_at > CASE
-      WHEN discarded_at IS NOT NULL THEN -3
-      WHEN dead_at IS NOT NULL THEN -2
-      ELSE max(
-        COALESCE(
-          CASE
-            WHEN COALESCE(deliver_at, '') = '' THEN 0
-            ELSE max(
-              CAST(
-                round(
-                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
-                ) AS integer
-              ) * 1000,
-              0
-            )
-          END,
-          0
-        ),
-        max(
-          COALESCE(
-            CAST(
-              round(
-                unixepoch(
-                  iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
-                  'auto',
-                  'subsec'
-                ) * 1000
-              ) AS integer
-            ) * 1000,
-            0
-          ),
           0
         ),
         1
@@ -831,7 +856,70 @@ SELECT
       ),
       r.id
     ) >= r.id
-    ELSE wake_at NOT IN (-16, -1)
+    WHEN wake_at BETWEEN -72057594037927951 AND -16 THEN false
+    ELSE wake_at <> CASE
+      WHEN discarded_at IS NOT NULL THEN -3
+      WHEN dead_at IS NOT NULL THEN -2
+      WHEN max(
+        COALESCE(
+          CAST(
+            round(
+              unixepoch(
+                iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
+          0
+        ),
+        0
+      ) > COALESCE(
+        CASE
+          WHEN COALESCE(deliver_at, '') = '' THEN 0
+          ELSE max(
+            CAST(
+              round(
+                unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          )
+        END,
+        0
+      ) THEN -4611686018427387904 + max(
+        COALESCE(
+          CAST(
+            round(
+              unixepoch(
+                iif(next_attempt_at + 0 BETWEEN 253402300800 AND 9999999999999, next_attempt_at / 1000.0, next_attempt_at),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
+          0
+        ),
+        0
+      )
+      ELSE max(
+        COALESCE(
+          CASE
+            WHEN COALESCE(deliver_at, '') = '' THEN 0
+            ELSE max(
+              CAST(
+                round(
+                  unixepoch(iif(deliver_at + 0 BETWEEN 253402300800 AND 9999999999999, deliver_at / 1000.0, deliver_at), 'auto', 'subsec') * 1000
+                ) AS integer
+              ) * 1000,
+              0
+            )
+          END,
+          0
+        ),
+        1
+      )
+    END
   END AS "is_stale"
 FROM "outbox" r INDEXED BY "outbox_parked"
 WHERE parked_key IS NOT NULL
@@ -890,20 +978,18 @@ SELECT
     WHEN ack <> 0 THEN 'returned'
     ELSE 'unsent'
   END AS "state",
+  CASE
+    WHEN (
+      return_message = 0
+      OR last_error IS NOT NULL
+    ) THEN 1
+    ELSE 0
+  END AS "has_failed",
   COUNT(*) AS "rows",
   SUM(
     CASE
       WHEN (
-        return_message = 0
-        OR last_error IS NOT NULL
-      ) THEN 1
-      ELSE 0
-    END
-  ) AS "failed",
-  SUM(
-    CASE
-      WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = 0
@@ -1106,7 +1192,7 @@ SELECT
   ) - MIN(
     CASE
       WHEN (
-        wake_at >= 0
+        wake_at NOT BETWEEN -72057594037927951 AND -1
         OR NOT COALESCE(
           (
             return_message = 0
@@ -1248,7 +1334,8 @@ FROM (
 ) r
 WHERE discarded_at IS NULL
   AND 1 = 1
-GROUP BY 1;
+GROUP BY 1,
+2;
 
 -- Find the ids that an inbox knows
 SELECT message_id

@@ -31,6 +31,8 @@ pub struct Observation {
     pub is_contained: bool,
     pub healthy_rows_arrived: bool,
     pub was_stalled: bool,
+    /// In a queue beside one that nacks, beyond first tries and probes.
+    pub unexplained_copies: usize,
 }
 
 /// A transaction whose commit was not answered is in neither list.
@@ -102,6 +104,7 @@ pub enum Violation {
     TooManyCopies { body: Body, copies: usize },
     StuckInSilence(String),
     StalledWhileMoving(String),
+    SiblingFlooded(String),
 }
 
 #[derive(Debug)]
@@ -132,9 +135,16 @@ pub fn check(record: &Record) -> Result<Summary, Vec<Violation>> {
         }
     }
 
-    for Observation { trouble, is_contained, healthy_rows_arrived, was_stalled } in
-        &record.observations
+    for Observation {
+        trouble,
+        is_contained,
+        healthy_rows_arrived,
+        was_stalled,
+        unexplained_copies,
+    } in &record.observations
     {
+        violations
+            .extend((*unexplained_copies > 0).then(|| Violation::SiblingFlooded(trouble.clone())));
         violations.extend(
             (*is_contained && !healthy_rows_arrived)
                 .then(|| Violation::HealthyRowsHeldUp(trouble.clone())),
@@ -269,6 +279,7 @@ mod tests {
                 is_contained,
                 healthy_rows_arrived,
                 was_stalled,
+                unexplained_copies: 0,
             };
             judge(&[1, 2, 3], |record| record.observations.push(observation))
         };
@@ -277,6 +288,21 @@ mod tests {
         assert_eq!(observe(true, false, true), [HealthyRowsHeldUp("t".into())]);
         assert_eq!(observe(false, false, false), [StuckInSilence("t".into())]);
         assert_eq!(observe(true, true, true), [StalledWhileMoving("t".into())]);
+    }
+
+    #[test]
+    fn a_flood_beside_a_full_queue_is_caught() {
+        let flood = Observation {
+            trouble: "t".into(),
+            is_contained: true,
+            healthy_rows_arrived: true,
+            was_stalled: false,
+            unexplained_copies: 1,
+        };
+        assert_eq!(
+            judge(&[1, 2, 3], |record| record.observations.push(flood)),
+            [SiblingFlooded("t".into())]
+        );
     }
 
     #[test]

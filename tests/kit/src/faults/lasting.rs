@@ -1,5 +1,6 @@
 //! Trouble that stays until someone mends it, with short faults and operators' actions on top.
 
+use super::bulk::Bulk;
 use super::checker::Observation;
 use super::fault::Fault;
 use super::stage::{CHANNEL_MAX, Setup, Stage};
@@ -25,9 +26,11 @@ pub enum Lasting {
     NoSelectGrant,
     NoUpdateGrant,
     RowsHidden,
+    InBulk(Bulk),
 }
 
 impl Lasting {
+    /// All but those in bulk, which take longer.
     pub fn all_for(setup: Setup) -> Vec<Self> {
         use Flaw::*;
         let mut all =
@@ -45,7 +48,11 @@ impl Lasting {
     pub fn companions(self, setup: Setup) -> Vec<Fault> {
         use Fault::*;
         match self {
-            Self::SlowLink | Self::NoSelectGrant | Self::NoUpdateGrant | Self::RowsHidden => {
+            Self::SlowLink
+            | Self::NoSelectGrant
+            | Self::NoUpdateGrant
+            | Self::RowsHidden
+            | Self::InBulk(_) => {
                 vec![OperatorPauses, DatabaseConnectionsKilled]
             }
             _ => {
@@ -57,7 +64,13 @@ impl Lasting {
     }
 
     fn is_contained(self) -> bool {
-        !matches!(self, Self::NoSelectGrant | Self::NoUpdateGrant | Self::RowsHidden)
+        !matches!(
+            self,
+            Self::NoSelectGrant
+                | Self::NoUpdateGrant
+                | Self::RowsHidden
+                | Self::InBulk(Bulk::NewRowsHidden)
+        )
     }
 }
 
@@ -76,8 +89,10 @@ impl Stage {
         }
         self.mend(trouble).await;
         // While stalled, each instance may lead once.
-        let windows =
-            fault.windows_repeated() + if trouble.is_contained() { 0 } else { self.relays.len() };
+        let leaders = if trouble.is_contained() { 0 } else { self.relays.len() };
+        // Each time that the leader finds the limit lower than it thought, it loses its connection.
+        let connections_lost = if trouble == Lasting::InBulk(Bulk::FewChannels) { 3 } else { 0 };
+        let windows = fault.windows_repeated() + leaders + connections_lost;
         self.end_episode(
             format!("{trouble:?} with {fault:?}"),
             windows,
@@ -86,17 +101,20 @@ impl Stage {
         .await;
     }
 
+    pub(super) async fn begin_refusals(&mut self) {
+        let before = self.total("publishes_total:refused").await;
+        self.insert_troubled(|row, n| row.exchange(&format!("missing.{n}"))).await;
+        // If channels run out, the count stops short, and that is for the checker to judge.
+        comes_to_hold(async || {
+            self.total("publishes_total:refused").await > before + 3.0 * CHANNEL_MAX as f64
+        })
+        .await;
+    }
+
     async fn begin(&mut self, trouble: Lasting) {
         match trouble {
-            Lasting::Refusals => {
-                let before = self.total("publishes_total:refused").await;
-                self.insert_troubled(|row, n| row.exchange(&format!("missing.{n}"))).await;
-                // If channels run out, the count stops short, and that is for the checker to judge.
-                comes_to_hold(async || {
-                    self.total("publishes_total:refused").await > before + 3.0 * CHANNEL_MAX as f64
-                })
-                .await;
-            }
+            Lasting::Refusals => self.begin_refusals().await,
+            Lasting::InBulk(trouble) => self.begin_bulk(trouble).await,
             Lasting::UnreadableRows => {
                 self.insert_troubled(|row, _| Row {
                     content: format!("{}' || E'\\xe9", row.content),
@@ -123,25 +141,26 @@ impl Stage {
         }
     }
 
-    async fn mend(&mut self, trouble: Lasting) {
-        let set = async |assignments: &str| {
-            let ids = format!(
-                "SELECT id FROM {{t}} WHERE routing_key = '{TROUBLED_ROUTING_KEY}' AND ack = 0 ORDER BY id"
-            );
-            let mut connection = self.rig.connect().await;
-            // An earlier fault may have made SERIALIZABLE the default, under which the relay's retries abort this.
-            let session = self.rig.flavor.pick("SESSION CHARACTERISTICS AS", "SESSION", "");
+    pub(super) async fn set_in_troubled_rows(&self, assignments: &str) {
+        let ids = format!(
+            "SELECT id FROM {{t}} WHERE routing_key = '{TROUBLED_ROUTING_KEY}' AND ack = 0 ORDER BY id"
+        );
+        let mut connection = self.rig.connect().await;
+        // An earlier fault may have made SERIALIZABLE the default, under which the relay's retries abort this.
+        let session = self.rig.flavor.pick("SESSION CHARACTERISTICS AS", "SESSION", "");
+        connection.run(&format!("SET {session} TRANSACTION ISOLATION LEVEL READ COMMITTED")).await;
+        // One by one, so as not to deadlock with the relay.
+        for id in self.rig.column(&ids).await {
             connection
-                .run(&format!("SET {session} TRANSACTION ISOLATION LEVEL READ COMMITTED"))
+                .run(&self.rig.fill(&format!("UPDATE {{t}} SET {assignments} WHERE id = {id}")))
                 .await;
-            // One by one, so as not to deadlock with the relay.
-            for id in self.rig.column(&ids).await {
-                connection
-                    .run(&self.rig.fill(&format!("UPDATE {{t}} SET {assignments} WHERE id = {id}")))
-                    .await;
-            }
-        };
+        }
+    }
+
+    async fn mend(&mut self, trouble: Lasting) {
+        let set = async |assignments| self.set_in_troubled_rows(assignments).await;
         match trouble {
+            Lasting::InBulk(trouble) => self.mend_bulk(trouble).await,
             Lasting::Refusals => set("exchange = '{t}'").await,
             Lasting::UnreadableRows => {
                 set("content = rtrim(content, E'\\xe9')").await;
@@ -176,7 +195,7 @@ impl Stage {
         self.rig.insert(rows).await;
     }
 
-    async fn alter(&self, statement: &str) {
+    pub(super) async fn alter(&self, statement: &str) {
         let _paused = self.writers.pause().await;
         self.rig.sql(statement).await;
     }
@@ -214,6 +233,7 @@ impl Stage {
             is_contained,
             healthy_rows_arrived,
             was_stalled,
+            unexplained_copies: self.unexplained_copies().await,
         });
         self.is_broken |= !(is_out && is_as_it_should_be);
     }

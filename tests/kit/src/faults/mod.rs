@@ -1,6 +1,7 @@
 //! The fault harness: writers, three relays and a consumer on private servers, one fault after
 //! another, and one checker for whatever happened.
 
+mod bulk;
 mod checker;
 mod failover;
 mod fault;
@@ -13,6 +14,7 @@ mod stage;
 mod usage;
 mod writers;
 
+pub use bulk::Bulk;
 pub use checker::Arrival;
 pub use checker::Summary;
 pub use fault::Fault;

@@ -1,10 +1,11 @@
 //! The servers, proxies and processes that faults act on.
 
 use std::net::TcpListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 
+use super::bulk::BULK_PREFIX;
 use super::checker::{Arrival, Body, Episode, Observation, Record, Summary, TableRow, check};
 use super::failover::{Spare, listing, start_database};
 use super::fault::Fault;
@@ -77,6 +78,8 @@ pub struct Stage {
     /// Rows that the stage itself wrote, as the writers list theirs.
     pub(super) committed: Vec<(Body, Option<u32>)>,
     pub(super) discarded: Vec<Body>,
+    /// Since when a queue has been full, while one is.
+    pub(super) full_since: Option<Instant>,
     /// How long each standby took to lead, and after which signal.
     pub takeovers: Vec<(&'static str, Duration)>,
 }
@@ -183,6 +186,7 @@ impl Stage {
             observations: Vec::new(),
             committed: Vec::new(),
             discarded: Vec::new(),
+            full_since: None,
             takeovers: Vec::new(),
         }
     }
@@ -339,7 +343,7 @@ impl Stage {
             discarded: self.discarded.clone(),
             ..Record::default()
         };
-        let rows = self.rig.sql(&format!("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts, CASE WHEN routing_key = '{TROUBLED_ROUTING_KEY}' THEN 1 ELSE 0 END FROM {}", self.setup.all_rows())).await;
+        let rows = self.rig.sql(&format!("SELECT id, content, ack * return_message, CASE WHEN dead_at IS NULL THEN 0 ELSE 1 END, attempts, CASE WHEN routing_key = '{TROUBLED_ROUTING_KEY}' OR routing_key LIKE '{BULK_PREFIX}%' THEN 1 ELSE 0 END FROM {}", self.setup.all_rows())).await;
         for row in rows {
             let [id, body, delivered, dead, attempts, troubled] = std::array::from_fn(|column| {
                 row[column].as_ref().unwrap().trim().parse::<u64>().unwrap()

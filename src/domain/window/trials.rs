@@ -36,7 +36,7 @@ pub enum Isolation {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Clearance {
     Go(Isolation),
     Wait,
     /// It must wait, and others may pass it.
@@ -68,29 +68,29 @@ enum Recovery {
     RestsUntil(Instant),
 }
 
-pub struct Isolator {
+pub struct Trials {
     exchanges: FxHashMap<String, Exchange>,
     accepted: HashSet<Arc<Destination>>,
     trusted_body_bytes: usize,
     suspects: FxHashMap<i64, Suspicion>,
-    trials: FxHashMap<i64, Trial>,
+    under_way: FxHashMap<i64, Trial>,
     recovery: Option<Recovery>,
 }
 
-impl Default for Isolator {
+impl Default for Trials {
     fn default() -> Self {
         Self {
             exchanges: FxHashMap::default(),
             accepted: HashSet::new(),
             trusted_body_bytes: INITIALLY_TRUSTED_BYTES,
             suspects: FxHashMap::default(),
-            trials: FxHashMap::default(),
+            under_way: FxHashMap::default(),
             recovery: None,
         }
     }
 }
 
-impl Isolator {
+impl Trials {
     /// Says how a message may go. Any way but `Isolation::None` starts its trial.
     pub fn decide(
         &mut self,
@@ -99,7 +99,7 @@ impl Isolator {
         has_failed: bool,
         is_quiet: bool,
         now: Instant,
-    ) -> Verdict {
+    ) -> Clearance {
         // Being asked means that there is a connection again.
         if let Some(Recovery::DownSince(since)) = self.recovery {
             self.recovery =
@@ -109,60 +109,60 @@ impl Isolator {
             match self.exchanges.get(&message.destination.exchange) {
                 Some(Exchange::Refuses(refusal, until)) if now < *until => {
                     self.suspects.remove(&message.row_id);
-                    return Verdict::Refuse(refusal.clone());
+                    return Clearance::Refuse(refusal.clone());
                 }
                 Some(Exchange::Refuses(..)) | None => (false, false),
                 Some(Exchange::AcceptsSome) => (true, self.accepted.contains(&message.destination)),
                 Some(Exchange::Accepts) => (true, true),
             };
-        let open = || self.trials.values().filter(|trial| now < trial.started + trial.patience);
+        let open = || self.under_way.values().filter(|trial| now < trial.started + trial.patience);
         let suspicion = self.suspects.get(&message.row_id).copied().max(doubt);
         if is_destination_known
             && suspicion.is_none()
             && message.body.len() <= self.trusted_body_bytes
         {
             return if open().next().is_none() {
-                Verdict::Go(Isolation::None)
+                Clearance::Go(Isolation::None)
             } else {
-                Verdict::Wait
+                Clearance::Wait
             };
         }
         let is_isolated = suspicion == Some(Suspicion::Connection);
         if is_isolated && matches!(self.recovery, Some(Recovery::RestsUntil(until)) if now < until)
         {
-            return Verdict::Later;
+            return Clearance::Later;
         }
         let was_refused = matches!(
             self.exchanges.get(&message.destination.exchange),
             Some(Exchange::Refuses(..))
         );
         if !is_isolated && (has_failed || was_refused) {
-            let beside = self.trials.values().filter(|trial| trial.is_aside).count();
+            let beside = self.under_way.values().filter(|trial| trial.is_aside).count();
             if beside >= MAX_PARALLEL_TRIALS || open().any(|trial| trial.exclusive) {
-                return Verdict::Later;
+                return Clearance::Later;
             }
-            self.trials.insert(
+            self.under_way.insert(
                 message.row_id,
                 Trial { started: now, patience: Duration::ZERO, exclusive: false, is_aside: true },
             );
-            return Verdict::Go(Isolation::OwnChannel);
+            return Clearance::Go(Isolation::OwnChannel);
         }
         if is_isolated && !is_quiet {
-            return Verdict::Wait;
+            return Clearance::Wait;
         }
         let exclusive = !is_exchange_known || is_isolated;
         let room = if exclusive { 1 } else { MAX_PARALLEL_TRIALS };
-        if self.trials.len() >= MAX_TRIAL_CHANNELS
+        if self.under_way.len() >= MAX_TRIAL_CHANNELS
             || open().count() >= room
             || open().any(|trial| trial.exclusive)
         {
-            return Verdict::Wait;
+            return Clearance::Wait;
         }
         // Ending a connection can take the broker long, and would take along all that had gone meanwhile.
         let patience = if is_isolated { SILENCE } else { VERDICT_TIME };
-        self.trials
+        self.under_way
             .insert(message.row_id, Trial { started: now, patience, exclusive, is_aside: false });
-        Verdict::Go(if is_isolated { Isolation::Exclusive } else { Isolation::OwnChannel })
+        Clearance::Go(if is_isolated { Isolation::Exclusive } else { Isolation::OwnChannel })
     }
 
     pub fn answered(
@@ -174,7 +174,7 @@ impl Isolator {
         now: Instant,
     ) {
         if let Outcome::Interrupted(suspicion) = outcome {
-            self.trials.remove(&row_id);
+            self.under_way.remove(&row_id);
             if let Some(suspicion) = suspicion {
                 self.suspects.insert(row_id, *suspicion);
                 self.exchanges.retain(|_, exchange| !matches!(exchange, Exchange::Accepts));
@@ -182,7 +182,7 @@ impl Isolator {
             }
             return;
         }
-        let Some(trial) = self.trials.remove(&row_id) else { return };
+        let Some(trial) = self.under_way.remove(&row_id) else { return };
         self.suspects.remove(&row_id);
         if self.exchanges.len() + self.accepted.len() > MAX_REMEMBERED {
             self.exchanges.clear();

@@ -1,0 +1,41 @@
+//! Asks which rows someone else has locked, without waiting for any.
+
+use std::collections::BTreeSet;
+
+use super::session::Query;
+use super::sql::{Part, Sql, Table};
+
+/// Two reads of the same rows, of which the second skips the locked ones. `rows` is all that follows
+/// `FROM`. On SQLite, which locks no single rows, it is empty.
+pub fn question<Id: 'static>(table: &Table, id: Query<Id>, rows: impl Part) -> Query<(Id, bool)> {
+    let ids = id.text.clone();
+    let read = |is_free: &'static str, locking: &'static str| {
+        sql!(
+            "SELECT {ids}, {is_free} AS relay_is_free FROM {rows} {locking}",
+            ids,
+            is_free,
+            rows,
+            locking
+        )
+    };
+    let statements = match table.skipping_locks {
+        "" => Sql::default(),
+        locking => Sql::join([read("0", ""), read("1", locking)], "; "),
+    };
+    id.and(columns! { relay_is_free: bool })
+        .map(|(id, it)| (id, it.relay_is_free))
+        .within(|_| statements)
+}
+
+/// The locked rows, from the answer to that.
+pub fn answer<Id: Ord>(rows: Vec<(Id, bool)>) -> BTreeSet<Id> {
+    let mut locked = BTreeSet::new();
+    for (id, is_free) in rows {
+        if is_free {
+            locked.remove(&id);
+        } else {
+            locked.insert(id);
+        }
+    }
+    locked
+}
