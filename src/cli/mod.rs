@@ -113,9 +113,9 @@ pub fn main() -> ExitCode {
             Settings::load(&arguments.overrides).map_err(Failure::from).and_then(|settings| {
                 log_format = settings.log.format;
                 if matches!(*command, Command::Run(_)) {
-                    log_queue = Some(LogQueue::start()?);
+                    log_queue = Some(LogQueue::start());
                 }
-                start_logging(settings.log, log_queue.clone());
+                start_logging(settings.log, log_queue.as_ref());
                 execute(*command, &settings)
             })
         }
@@ -177,7 +177,7 @@ fn report(failure: &Failure, format: LogFormat, queue: Option<&LogQueue>) -> Exi
     let message = scrub(&output::printable(&failure.to_string()));
     match (format, queue) {
         (LogFormat::Text, None) => eprintln!("error: {message}"),
-        (LogFormat::Text, Some(queue)) => queue.push(format!("error: {message}\n").into()),
+        (LogFormat::Text, Some(queue)) => queue.push(&format!("error: {message}\n")),
         (LogFormat::Json, _) => tracing::error!("{message}"),
     }
     if matches!(failure, Failure::Usage(_)) {

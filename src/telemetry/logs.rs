@@ -1,11 +1,11 @@
 //! Logs go to standard error, as text or JSON.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::time::{Duration, Instant};
+use std::sync::{OnceLock, mpsc};
+use std::time::Duration;
 
 use tracing::Level;
+use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
@@ -15,66 +15,46 @@ use crate::config::{LogFormat, LogLevel, LogSettings};
 const MAX_QUEUED_LINES: usize = 1024;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Like standard error itself, these counts belong to the whole process.
-static UNWRITTEN_LINES: AtomicU64 = AtomicU64::new(0);
-static DROPPED_LINES: AtomicU64 = AtomicU64::new(0);
+/// Like standard error itself, this count belongs to the whole process.
+static DROPPED_LINES: OnceLock<ErrorCounter> = OnceLock::new();
 
-/// Stands before standard error, so that a reader who stops reading cannot stop delivery.
-#[derive(Clone)]
-pub struct LogQueue(SyncSender<Vec<u8>>);
+/// Queues lines for standard error, and drops them when full, so that a log reader that stops
+/// reading cannot stop delivery.
+pub struct LogQueue {
+    writer: NonBlocking,
+    worker: WorkerGuard,
+}
 
 impl LogQueue {
-    pub fn start() -> io::Result<Self> {
-        let (queue, lines) = sync_channel(MAX_QUEUED_LINES);
-        std::thread::Builder::new().name("log".into()).spawn(move || write_lines(&lines))?;
-        Ok(Self(queue))
+    pub fn start() -> Self {
+        let builder = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES);
+        let (writer, worker) = builder.lossy(true).thread_name("log").finish(io::stderr());
+        DROPPED_LINES.get_or_init(|| writer.error_counter());
+        Self { writer, worker }
     }
 
-    pub fn push(&self, line: Vec<u8>) {
-        UNWRITTEN_LINES.fetch_add(1, Ordering::Relaxed);
-        if self.0.try_send(line).is_err() {
-            UNWRITTEN_LINES.fetch_sub(1, Ordering::Relaxed);
-            DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
-        }
+    pub fn push(&self, line: &str) {
+        // A lossy queue never fails: it counts the line as dropped.
+        let _ = self.writer.clone().write_all(line.as_bytes());
     }
 
     /// Gives the last lines a moment to get out.
     pub fn finish(self) {
-        let started = Instant::now();
-        while UNWRITTEN_LINES.load(Ordering::Relaxed) > 0 && started.elapsed() < FLUSH_TIMEOUT {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-    }
-}
-
-fn write_lines(lines: &Receiver<Vec<u8>>) {
-    for line in lines {
-        if io::stderr().write_all(&line).is_err() {
-            DROPPED_LINES.fetch_add(1, Ordering::Relaxed);
-        }
-        UNWRITTEN_LINES.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// The formatter writes each line in one piece.
-impl Write for LogQueue {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.push(line.to_vec());
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        // If the queue is full, dropping the guard prints to standard output. That blocks for good
+        // where both streams are one stalled pipe, so the main thread must not be the one to do it.
+        let (flushing, flushed) = mpsc::channel::<()>();
+        std::thread::spawn(move || drop((self.worker, flushing)));
+        let _ = flushed.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 
 pub(super) fn dropped_lines() -> u64 {
-    DROPPED_LINES.load(Ordering::Relaxed)
+    DROPPED_LINES.get().map_or(0, |counter| counter.dropped_lines() as u64)
 }
 
-pub fn start_logging(settings: LogSettings, queue: Option<LogQueue>) {
+pub fn start_logging(settings: LogSettings, queue: Option<&LogQueue>) {
     let writer = match queue {
-        Some(queue) => BoxMakeWriter::new(move || queue.clone()),
+        Some(queue) => BoxMakeWriter::new(queue.writer.clone()),
         None => BoxMakeWriter::new(io::stderr),
     };
     let level = match settings.level {

@@ -7,13 +7,17 @@ use std::time::Duration;
 
 use amq_protocol::auth::Credentials;
 use amq_protocol::frame::{AMQPFrame, ProtocolVersion, frame_len, parse_frame};
-use futures_util::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use futures_util::io::{ReadHalf, WriteHalf};
+use futures_util::{AsyncReadExt, AsyncWrite, AsyncWriteExt, StreamExt};
 use lapin::ErrorKind;
 use lapin::protocol::AMQPClass;
 use lapin::protocol::connection::{AMQPMethod, Open, Start, StartOk, TuneOk};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::uri::AMQPUri;
 use tokio::time::timeout;
+use tokio_util::bytes::BytesMut;
+use tokio_util::codec::{Decoder, FramedRead};
+use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt};
 
 use super::protocol::{Shared, refusal, unexpected};
 use crate::broker::connection::Stream;
@@ -24,18 +28,22 @@ const FRAME_MAX: u32 = 128 << 10;
 /// The broker may add headers to a message that it returns.
 const MAX_INCOMING_FRAME: u64 = 2 * FRAME_MAX as u64;
 
+type Incoming = FramedRead<Compat<ReadHalf<Stream>>, FrameDecoder>;
+
 pub struct Transport {
-    stream: Stream,
+    outgoing: WriteHalf<Stream>,
     incoming: Incoming,
     pub limits: TuneOk,
 }
 
 impl Transport {
     pub async fn shake_hands(stream: Stream, uri: AMQPUri) -> lapin::Result<Self> {
-        let mut it = Self { stream, incoming: Incoming::default(), limits: TuneOk::default() };
+        let (reader, outgoing) = stream.split();
+        let incoming = FramedRead::new(reader.compat(), FrameDecoder);
+        let mut it = Self { outgoing, incoming, limits: TuneOk::default() };
         it.send(AMQPFrame::ProtocolHeader(ProtocolVersion::amqp_0_9_1())).await?;
         loop {
-            let method = match it.incoming.next(&mut it.stream, Duration::MAX).await? {
+            let method = match next_frame(&mut it.incoming).await? {
                 AMQPFrame::Method(0, AMQPClass::Connection(method)) => method,
                 AMQPFrame::Heartbeat => continue,
                 _ => return Err(unexpected()),
@@ -70,19 +78,18 @@ impl Transport {
     async fn send(&mut self, frame: AMQPFrame) -> io::Result<()> {
         let mut bytes = Vec::new();
         write_frame(&mut bytes, &frame)?;
-        self.stream.write_all(&bytes).await?;
-        self.stream.flush().await
+        self.outgoing.write_all(&bytes).await?;
+        self.outgoing.flush().await
     }
 
     /// Runs until the connection ends, and tells the protocol why it did.
     pub async fn run(self, protocol: Arc<Shared>) {
         let heartbeat = Duration::from_secs(self.limits.heartbeat.into());
-        let (reader, writer) = self.stream.split();
         let Err(error) = tokio::select! {
             // The broker may have said why a write fails.
             biased;
-            ended = read(reader, self.incoming, &protocol, heartbeat * 2) => ended,
-            ended = write(writer, &protocol, heartbeat / 2) => ended,
+            ended = read(self.incoming, &protocol, heartbeat * 2) => ended,
+            ended = write(self.outgoing, &protocol, heartbeat / 2) => ended,
         };
         protocol.lock().end(error);
     }
@@ -120,14 +127,18 @@ fn introduction(uri: &AMQPUri, start: &Start) -> io::Result<StartOk> {
 }
 
 async fn read(
-    mut stream: impl AsyncRead + Unpin,
     mut incoming: Incoming,
     protocol: &Shared,
     patience: Duration,
 ) -> lapin::Result<Infallible> {
     loop {
-        let frame = incoming.next(&mut stream, patience).await?;
-        protocol.lock().receive(frame)?;
+        let buffered = incoming.read_buffer().len();
+        match timeout(patience, next_frame(&mut incoming)).await {
+            Ok(frame) => protocol.lock().receive(frame?)?,
+            // A large frame on a slow link: any byte shows that the broker is alive.
+            Err(_) if incoming.read_buffer().len() > buffered => {}
+            Err(_) => return Err(ErrorKind::MissingHeartbeatError.into()),
+        }
     }
 }
 
@@ -150,39 +161,31 @@ async fn write(
     }
 }
 
-#[derive(Default)]
-struct Incoming {
-    bytes: Vec<u8>,
-    parsed: usize,
+async fn next_frame(incoming: &mut Incoming) -> lapin::Result<AMQPFrame> {
+    let closed = || io::Error::new(io::ErrorKind::ConnectionAborted, "the connection closed");
+    incoming.next().await.ok_or_else(closed)?
 }
 
-impl Incoming {
-    async fn next(
-        &mut self,
-        stream: &mut (impl AsyncRead + Unpin),
-        patience: Duration,
-    ) -> lapin::Result<AMQPFrame> {
-        loop {
-            let rest = &self.bytes[self.parsed..];
-            match frame_len(rest) {
-                Ok(length) if length > MAX_INCOMING_FRAME => return Err(unexpected()),
-                Ok(length) if length <= rest.len() as u64 => {
-                    self.parsed += length as usize;
-                    let (_, frame) = parse_frame(rest).map_err(ErrorKind::ParsingError)?;
-                    return Ok(frame);
-                }
-                _ => {}
+struct FrameDecoder;
+
+impl Decoder for FrameDecoder {
+    type Item = AMQPFrame;
+    type Error = lapin::Error;
+
+    fn decode(&mut self, bytes: &mut BytesMut) -> lapin::Result<Option<AMQPFrame>> {
+        match frame_len(&bytes[..]) {
+            Ok(length) if length > MAX_INCOMING_FRAME => Err(unexpected()),
+            Ok(length) if length <= bytes.len() as u64 => {
+                let whole = bytes.split_to(length as usize);
+                let (_, frame) = parse_frame(&whole[..]).map_err(ErrorKind::ParsingError)?;
+                Ok(Some(frame))
             }
-            self.bytes.drain(..std::mem::take(&mut self.parsed));
-            let mut piece = [0; 8 << 10];
-            let silence = |_| ErrorKind::MissingHeartbeatError;
-            match timeout(patience, stream.read(&mut piece)).await.map_err(silence)?? {
-                0 => {
-                    let kind = io::ErrorKind::ConnectionAborted;
-                    return Err(io::Error::new(kind, "the connection closed").into());
-                }
-                count => self.bytes.extend_from_slice(&piece[..count]),
-            }
+            _ => Ok(None),
         }
+    }
+
+    /// Half a frame at the end only means that the connection closed.
+    fn decode_eof(&mut self, bytes: &mut BytesMut) -> lapin::Result<Option<AMQPFrame>> {
+        self.decode(bytes)
     }
 }

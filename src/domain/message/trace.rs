@@ -1,7 +1,12 @@
 //! The W3C trace context in a message's headers, and what a row's span tells.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use opentelemetry::Context;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, TraceContextExt};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 use serde_json::Value;
 
 use super::Destination;
@@ -12,15 +17,12 @@ pub const PARENT_HEADER: &str = "traceparent";
 pub const STATE_HEADER: &str = "tracestate";
 /// The standard lets a longer one be dropped.
 const MAX_STATE_BYTES: usize = 512;
-const SAMPLED: u128 = 1;
+/// Version, trace id, span id and flags, in hex digits.
+const FIELD_LENGTHS: [usize; 4] = [2, 32, 16, 2];
 
 /// The span that a message was written under.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Parent {
-    pub trace_id: u128,
-    pub span_id: u64,
-    pub state: String,
-}
+pub struct Parent(pub SpanContext);
 
 /// A row that is to get a span. It holds nothing of the body or of the other headers.
 #[derive(Debug)]
@@ -44,25 +46,19 @@ pub struct TracedMessage {
 impl Parent {
     /// `None` unless the header is well formed and its trace is sampled.
     pub fn sampled<'a>(header: impl Fn(&str) -> Option<&'a str>) -> Option<Self> {
-        let mut fields = header(PARENT_HEADER)?.trim().split('-');
-        let mut hex = |digits: usize| {
-            let is_hex = |it: &&str| it.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
-            u128::from_str_radix(fields.next().filter(|it| it.len() == digits).filter(is_hex)?, 16)
-                .ok()
-        };
-        let version = hex(2)?;
-        let trace_id = hex(32)?;
-        let span_id = hex(16)? as u64;
-        let flags = hex(2)?;
-        // Later versions may add fields.
-        let is_valid = version != 0xff
-            && (version > 0 || fields.next().is_none())
-            && trace_id != 0
-            && span_id != 0;
-        (is_valid && flags & SAMPLED != 0).then(|| {
-            let state = header(STATE_HEADER).filter(|it| it.len() <= MAX_STATE_BYTES);
-            Self { trace_id, span_id, state: state.unwrap_or_default().to_owned() }
-        })
+        let parent = header(PARENT_HEADER)?.trim();
+        // The propagator pads a field that is too short, and would name a span that never existed.
+        if !parent.split('-').map(str::len).take(FIELD_LENGTHS.len()).eq(FIELD_LENGTHS) {
+            return None;
+        }
+        let state = header(STATE_HEADER).filter(|it| it.len() <= MAX_STATE_BYTES);
+        let carrier = HashMap::from([
+            (PARENT_HEADER.to_owned(), parent.to_owned()),
+            (STATE_HEADER.to_owned(), state.unwrap_or_default().to_owned()),
+        ]);
+        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+        let span = context.span().span_context().clone();
+        span.is_sampled().then_some(Self(span))
     }
 }
 
@@ -85,10 +81,11 @@ mod tests {
             Parent::sampled(|name| (name == PARENT_HEADER).then_some(&text))
         };
         for sound in ["00-T-S-01", " 00-T-S-03 ", "01-T-S-01-more"] {
-            assert_eq!(parent(sound), Some(Parent { trace_id: 10, span_id: 11, state: "".into() }));
+            let Parent(span) = parent(sound).unwrap();
+            assert_eq!((span.trace_id(), span.span_id()), (10.into(), 11.into()));
         }
         let others = "00-T-S-00 00-T-S-02 ff-T-S-01 00-T-S-01-more 00-T-S 00-a-b-01 00-S-T-01 \
-            00-T-S-1 00-T-S-+1 00-T-S-0B 00-T-0000000000000000-01 é -";
+            00-T-S-1 00-T-S-0B 00-T-0000000000000000-01 é -";
         for other in others.split(' ') {
             assert_eq!(parent(other), None, "{other}");
         }

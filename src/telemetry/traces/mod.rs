@@ -9,9 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use opentelemetry::trace::{
-    Span, SpanBuilder, SpanContext, SpanKind, Status, TraceContextExt, TraceFlags, TracerProvider,
-};
+use opentelemetry::trace::{Span, SpanBuilder, SpanKind, Status, TraceContextExt, TracerProvider};
 use opentelemetry::{Context, InstrumentationScope, KeyValue, Value};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{
@@ -137,10 +135,7 @@ impl Traces {
         }
         attributes.push(KeyValue::new("messaging.system", "rabbitmq"));
         attributes.extend(error.map(|kind| KeyValue::new("error.type", kind)));
-        let trace_id = parent.trace_id.into();
-        let span_id = parent.span_id.into();
-        let state = parent.state.parse().unwrap_or_default();
-        let parent = SpanContext::new(trace_id, span_id, TraceFlags::SAMPLED, true, state);
+        let Parent(parent) = parent;
         // The start of a row's span is by the database's clock, which may be ahead.
         let now = SystemTime::now();
         let mut span = (builder.with_start_time(started.min(now)).with_attributes(attributes))
