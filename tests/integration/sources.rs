@@ -18,6 +18,7 @@ on_databases!(
 );
 on_servers!(
     open_transactions_delay_only_their_own_keys,
+    a_row_is_taken_as_the_transaction_that_locked_it_left_it,
     a_fault_that_passes_keeps_the_order,
     the_listed_grants_are_enough
 );
@@ -299,18 +300,34 @@ async fn with_open_transactions(rig: Rig) {
     let _relay = rig.start().await;
     await_pending(&rig, &["2", "4"]).await;
     rig.await_delivered(2).await;
-    // It commits while the relay waits for it, having seen the row as it was before.
-    let waiting = rig.flavor.pick(
-        "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{t}_source%'",
-        "SELECT 1 FROM information_schema.processlist WHERE id <> CONNECTION_ID() AND info LIKE '%{t}_source%FOR UPDATE%'",
-        "",
-    );
-    await_that("the relay to try again", async || !rig.sql(waiting).await.is_empty()).await;
     locking.run("COMMIT").await;
     rig.await_delivered(4).await;
     late.run("COMMIT").await;
     rig.await_delivered(5).await;
     assert_eq!(rig.numbers_as_arrived().await, [3, 5, 20, 4, 1]);
+}
+
+async fn a_row_is_taken_as_the_transaction_that_locked_it_left_it(flavor: Flavor) {
+    let rig = with_source(flavor, PLAIN, PLAIN_MAPPING).await;
+    let mut locking = rig.connect().await;
+    insert(&rig, "id, body, k", (1..=2).map(|n| format!("{n}, '{n}', '{n}'"))).await;
+    locking.run(&rig.fill("BEGIN; UPDATE {t}_source SET body = '10' WHERE id = 1")).await;
+    let _relay = rig.start().await;
+    // The commit mostly comes while the relay waits for the lock, having seen the row as it was before.
+    let waiting_or_past_it = flavor.pick(
+        "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{t}_source%' UNION SELECT 1 FROM {t}",
+        "SELECT 1 FROM information_schema.processlist WHERE id <> CONNECTION_ID() AND info LIKE '%{t}_source%FOR UPDATE%' UNION SELECT 1 FROM {t}",
+        "",
+    );
+    await_that("the relay to meet the lock", async || {
+        !rig.sql(waiting_or_past_it).await.is_empty()
+    })
+    .await;
+    locking.run("COMMIT").await;
+    rig.await_delivered(2).await;
+    let mut numbers = rig.numbers_as_arrived().await;
+    numbers.sort();
+    assert_eq!(numbers, [2, 10]);
 }
 
 async fn a_fault_that_passes_keeps_the_order(flavor: Flavor) {

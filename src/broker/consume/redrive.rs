@@ -53,8 +53,8 @@ impl Client {
                     put_off = Some(message);
                     break;
                 }
-                left = left - 1;
-                bytes = bytes + message.data.len();
+                left -= 1;
+                bytes += message.data.len();
                 let Some(properties) = properties_of_copy(&message, None, self.frame_max()) else {
                     skipped += 1;
                     continue;

@@ -210,8 +210,8 @@ impl Pacer {
             {
                 break;
             }
-            count = count + 1;
-            total = total + size;
+            count += 1;
+            total += size;
             largest = largest.max(*size);
         }
         if count == 0 {
