@@ -3,14 +3,14 @@
 //! Every job that runs one statement for many rows uses this. The job asks for an [`Attempt`], runs
 //! it, and reports a [`Fault`] if it fails. The rules, in the order in which they apply:
 //!
-//! 1. **Probe.** No error code says for certain whether a row or the table is at fault. So the job
-//!    runs the same statement with no row ([`Symptom::needs_probe`]). If that fails too, the database is
-//!    at fault, no row is blamed, and the isolator does not hear of it.
+//! 1. **Probe.** A rejection, by a constraint or a trigger, is taken to be a row's fault. After any other
+//!    error the job runs the same statement with no row. If that fails too, the database is at fault,
+//!    no row is blamed, and the isolator does not hear of it.
 //! 2. **Locks.** After a lock wait, attempts first ask the database which rows are locked, which waits
 //!    for nobody. Those rows are suspects, however many there are, and the rest is tried at once.
 //! 3. **Halving.** Any other batch that fails is cut in two, until a row fails alone and is a suspect.
 //! 4. **Budget.** A rejection comes at once, but a lock wait or a timeout keeps healthy rows waiting.
-//!    One search may meet `MAX_WAITS` of those. After that, a batch that waits is suspect as a whole.
+//!    One search halves at most `MAX_WAITS` such batches. Any further one is suspect as a whole.
 //! 5. **Setting aside.** The job decides what becomes of suspects. Those that it sets aside are left
 //!    out of its work, reported, and retried with backoff. Their search goes on in those retries.
 
@@ -22,7 +22,7 @@ use super::retry::RetryPolicy;
 use super::walk::Pace;
 
 const MAX_WAITS: u32 = 4;
-/// Each row that is set aside takes memory, and is named in its job's reads.
+/// A limit for the jobs to keep: each row that is set aside takes memory, and is named in its job's reads.
 pub const MAX_SET_ASIDE: usize = 10_000;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
 /// Asking for locks is cheap, and most locks are gone soon.
@@ -136,7 +136,7 @@ pub struct Reason {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Order {
     /// So that few rows wait for a search whose every try may be slow.
-    LargestFirst,
+    BreadthFirst,
     /// No row is tried before all earlier ones are through or suspect.
     AsGiven,
 }
@@ -149,7 +149,7 @@ pub struct Isolator<Row: Identified> {
     set_aside: BTreeMap<Row::Id, Reason>,
     /// The rows that are set aside, by when their retry is due, and then in the order of their failures.
     retries: BTreeMap<(Instant, u64), Attempt<Row>>,
-    retries_made: u64,
+    next_sequence: u64,
     rests_until: Option<Instant>,
 }
 
@@ -187,7 +187,7 @@ impl<Row: Identified> Isolator<Row> {
             waits_left: MAX_WAITS,
             set_aside: BTreeMap::new(),
             retries: BTreeMap::new(),
-            retries_made: 0,
+            next_sequence: 0,
             rests_until: None,
         }
     }
@@ -308,7 +308,7 @@ impl<Row: Identified> Isolator<Row> {
 
     fn requeue(&mut self, attempt: Attempt<Row>) {
         match self.order {
-            Order::LargestFirst => self.queue.push_back(attempt),
+            Order::BreadthFirst => self.queue.push_back(attempt),
             Order::AsGiven => self.queue.push_front(attempt),
         }
     }
@@ -326,8 +326,8 @@ impl<Row: Identified> Isolator<Row> {
         let split_at = if is_certain { first.rows.len() } else { first.rows.len() / 2 };
         let second = first.split_off(split_at);
         for attempt in [first, second].into_iter().filter(|it| !it.rows.is_empty()) {
-            self.retries_made += 1;
-            self.retries.insert((due_at, self.retries_made), attempt);
+            self.next_sequence += 1;
+            self.retries.insert((due_at, self.next_sequence), attempt);
         }
     }
 

@@ -6,7 +6,7 @@
 //! nothing rests on a hint being right:
 //!
 //! - A list within a hint is *partial*. It gives only rows without a key, since an earlier row of a key
-//!   may lie outside, and it never shows that the table is empty.
+//!   may lie outside, and it never lets a drain end.
 //! - A statement on known rows first checks that they are all within the hint, or else runs without it.
 
 use std::collections::BTreeMap;
@@ -99,10 +99,10 @@ impl HintKeeper {
         let known = self.last_seen.len();
         self.last_seen.extend(hours.into_iter().map(|hour| (hour, now)));
         let with_new = self.last_seen.len();
-        let oldest_kept = self.last_seen.keys().rev().take(LATEST_HOURS_KEPT).next_back().copied();
-        self.last_seen.retain(|hour, seen_at| {
-            now - *seen_at < HOUR_LIFETIME || (Some(*hour) >= oldest_kept && *hour > 0)
-        });
+        let latest = self.last_seen.range(1..MAX_HOUR).rev().take(LATEST_HOURS_KEPT);
+        let latest = latest.map(|(hour, _)| *hour).collect_vec();
+        self.last_seen
+            .retain(|hour, seen_at| now - *seen_at < HOUR_LIFETIME || latest.contains(hour));
         if with_new != known || self.last_seen.len() != known {
             self.hint = PartitionHint::covering(self.last_seen.keys().copied());
         }
@@ -127,7 +127,7 @@ mod tests {
     fn hours_without_rows_are_dropped_but_for_the_latest() {
         let start = Instant::now();
         let mut keeper = HintKeeper::default();
-        keeper.learn([0, 10, 20, 30], start);
+        keeper.learn([0, 10, 20, 30, MAX_HOUR], start);
         keeper.learn([], start + HOUR_LIFETIME);
         assert_eq!(keeper.hint().ranges(), [20..22, 30..32]);
     }

@@ -25,6 +25,7 @@ pub struct Trouble {
 }
 
 /// Rows that the database does not let the relay change, so that they cannot say why they wait.
+/// That includes rows whose result is undone after it was written, and rows that a source cannot give up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Unwritable {
     pub rows: usize,

@@ -1,5 +1,5 @@
 //! Paces every background scan: the sweep and its spot checks, looks for urgent rows, purges,
-//! searches, backlog counts, and the lists of sources.
+//! searches and backlog counts. The lists of sources need no cursor, and use only a [`Pace`].
 //!
 //! A scan goes through its rows in *slices*, one statement each, and a cursor says where the next begins.
 //! A slice that times out is tried again smaller, so no table is too large to get through. After each

@@ -9,7 +9,7 @@ use crate::domain::isolator::{Attempt, Fault, Identified, Isolator, Order, Suspe
 
 type Id<Statement> = <<Statement as BatchStatement>::Row as Identified>::Id;
 
-/// The end of an attempt that the database itself did not fail.
+/// A statement's output, or the fault of some of its rows. A fault of the database is a `StoreError`.
 pub type Tried<T, Id> = std::result::Result<T, Fault<Id>>;
 
 pub trait BatchStatement: Sync {
@@ -19,7 +19,7 @@ pub trait BatchStatement: Sync {
     /// With no rows this is the probe, and must ask as much of the database as it does with some.
     fn run(&self, rows: &[Self::Row]) -> impl Future<Output = Result<Self::Output>> + Send;
 
-    /// Those of the rows that someone else has locked. A plain read waits for no lock.
+    /// Those of the rows that someone else has locked. The default names none, which suits a read.
     fn locked(
         &self,
         _rows: &[Self::Row],

@@ -7,7 +7,7 @@ use super::sql::{Part, Sql, Table};
 
 /// Two reads of the same rows, of which the second skips the locked ones. `rows` is all that follows
 /// `FROM`. On SQLite, which locks no single rows, it is empty.
-pub fn question<Id: 'static>(table: &Table, id: Query<Id>, rows: impl Part) -> Query<(Id, bool)> {
+pub fn query<Id: 'static>(table: &Table, id: Query<Id>, rows: impl Part) -> Query<(Id, bool)> {
     let ids = id.text.clone();
     let read = |is_free: &'static str, locking: &'static str| {
         sql!(
@@ -27,8 +27,8 @@ pub fn question<Id: 'static>(table: &Table, id: Query<Id>, rows: impl Part) -> Q
         .within(|_| statements)
 }
 
-/// The locked rows, from the answer to that.
-pub fn answer<Id: Ord>(rows: Vec<(Id, bool)>) -> BTreeSet<Id> {
+/// The ids that only the first read of [`query`] gave. The rows must be in the order of the reads.
+pub fn locked_ids<Id: Ord>(rows: Vec<(Id, bool)>) -> BTreeSet<Id> {
     let mut locked = BTreeSet::new();
     for (id, is_free) in rows {
         if is_free {

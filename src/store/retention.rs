@@ -134,7 +134,7 @@ impl BatchStatement for Deletion<'_> {
             by_id = table.by_id,
             ids = table.ids(ids.iter().copied())
         );
-        let question = locks::question(table, columns! { id: i64 }.map(|it| it.id), rows);
-        Ok(locks::answer(self.session.query(question).await?))
+        let question = locks::query(table, columns! { id: i64 }.map(|it| it.id), rows);
+        Ok(locks::locked_ids(self.session.query(question).await?))
     }
 }

@@ -136,3 +136,23 @@ fn a_new_leader_takes_over_parked_rows_without_sending_them_all() {
     exchange.run(15 + 2);
     assert_eq!(exchange.delivered, ROWS);
 }
+
+#[test]
+fn no_row_waits_for_a_probe_once_a_late_confirm_has_ended_the_silence() {
+    let destination = Arc::new(Destination { exchange: "users".into(), routing_key: "a".into() });
+    let mut breakers = Breakers::new(RETRY);
+    let publish = |breakers: &mut Breakers, now| {
+        let permission = breakers.permission(&destination, None, 1000, now);
+        let Permission::Go(ticket) = permission else { panic!("{permission:?}") };
+        breakers.published(&destination, ticket, now);
+        ticket
+    };
+    let start = Instant::now();
+    let mut late = publish(&mut breakers, start);
+    assert!(breakers.review(start + SILENCE).contains(&destination));
+    breakers.declare_overdue(&destination, &mut late, start + SILENCE);
+    let now = start + SILENCE + 5 * SECOND;
+    assert_eq!(publish(&mut breakers, now).kind, TicketKind::Probe);
+    breakers.answered(&destination, late, &Outcome::Delivered, now);
+    assert_eq!(publish(&mut breakers, now).kind, TicketKind::Normal);
+}

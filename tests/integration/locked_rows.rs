@@ -4,6 +4,7 @@ use itertools::Itertools;
 use testkit::database::Connection;
 use testkit::flaws::Flaw;
 use testkit::proxy::{Mode, Proxy};
+use testkit::rig::output;
 use testkit::{Flavor, Rig, Row, await_that, on_databases, on_servers};
 
 use super::sources::{PLAIN, PLAIN_MAPPING, insert, with_source};
@@ -11,6 +12,7 @@ use super::sources::{PLAIN, PLAIN_MAPPING, insert, with_source};
 on_servers!(
     a_source_s_free_rows_pass_hundreds_of_locked_ones,
     locked_timers_and_results_hold_up_no_others,
+    rows_behind_one_that_cannot_be_woken_are_left_parked,
 );
 on_databases!(a_stall_and_unwritable_rows_each_have_their_own_cause);
 
@@ -35,7 +37,7 @@ async fn rows_to_lock(rig: &Rig, rows: usize) -> Vec<usize> {
 }
 
 async fn a_source_s_free_rows_pass_hundreds_of_locked_ones(flavor: Flavor) {
-    let deleting = PLAIN_MAPPING.replace("done = 'sent = 1'\n", "");
+    let deleting = PLAIN_MAPPING.replace("sent = 1", "delete");
     for (mapping, grant) in [(PLAIN_MAPPING, "UPDATE"), (&deleting, "DELETE")] {
         let mut rig = with_source(flavor, PLAIN, mapping).await;
         rig.use_own_user().await;
@@ -96,6 +98,28 @@ async fn locked_timers_and_results_hold_up_no_others(flavor: Flavor) {
     relay.await_metric("unwritable_rows", 0).await;
 }
 
+async fn rows_behind_one_that_cannot_be_woken_are_left_parked(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    let rows = "id, exchange, routing_key, content, ordering_key, deliver_at";
+    let later = flavor.in_seconds(3600);
+    rig.generate(
+        4,
+        rows,
+        &format!("n + 1, '{{t}}', 'ok', concat(n + 1), 'k', CASE WHEN n = 0 THEN {later} END"),
+    )
+    .await;
+    rig.drain().await;
+    rig.sql("UPDATE {t} SET deliver_at = NULL, wake_at = 1 WHERE id = 1").await;
+    let mut application = lock(&rig, "{t}", [2].into_iter()).await;
+    // Waking and parking rows 3 and 4 again and again would never let a drain end.
+    output(rig.command(&["run", "--drain"])).await;
+    assert_eq!(rig.numbers_as_arrived().await, [1]);
+    application.run("COMMIT").await;
+    let _relay = rig.start().await;
+    rig.await_delivered(4).await;
+    assert_eq!(rig.numbers_as_arrived().await, [2, 3, 4]);
+}
+
 async fn a_stall_and_unwritable_rows_each_have_their_own_cause(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.install_flaws().await;
@@ -107,11 +131,9 @@ async fn a_stall_and_unwritable_rows_each_have_their_own_cause(flavor: Flavor) {
     broker.set(Mode::Refuse);
     relay.await_metric("broker_up", 0).await;
     rig.insert([Row::new(3)]).await;
-    await_that("a stall for the broker", async || {
-        rig.status().await["stalled"]["stage"] == "publish"
-    })
-    .await;
+    await_that("a stall", async || !rig.status().await["stalled"].is_null()).await;
     let status = rig.status().await;
+    assert_eq!(status["stalled"]["stage"], "publish", "{status}");
     assert!(status["stalled"]["cause"].as_str().unwrap().contains("broker"), "{status}");
     assert!(status["unwritable"]["cause"].as_str().unwrap().contains("flawed"), "{status}");
 }

@@ -1,4 +1,4 @@
-//! What a leader holds in memory, and loses in a crash: every part of `domain/` that decides something.
+//! What a leader holds in memory, and loses in a crash: the parts of `domain/` that move rows and judge stalls.
 
 use std::time::{Duration, Instant};
 
@@ -134,7 +134,7 @@ impl Relay {
             count: self.count.clone(),
             is_stalled: self.judge.is_stalled(),
         };
-        let evidence = self.clocks.read(&facts, now);
+        let evidence = self.clocks.update(&facts, now);
         self.stall = self.judge.review(&evidence, now).stall;
     }
 }

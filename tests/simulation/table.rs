@@ -324,9 +324,9 @@ impl Table {
             ids.take(rows).map(parked).collect()
         };
         let held = request.keys.iter().flat_map(|key| {
-            self.parked(key)
-                .take(request.rows_per_key)
-                .take_while(|id| row_of(*id).place == Place::Held)
+            self.parked(key).take(request.rows_per_key).take_while(|id| {
+                row_of(*id).place == Place::Held && !request.leave_out.contains(id)
+            })
         });
         let is_due = |at: i64| at <= self.clock;
         Wakeable {

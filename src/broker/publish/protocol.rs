@@ -19,8 +19,8 @@ use crate::sync::locked;
 /// Output is kept in pieces of about this size, so that memory is freed as it leaves.
 const PIECE_BYTES: usize = 64 << 10;
 const SUCCESS: u16 = 200;
-/// The class and method of `channel.open`.
-const CHANNEL_OPEN: (u16, u16) = (20, 10);
+/// RabbitMQ names no method when it refuses a channel, so only these words tell that refusal from others.
+const CHANNEL_LIMIT: &str = "number of channels opened";
 
 /// What happens on a channel, in the broker's order. A message is returned before it is confirmed.
 #[derive(Debug)]
@@ -166,7 +166,7 @@ impl Protocol {
                     self.has_output.notify_one();
                 }
                 connection::AMQPMethod::Close(it) => {
-                    if (it.class_id, it.method_id) == CHANNEL_OPEN {
+                    if it.reply_text.as_str().contains(CHANNEL_LIMIT) {
                         self.channels_at_refusal = Some(self.opened.len());
                     }
                     return Err(refusal(it.reply_code, it.reply_text));

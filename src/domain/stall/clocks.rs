@@ -6,7 +6,7 @@
 //! | Write | A result is not written | A result is written |
 //! | Confirm, or Publish if nothing is unconfirmed | A message is unpublished or unconfirmed; or rows are due, and there is no broker | The broker answers, or bytes move to it |
 //! | Read | The window has room | A read gives a row, or finds that there is none |
-//! | Read, or Wake if waking fails | The backlog count shows due rows that no read has given | A read gives a new row |
+//! | Read, or Wake if waking fails | The backlog count shows due rows that no read has given | A first try enters or leaves the window |
 //! | Write or Wake, for a single job | Its statements fail or hang, though others may work | One of them ends well |
 //! | Source | Always | It moves a row, or finds that it has none |
 //!
@@ -54,12 +54,18 @@ pub struct BrokerFacts {
     pub error: Option<TimedError>,
 }
 
+impl BrokerFacts {
+    fn is_up(&self) -> bool {
+        self.bytes_moved_at.is_some()
+    }
+}
+
 /// Of the statements of one job.
 #[derive(Default)]
 pub struct JobFacts {
     /// When the first statement since its last success began.
     pub trying_since: Option<Instant>,
-    /// Its last statement failed, and no row was to blame.
+    /// Its last statement failed, other than by a lock, and no row was to blame.
     pub is_failing: bool,
     pub error: Option<TimedError>,
 }
@@ -85,7 +91,7 @@ pub enum CountFacts {
 struct Clock(Option<Instant>);
 
 impl Clock {
-    fn read(
+    fn update(
         &mut self,
         has_work: bool,
         progressed_at: Option<Instant>,
@@ -97,7 +103,7 @@ impl Clock {
 }
 
 pub struct StageClocks {
-    /// The stall timeout, and the time for which an idle stage may not even look for work.
+    /// The stall timeout plus the poll interval, for which an idle stage may not even look for work.
     timeout: Duration,
     write: Clock,
     write_job: Clock,
@@ -122,14 +128,14 @@ impl StageClocks {
         }
     }
 
-    pub fn read(&mut self, facts: &Facts, now: Instant) -> Evidence {
+    pub fn update(&mut self, facts: &Facts, now: Instant) -> Evidence {
         if matches!(facts.lease, LeaseFacts::Paused) {
             *self = Self::new(self.timeout, Duration::ZERO);
             return Evidence { waits: Vec::new(), well_at: Some(now), is_outage: false };
         }
         let workload = facts.window.workload();
-        let is_running = facts.is_running();
-        let has_missed_rows = facts.has_missed_rows(workload.all);
+        let can_publish = facts.can_publish();
+        let has_missed_rows = facts.has_missed_rows(&workload);
         let waits = [
             self.lease_wait(facts),
             self.write_wait(facts, workload.write, now),
@@ -145,17 +151,17 @@ impl StageClocks {
             .map(|source| self.wait(Stage::Source, source.well_at, source.cause.clone()));
         let waits = waits.into_iter().flatten().chain(source_waits).collect();
 
-        let has_work = [workload.write.work, workload.broker.work, workload.cut_off]
+        let has_first_try_work = [workload.write.work, workload.broker.work, workload.cut_off]
             .contains(&Work::FirstTries)
             || has_missed_rows
             || !matches!(facts.lease, LeaseFacts::Held);
-        let without_work_at = match (has_work, is_running) {
+        let without_work_at = match (has_first_try_work, can_publish) {
             (true, _) => None,
             (false, true) => facts.pacer.progressed_at(),
             (false, false) => Some(now),
         };
         self.well_at = self.well_at.max(workload.write.moved_at).max(without_work_at);
-        Evidence { waits, well_at: self.well_at, is_outage: !is_running }
+        Evidence { waits, well_at: self.well_at, is_outage: !can_publish }
     }
 
     fn wait(&self, stage: Stage, since: Instant, cause: String) -> Wait {
@@ -170,13 +176,13 @@ impl StageClocks {
     }
 
     fn write_wait(&mut self, facts: &Facts, write: Activity, now: Instant) -> Option<Wait> {
-        let since = self.write.read(write.work != Work::None, write.progressed_at(), now)?;
+        let since = self.write.update(write.work != Work::None, write.progressed_at(), now)?;
         Some(self.wait(Stage::Write, since, facts.write_cause(since)))
     }
 
     fn write_job_wait(&mut self, facts: &Facts, now: Instant) -> Option<Wait> {
-        let trying_since = facts.writing.trying_since.filter(|_| facts.is_running());
-        let since = self.write_job.read(trying_since.is_some(), trying_since, now)?;
+        let trying_since = facts.writing.trying_since.filter(|_| facts.can_publish());
+        let since = self.write_job.update(trying_since.is_some(), trying_since, now)?;
         Some(self.wait(Stage::Write, since, facts.write_cause(since)))
     }
 
@@ -193,9 +199,9 @@ impl StageClocks {
         let cut_off = if facts.reading.is_failing { Work::None } else { workload.cut_off };
         let is_cut_off = cut_off != Work::None;
         let broker = Activity { work: workload.broker.work.max(cut_off), ..workload.broker };
-        let has_work = broker.work != Work::None || (bytes_moved_at.is_none() && has_missed_rows);
+        let has_work = broker.work != Work::None || (!facts.broker.is_up() && has_missed_rows);
         let progressed_at = broker.progressed_at().max(bytes_moved_at.filter(|_| !is_cut_off));
-        let since = self.broker.read(has_work, progressed_at, now)?;
+        let since = self.broker.update(has_work, progressed_at, now)?;
         let (stage, extra_time, observed) = match workload.confirm_time {
             Some(time) if !is_cut_off => (Stage::Confirm, time, "the broker confirms nothing"),
             _ => (Stage::Publish, Duration::ZERO, "rows are due, and none is published"),
@@ -209,16 +215,16 @@ impl StageClocks {
     }
 
     fn read_wait(&mut self, facts: &Facts, now: Instant) -> Option<Wait> {
-        let has_work = facts.is_running() && !facts.pacer.waits_for_room(facts.window);
-        let since = self.read.read(has_work, facts.pacer.progressed_at(), now)?;
+        let has_work = facts.can_publish() && !facts.pacer.waits_for_room(facts.window);
+        let since = self.read.update(has_work, facts.pacer.progressed_at(), now)?;
         let cause = error_since(&facts.reading.error, since);
         let cause = cause.unwrap_or_else(|| "the database does not answer a read".into());
         Some(self.wait(Stage::Read, since, cause))
     }
 
     fn wake_job_wait(&mut self, facts: &Facts, now: Instant) -> Option<Wait> {
-        let trying_since = facts.waking.trying_since.filter(|_| facts.is_running());
-        let since = self.wake_job.read(trying_since.is_some(), trying_since, now)?;
+        let trying_since = facts.waking.trying_since.filter(|_| facts.can_publish());
+        let since = self.wake_job.update(trying_since.is_some(), trying_since, now)?;
         Some(self.wait(Stage::Wake, since, facts.wake_cause(since)))
     }
 
@@ -228,9 +234,9 @@ impl StageClocks {
         has_missed_rows: bool,
         now: Instant,
     ) -> Option<Wait> {
-        let has_work = has_missed_rows && facts.is_running();
+        let has_work = has_missed_rows && facts.can_publish();
         let progressed_at = facts.window.workload_changed_at(Work::FirstTries);
-        let since = self.missed_rows.read(has_work, progressed_at, now)?;
+        let since = self.missed_rows.update(has_work, progressed_at, now)?;
         if facts.waking.is_failing || facts.waker.unwritable().is_some() {
             return Some(self.wait(Stage::Wake, since, facts.wake_cause(since)));
         }
@@ -247,24 +253,24 @@ impl StageClocks {
 
 impl Facts<'_> {
     /// Rows are read and woken only while they can be published.
-    fn is_running(&self) -> bool {
-        matches!(self.lease, LeaseFacts::Held) && self.broker.bytes_moved_at.is_some()
+    fn can_publish(&self) -> bool {
+        matches!(self.lease, LeaseFacts::Held) && self.broker.is_up()
     }
 
-    /// Whether the table has due rows that have not come into the window, which holds `in_window`.
-    fn has_missed_rows(&self, in_window: Work) -> bool {
+    /// Whether the table has due rows that have not come into the window.
+    fn has_missed_rows(&self, workload: &Workload) -> bool {
         if self.pacer.unidentified().is_some() {
             return true;
         }
         match &self.count {
             None => self.is_stalled,
             // Without a reader to say otherwise, a table that cannot be counted is taken to have due rows.
-            Some(CountFacts::Failed { is_refused, .. }) => *is_refused || !self.is_running(),
+            Some(CountFacts::Failed { is_refused, .. }) => *is_refused || !self.can_publish(),
             Some(CountFacts::Counted { began_at, due, due_first_tries }) => {
                 // A count says nothing once rows of its kind have come through the window since it began.
                 let is_missed = |kind: Work, counted: usize| {
-                    counted > self.pacer.out_of_turn()
-                        && in_window < kind
+                    counted > self.pacer.out_of_turn() + workload.unwritable_rows
+                        && workload.all < kind
                         && self.window.workload_changed_at(kind) < Some(*began_at)
                 };
                 is_missed(Work::FirstTries, *due_first_tries) || is_missed(Work::Retries, *due)

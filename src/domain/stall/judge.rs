@@ -14,7 +14,7 @@ use super::{Stage, Stall, Wait};
 pub struct Evidence {
     /// If several have outlasted their timeout, the first of those is named.
     pub waits: Vec<Wait>,
-    /// When a result was last written, or it was last shown that there is no work.
+    /// When a confirm or a first try's result was last written, or no work but retries was last seen.
     pub well_at: Option<Instant>,
     /// The broker is down or blocked, or the lease cannot be renewed. New connections would not help.
     pub is_outage: bool,

@@ -4,9 +4,11 @@
 //!
 //! 1. Each stage has a clock. It runs while the stage has work, and starts again whenever the stage
 //!    finishes some. A running clock is a [`Wait`].
-//! 2. A wait that outlasts `relay.stall_timeout` is a stall. If several do, the stage nearest the end of
-//!    the pipeline is named, since the earlier ones may only be waiting for it.
-//! 3. The stall lasts until a row's result is written, or it is shown that there is no work.
+//! 2. A wait that outlasts `relay.stall_timeout` plus one poll interval is a stall. If several do, the
+//!    lease is named first, and then the stage nearest the end of the pipeline, since the earlier
+//!    stages may only be waiting for it.
+//! 3. The stall lasts until no wait is overdue, and either a confirm or a first try's result has been
+//!    written, or it is shown that only retries are left.
 //!
 //! `clocks.rs` says what counts as work and as progress for each stage of an outbox. `judge.rs` applies
 //! rules 2 and 3, and decides what the leader does about a stall.

@@ -110,6 +110,8 @@ struct Breaker {
     confirms: Option<usize>,
     /// The messages that it has let through, and that are neither answered nor overdue.
     unconfirmed: usize,
+    /// One of those is a probe. No silence is timed for it, so nothing may wait for its answer.
+    has_probe: bool,
     failed_probes: u32,
     next_probe: Instant,
     last_used: Instant,
@@ -255,7 +257,8 @@ impl Breakers {
                     return Permission::Park(breaker.parking(id, destination));
                 }
                 None if free_slots > 0 => return Permission::Go(ticket(TicketKind::Probe)),
-                Some(allowance) if breaker.unconfirmed < allowance => {}
+                Some(allowance)
+                    if breaker.unconfirmed < allowance + usize::from(breaker.has_probe) => {}
                 _ => return Permission::Wait,
             }
         }
@@ -286,6 +289,7 @@ impl Breakers {
         self.unconfirmed += 1;
         if let Some(breaker) = ticket.breaker.and_then(|id| self.breakers.get_mut(&id)) {
             breaker.unconfirmed += 1;
+            breaker.has_probe |= ticket.kind == TicketKind::Probe;
         }
         if ticket.kind == TicketKind::Normal {
             let idle = Load { unconfirmed: 0, silent_since: now };
@@ -301,6 +305,7 @@ impl Breakers {
         self.unconfirmed -= 1;
         if let Some(breaker) = ticket.breaker.and_then(|id| self.breakers.get_mut(&id)) {
             breaker.unconfirmed -= 1;
+            breaker.has_probe &= ticket.kind != TicketKind::Probe;
         }
         if ticket.kind == TicketKind::Normal
             && let Some(load) = self.loads.get_mut(destination)
@@ -420,6 +425,7 @@ impl Breakers {
             trigger,
             confirms: Some(0),
             unconfirmed: 0,
+            has_probe: false,
             failed_probes: 0,
             next_probe: now,
             last_used: now,

@@ -237,6 +237,9 @@ impl Pacer {
         match (read, end) {
             _ if self.rewinds != window.rewinds() => {}
             (Read::List { started, request }, ReadEnd::Listed(listing)) => {
+                if !listing.is_partial {
+                    self.hints.complete_list_ended(took, now);
+                }
                 self.listed(started, &request, listing, window, now)
             }
             (Read::Page { rows, inline_bytes }, ReadEnd::Fetched(fetched)) => {
@@ -294,7 +297,6 @@ impl Pacer {
         self.last_list_rows = listing.seen;
         self.hints.learn(listing.hours, now);
         if !listing.is_partial {
-            self.hints.complete_list_ended(now - started, now);
             self.unidentified = listing.unidentified;
             self.out_of_turn = listing.out_of_turn;
         }

@@ -69,7 +69,7 @@ impl Results {
         Self {
             fresh: Vec::new(),
             refused_before: VecDeque::new(),
-            isolator: Isolator::new(Order::LargestFirst),
+            isolator: Isolator::new(Order::BreadthFirst),
             replaced: FxHashMap::default(),
             size: BatchSize::new(FIRST_BATCH, MAX_BATCH, timeout),
             resident: BTreeSet::new(),

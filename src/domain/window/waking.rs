@@ -101,7 +101,7 @@ impl Waker {
     pub fn new(now: Instant) -> Self {
         Self {
             unfinished: None,
-            isolator: Isolator::new(Order::LargestFirst),
+            isolator: Isolator::new(Order::BreadthFirst),
             failed: BTreeSet::new(),
             has_listed: true,
             next_timer_check: now,

@@ -32,8 +32,10 @@ pub struct Workload {
     pub broker: Activity,
     /// From there until its result is written.
     pub write: Activity,
-    /// Of all rows in the window, even those that neither stage can work on.
+    /// Of all rows in the window but the unwritable ones.
     pub all: Work,
+    /// These may stay for good, and must not pass for a sign that rows are being read.
+    pub unwritable_rows: usize,
     /// The time that the largest unconfirmed message may need, if there is any but probes.
     pub confirm_time: Option<Duration>,
     /// Of the rows whose publish ended with its channel or connection, with no such answer since.
@@ -66,10 +68,16 @@ impl Window {
             broker: self.broker_activity,
             write: self.write_activity,
             all: Work::None,
+            unwritable_rows: 0,
             confirm_time: None,
             cut_off: self.cut_off.values().copied().max().unwrap_or_default(),
         };
         for (id, entry) in &self.entries {
+            // It is reported as unwritable, and other rows show that the table takes writes.
+            if matches!(entry.phase, Phase::Writing { .. }) && self.results.is_evicted(*id) {
+                workload.unwritable_rows += 1;
+                continue;
+            }
             workload.all = workload.all.max(entry.kind());
             match &entry.phase {
                 // The row of a probe says why it waits, and a silent queue may keep it for long.
@@ -80,8 +88,6 @@ impl Window {
                         workload.confirm_time.max(Some(SILENCE + transit_time(*size)));
                 }
                 Phase::Waiting(_) => workload.broker.work = workload.broker.work.max(entry.kind()),
-                // It is reported as unwritable, and other rows show that the table takes writes.
-                Phase::Writing { .. } if self.results.is_evicted(*id) => {}
                 Phase::Writing { work, .. } => workload.write.work = workload.write.work.max(*work),
             }
         }

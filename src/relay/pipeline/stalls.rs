@@ -66,7 +66,7 @@ impl Pipeline<'_> {
             count: self.signals.count.borrow().clone(),
             is_stalled: self.stall_watch.judge.is_stalled(),
         };
-        let evidence = self.stall_watch.clocks.read(&facts, now);
+        let evidence = self.stall_watch.clocks.update(&facts, now);
         self.stall_watch.judge.review(&evidence, now)
     }
 

@@ -121,7 +121,7 @@ impl OutboxTable {
         let layout = self.layout().await?;
         let t = layout.within(hint);
         let rows = outbox_sql!(t, "{table} {by_id} WHERE {ids}{hint}", ids = t.ids(ids));
-        let question = locks::question(&t, columns! { id: i64 }.map(|it| it.id), rows);
-        Ok(locks::answer(self.query(question).await?))
+        let question = locks::query(&t, columns! { id: i64 }.map(|it| it.id), rows);
+        Ok(locks::locked_ids(self.query(question).await?))
     }
 }

@@ -44,12 +44,14 @@ impl OutboxTable {
             .into_group_map_by(|row| row.part as usize);
         let mut take = |part: usize, limit: usize, only_held: bool| -> Vec<ParkedRow> {
             let rows = parts.remove(&part).unwrap_or_default().into_iter();
-            // The rows of a key behind a timer or a dead row would only be parked again.
-            rows.take_while(|row| row.is_held || !only_held)
-                .map(|row| ParkedRow { id: row.id.0, hour: row.hour })
-                .filter(|row| !request.leave_out.contains(&row.id))
-                .take(limit)
-                .collect()
+            // A key's rows behind a timer, a dead row or one that cannot be woken would only be parked again.
+            rows.take_while(|row| {
+                !only_held || (row.is_held && !request.leave_out.contains(&row.id.0))
+            })
+            .map(|row| ParkedRow { id: row.id.0, hour: row.hour })
+            .filter(|row| !request.leave_out.contains(&row.id))
+            .take(limit)
+            .collect()
         };
         let first_destination = FIRST_KEY + request.keys.len();
         Ok(Wakeable {

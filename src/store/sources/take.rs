@@ -57,7 +57,7 @@ impl BatchStatement for Taking<'_> {
 
     async fn locked(&self, rows: &[SourceRow]) -> Result<BTreeSet<SourceKey>> {
         let question = self.mapping.locks(&SourceRow::keys(rows));
-        Ok(locks::answer(self.source.query(question).await?))
+        Ok(locks::locked_ids(self.source.query(question).await?))
     }
 }
 
@@ -68,7 +68,7 @@ impl Mapping {
         let rows =
             sql!("{table} {by_key} WHERE {keys}", table, by_key, keys = self.is_one_of(keys));
         if self.may_lock {
-            return locks::question(table, self.key_column(), rows);
+            return locks::query(table, self.key_column(), rows);
         }
         // Without the right to update, PostgreSQL refuses a locking read. A row that a running transaction
         // has locked bears its id, though one that was locked under a savepoint is missed.
