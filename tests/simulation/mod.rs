@@ -194,7 +194,7 @@ fn a_new_row_waits_for_few_retries_and_those_are_no_stall() {
             let is_stalled =
                 comes_to_hold(&mut world, STALL_ROUNDS, |world| world.relay.stall.is_some());
             assert!(!is_stalled, "{flaw:?}, seed {seed}: {:?}", world.relay.stall);
-            world.table.insert(Row::default());
+            world.insert_row(Row::default());
             let arrives = comes_to_hold(&mut world, 60, |world| !has_healthy_rows_waiting(world));
             assert!(arrives, "retries starve a new row: {flaw:?}, seed {seed}");
         }
@@ -205,7 +205,7 @@ fn a_new_row_waits_for_few_retries_and_those_are_no_stall() {
 fn retries_that_fail_do_not_hide_a_row_that_is_stuck() {
     for (flaw, seed) in itertools::iproduct!(RETRIED, 0..5) {
         let mut world = beside_rows_that_keep_failing(flaw, seed);
-        world.table.insert(Row { place: Place::Held, ..Row::default() });
+        world.insert_row(Row { place: Place::Held, ..Row::default() });
         let is_stalled =
             comes_to_hold(&mut world, STALL_ROUNDS, |world| world.relay.stall.is_some());
         assert!(is_stalled, "stuck in silence: {flaw:?}, seed {seed}");

@@ -218,6 +218,10 @@ impl World {
 
     fn insert(&mut self, flaw: Option<Flaw>) {
         let row = self.any_new_row(if flaw.is_some() { b'c' } else { b'a' }, flaw);
+        self.insert_row(row);
+    }
+
+    pub fn insert_row(&mut self, row: Row) {
         self.table.insert(row);
         self.relay.last_change = self.now;
     }
