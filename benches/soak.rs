@@ -89,14 +89,16 @@ async fn main() {
     let allowed = |faults: Vec<Fault>| {
         Vec::from_iter(faults.into_iter().filter(|it| !(keep_relays && it.restarts_a_relay())))
     };
-    let (faults, pairs) = (allowed(Fault::all_for(setup)), allowed(Fault::pairs()));
+    let faults = allowed(Fault::all_for(setup));
+    let pairs = allowed(Fault::pairs());
     let all_troubles = [Lasting::all_for(setup), Bulk::ALL.map(Lasting::InBulk).into()].concat();
     let mut troubles = all_troubles.clone();
     troubles.retain(|it| format!("{it:?}").contains(trouble.as_deref().unwrap_or_default()));
     assert!(!troubles.is_empty(), "the lasting troubles are {all_troubles:?}");
     let mut random = fastrand::Rng::with_seed(seed);
     let mut stage = Stage::start(setup).await;
-    let (started, mut samples) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut samples = Vec::new();
     for count in 1.. {
         let seconds = started.elapsed().as_secs();
         if setup.lasting && (trouble.is_some() || random.u8(..3) == 0) {

@@ -32,7 +32,8 @@ async fn tour(broker_url: &str, is_private: bool) -> lapin::Result<()> {
     // Someone's own broker may have these names in use, now or at any moment.
     let prefix =
         if is_private { String::new() } else { format!("demo-{:08x}.", fastrand::u32(..)) };
-    let (exchange, queue) = (format!("{prefix}orders"), format!("{prefix}billing"));
+    let exchange = format!("{prefix}orders");
+    let queue = format!("{prefix}billing");
     let mut billing = Billing::open(broker_url, &exchange, &queue).await?;
     let folder = temporary_folder();
     let mut shop = Shop::open(folder.path().to_owned(), broker_url, &exchange).await;
@@ -168,7 +169,8 @@ impl<'a> Billing<'a> {
         let Self { channel, exchange, queue, .. } = self;
         println!("billing binds its queue to {pattern}");
         let options = ExchangeDeclareOptions { auto_delete: true, ..Default::default() };
-        let (exchange, queue) = (*exchange, *queue);
+        let exchange = *exchange;
+        let queue = *queue;
         channel
             .exchange_declare(exchange.into(), ExchangeKind::Topic, options, Default::default())
             .await?;

@@ -44,7 +44,8 @@ pub async fn publish_one(
     properties: Properties,
 ) -> PublisherConfirm {
     let options = BasicPublishOptions { mandatory: true, immediate: false };
-    let (body, properties) = (format!("{n:<BODY_BYTES$}"), properties(n));
+    let body = format!("{n:<BODY_BYTES$}");
+    let properties = properties(n);
     channel
         .basic_publish(rig.name.as_str().into(), "ok".into(), options, body.as_bytes(), properties)
         .await
@@ -108,6 +109,7 @@ pub async fn peer(flavor: Flavor, rows: usize) -> Option<f64> {
     let mut command = Command::new("python3");
     command.args(["-c", program, &route.to_string()]).env("PYTHONPATH", packages);
     let _peer = Process::spawn(&mut command, &rig.folder.path().join("peer.log"), Signal::SIGKILL);
-    let (mut connection, any_row) = (rig.connect().await, rig.fill("SELECT id FROM {t} LIMIT 1"));
+    let mut connection = rig.connect().await;
+    let any_row = rig.fill("SELECT id FROM {t} LIMIT 1");
     Some(time_arrivals(&rig, rows, async || connection.run(&any_row).await.is_empty()).await)
 }

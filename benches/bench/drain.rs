@@ -193,8 +193,9 @@ impl Backlog {
     /// That many each of dead, scheduled, backing-off and held rows, which the relay has parked.
     pub async fn with_parked_rows(flavor: Flavor, rows: usize) -> Self {
         let backlog = Self::new(flavor).await;
-        let (body, now, tomorrow) =
-            (body_expression(BODY_BYTES), flavor.in_seconds(0), flavor.in_seconds(86_400));
+        let body = body_expression(BODY_BYTES);
+        let now = flavor.in_seconds(0);
+        let tomorrow = flavor.in_seconds(86_400);
         for (columns, values) in [
             ("dead_at, ordering_key", format!("{now}, concat('dead ', n % 1000)")),
             ("deliver_at", tomorrow.clone()),
@@ -273,7 +274,8 @@ pub async fn idle_percent(rig: &Rig) -> f64 {
     let cpu_seconds = || relay.process.processor_time().as_secs_f64();
     // Polling takes a second to ease off.
     tokio::time::sleep(Duration::from_millis(1500)).await;
-    let (before, started) = (cpu_seconds(), Instant::now());
+    let before = cpu_seconds();
+    let started = Instant::now();
     tokio::time::sleep(Duration::from_secs(4)).await;
     100.0 * (cpu_seconds() - before) / started.elapsed().as_secs_f64()
 }

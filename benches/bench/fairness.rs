@@ -22,9 +22,11 @@ pub async fn behind_a_backlog(flavor: Flavor, rows: usize, is_urgent: bool) -> P
     if is_urgent {
         backlog.rig.configure("[[routes]]\nexchange = ''\nurgent = true");
     }
-    let (rig, queue) = (&backlog.rig, backlog.rig.fill("{t}.other"));
+    let rig = &backlog.rig;
+    let queue = backlog.rig.fill("{t}.other");
     rig.broker.declare_queue(&queue, QUORUM).await;
-    let (channel, mut waits) = (rig.broker.channel().await, Vec::new());
+    let channel = rig.broker.channel().await;
+    let mut waits = Vec::new();
     let options = BasicConsumeOptions { no_ack: true, ..Default::default() };
     let consuming =
         channel.basic_consume(queue.as_str().into(), "".into(), options, Default::default());

@@ -47,7 +47,8 @@ async fn measure(rig: &Rig, has_keys: bool, after_commit: impl AsyncFn(usize)) -
     let mut connection = rig.connect().await;
     let mut commits = Vec::new();
     let writing = async {
-        let (mut random, mut next) = (fastrand::Rng::with_seed(1), Instant::now());
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut next = Instant::now();
         for n in 0..MESSAGES {
             // Uneven gaps, so that the writer does not fall into step with the polling.
             next += MEAN_GAP.mul_f64(2.0 * random.f64());

@@ -178,8 +178,8 @@ async fn drains(
     }
     if wanted(Tracing) {
         let off = Backlog::with_traceparents(flavor).await.drain(ROWS, Keying::None).await;
-        let (mut backlog, collector) =
-            (Backlog::with_traceparents(flavor).await, Collector::start().await);
+        let mut backlog = Backlog::with_traceparents(flavor).await;
+        let collector = Collector::start().await;
         backlog.rig.export(ENDPOINT, &collector.url);
         let on = backlog.drain(ROWS, Keying::None).await;
         assert_eq!(collector.spans().len(), ROWS / 100);
@@ -235,7 +235,8 @@ async fn drains(
         report.add("1,000,000 rows / drain", million.rate / plain.rate);
         report.add("Memory for 1,000,000 rows, MB", million.megabytes);
         let publish = |count| baselines::publish(count, Confirming::Pipelined, as_relayed);
-        let (few, many) = (publish(ROWS).await, publish(10 * ROWS).await);
+        let few = publish(ROWS).await;
+        let many = publish(10 * ROWS).await;
         report.add("The broker alone, 1,000,000 messages / 100,000", many / few);
     }
     if wanted(Fairness) {
@@ -298,8 +299,8 @@ async fn beside_relaying(
     report: &mut Report,
 ) {
     if wanted(Scenario::Inbox) {
-        let (acking, storing) =
-            (inbox::only_acking(ROWS).await, inbox::storing(flavor, ROWS, drain::BODY_BYTES).await);
+        let acking = inbox::only_acking(ROWS).await;
+        let storing = inbox::storing(flavor, ROWS, drain::BODY_BYTES).await;
         report.add("Inbox, msg/s", storing.rate);
         report.add("Inbox / a consumer that only acks", storing.rate / acking);
         report.add("Memory of the inbox, MB", storing.megabytes);

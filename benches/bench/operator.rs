@@ -61,7 +61,7 @@ pub async fn searching(history: &Backlog) -> [(&'static str, f64); 4] {
     let (by_derived, by_own) =
         (seconds(derived.as_str().unwrap(), "1", 1).await, seconds("own", "1", 1).await);
     let missing = "b25de190-ab01-5e8c-b39c-968fc960528e";
-    let in_vain = seconds(missing, "1", 0).await;
+    let whole_search = seconds(missing, "1", 0).await;
     let alone = history.drain(ROWS, Keying::None).await.rate;
     let beside = tokio::select! {
         drained = history.drain(ROWS, Keying::None) => drained.rate,
@@ -70,7 +70,7 @@ pub async fn searching(history: &Backlog) -> [(&'static str, f64); 4] {
     [
         ("Finding a day-old row by its derived id, s", by_derived),
         ("Finding a day-old row by its own id, s", by_own),
-        ("Searching all 5,000,000 rows for a derived id, s", in_vain),
+        ("Searching all 5,000,000 rows for a derived id, s", whole_search),
         ("Drain beside such searches / without", beside / alone),
     ]
 }

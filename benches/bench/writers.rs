@@ -15,7 +15,8 @@ const MAX_PURGE: Duration = Duration::from_secs(600);
 
 /// Commit rates as ratios to the nine-column table with its two indexes.
 pub async fn against_the_old_table(flavor: Flavor) -> [(&'static str, f64); 3] {
-    let (old, adopted) = (bare_rig(flavor).await, bare_rig(flavor).await);
+    let old = bare_rig(flavor).await;
+    let adopted = bare_rig(flavor).await;
     old.create_old_table(false).await;
     adopted.create_old_table(false).await;
     adopted.succeed(&["migrate"]).await;
@@ -43,10 +44,12 @@ pub async fn against_the_old_table(flavor: Flavor) -> [(&'static str, f64); 3] {
 pub async fn during_a_purge(flavor: Flavor, rows: usize) -> f64 {
     let rig = Backlog::with_delivered_rows(flavor, rows).await.rig;
     tidy(&rig).await;
-    let (mut command, log) =
-        (rig.command(&["purge", "--older-than", "1ms"]), rig.folder.path().join("purge.log"));
+    let mut command = rig.command(&["purge", "--older-than", "1ms"]);
+    let log = rig.folder.path().join("purge.log");
     let mut purge = Process::spawn(&mut command, &log, Signal::SIGKILL);
-    let (mut during, mut frozen, started) = (0, 0, Instant::now());
+    let mut during = 0;
+    let mut frozen = 0;
+    let started = Instant::now();
     loop {
         // The purge takes a freeze for slow work, and rests longer once. That rest is not counted.
         let left = rig.column("SELECT MIN(id) FROM {t}").await;

@@ -15,7 +15,8 @@ fn with_channels(channel_max: u16) -> Shared {
 
 fn sent(protocol: &mut Protocol) -> Vec<AMQPFrame> {
     let bytes = Vec::from_iter(std::iter::from_fn(|| protocol.take_output()).flatten());
-    let (mut rest, mut frames) = (&bytes[..], Vec::new());
+    let mut rest = &bytes[..];
+    let mut frames = Vec::new();
     while !rest.is_empty() {
         let (after, frame) = parse_frame(rest).unwrap();
         assert!(rest.len() - after.len() <= FRAME_MAX);

@@ -69,7 +69,8 @@ async fn a_source_s_batch_leaves_no_lock(flavor: Flavor) {
 async fn a_purge_of_partitions_leaves_no_lock(flavor: Flavor) {
     let mut rig = Rig::unmigrated(flavor).await;
     crate::partitions::create_with_years(&rig, 2001..2002).await;
-    let (proxy, mut application) = (through_a_proxy(&mut rig).await, rig.connect().await);
+    let proxy = through_a_proxy(&mut rig).await;
+    let mut application = rig.connect().await;
     let insert = rig.fill("INSERT INTO {t} (content, create_time) VALUES ('', '2001-07-01')");
     application.run(&format!("SET lock_wait_timeout = 60; BEGIN; {insert}")).await;
     tokio::spawn(output(rig.command(&["purge", "--older-than", "7d", "--partitions"])));

@@ -45,7 +45,8 @@ async fn count(relay: &Relay) -> Value {
 
 async fn a_bulk_action_keeps_to_the_rows_that_were_counted(flavor: Flavor) {
     let rig = rig_with_dead_rows(flavor).await;
-    let (relay, other) = (rig.start().await, rig.start().await);
+    let relay = rig.start().await;
+    let other = rig.start().await;
     let counted = count(&relay).await;
     kill(&rig, "1, 4").await;
     rig.succeed(&["replay", "3"]).await;
@@ -110,7 +111,8 @@ async fn a_long_action_shows_how_far_it_has_come() {
     let rig = Rig::new(Flavor::Postgres).await;
     rig.succeed(&["pause"]).await;
     rig.generate(600, "dead_at, wake_at", "now(), -2").await;
-    let (relay, mut holder) = (rig.start().await, rig.connect().await);
+    let relay = rig.start().await;
+    let mut holder = rig.connect().await;
     holder.run(&rig.fill("BEGIN; SELECT id FROM {t} WHERE id = 600 FOR UPDATE")).await;
     let running = async || relay.read("outboxes/default/actions").await["actions"].take();
     let watching = async {

@@ -194,7 +194,8 @@ async fn a_retry_that_ends_the_connection_slowly_takes_no_other_message_along() 
     // A new channel takes two round trips, so the refusal now needs more than 300 ms.
     proxy.set(Mode::Delay(Duration::from_millis(60)));
     let refusals = async || relay.metric("publishes_total:refused").await.unwrap();
-    let (refused, mut sent) = (refusals().await, 0);
+    let refused = refusals().await;
+    let mut sent = 0;
     await_that("retries amid traffic", async || {
         rig.insert([Row::new(sent)]).await;
         sent += 1;

@@ -50,7 +50,8 @@ async fn a_connection_that_opens_no_channel_is_replaced() {
 async fn a_channel_that_has_nacked_is_replaced() {
     let _turn = turn().await;
     let broker = Server::rabbitmq("").await;
-    let (rig, full) = (migrated_on(&broker).await, "full");
+    let rig = migrated_on(&broker).await;
+    let full = "full";
     rig.broker
         .declare_queue(full, &[("x-max-length", "0"), ("x-overflow", "reject-publish")])
         .await;

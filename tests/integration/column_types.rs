@@ -21,10 +21,8 @@ async fn with_types(flavor: Flavor, [id, content, name, flag, time]: [&str; 5]) 
 
 async fn every_accepted_type_works(flavor: Flavor) {
     let mysql_texts = "varchar(40);char(40);tinytext;text;mediumtext;longtext;varbinary(40)";
-    let (mysql_contents, mysql_names) = (
-        format!("{mysql_texts};json;tinyblob;blob;mediumblob;longblob"),
-        format!("{mysql_texts};enum('{{t}}', 'ok', 'unbound')"),
-    );
+    let mysql_contents = format!("{mysql_texts};json;tinyblob;blob;mediumblob;longblob");
+    let mysql_names = format!("{mysql_texts};enum('{{t}}', 'ok', 'unbound')");
     let lists = flavor.pick(
         [
             "bigint;integer;smallint",

@@ -14,7 +14,8 @@ const SETTINGS: &str =
 /// With the queue's name, and its dead-letter queue's.
 async fn rig_with(queue_keys: &str) -> (Rig, String, String) {
     let mut rig = Rig::new(Flavor::Sqlite).await;
-    let (queue, dead_letters) = (rig.fill("{t}.q"), rig.fill("{t}.q.dlq"));
+    let queue = rig.fill("{t}.q");
+    let dead_letters = rig.fill("{t}.q.dlq");
     rig.broker.own(&queue);
     rig.configure(&format!("{SETTINGS}{queue_keys}")).succeed(&["topology", "apply"]).await;
     (rig, queue, dead_letters)

@@ -14,7 +14,8 @@ const WINDOW: usize = 200;
 async fn a_full_queue_neither_stops_others_nor_floods_its_sibling(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.set("relay.max_in_flight", WINDOW).set("retry.max", "200ms").set("retry.max_attempts", 1);
-    let (full, sibling) = (rig.fill("{t}.full"), rig.fill("{t}.sibling"));
+    let full = rig.fill("{t}.full");
+    let sibling = rig.fill("{t}.sibling");
     rig.broker
         .declare_queue(&full, &[("x-max-length", "500"), ("x-overflow", "reject-publish")])
         .await;

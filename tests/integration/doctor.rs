@@ -153,7 +153,8 @@ async fn server_settings_and_grants_are_named(flavor: Flavor) {
 #[tokio::test]
 async fn lost_connections_are_named() {
     let mut rig = Rig::new(Flavor::Postgres).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     broker.set(Mode::Refuse);
     let relay = rig.set("database.url", &database.url).set("broker.url", &broker.url).start().await;
     relay.await_metric("leader", 1).await;

@@ -41,7 +41,8 @@ async fn sigterm_hands_over_without_waiting_for_the_lease(flavor: Flavor) {
 
 async fn sigterm_hands_over_just_after_the_database_closed_its_connections(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
-    let (proxy, direct) = (Proxy::to(&rig.database_url).await, rig.database_url.clone());
+    let proxy = Proxy::to(&rig.database_url).await;
+    let direct = rig.database_url.clone();
     let leader = rig.set("relay.lease", "1h").set("database.url", &proxy.url).start().await;
     leader.await_metric("leader", 1).await;
     let standby = rig.set("database.url", direct).start().await;
@@ -54,7 +55,8 @@ async fn sigterm_hands_over_just_after_the_database_closed_its_connections(flavo
 
 async fn a_leader_without_a_broker_yields_to_a_standby_with_one(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
-    let (proxy, direct) = (Proxy::to(&rig.broker.url).await, rig.broker.url.clone());
+    let proxy = Proxy::to(&rig.broker.url).await;
+    let direct = rig.broker.url.clone();
     proxy.set(Mode::Refuse);
     rig.insert([Row::new(1)]).await;
     let cut_off = rig.set("relay.lease", "1h").set("broker.url", &proxy.url).start().await;
@@ -71,7 +73,8 @@ async fn a_leader_without_a_broker_yields_to_a_standby_with_one(flavor: Flavor) 
 
 async fn a_frozen_leader_cannot_undo_its_successors_writes(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
-    let (proxy, direct) = (Proxy::to(&rig.broker.url).await, rig.broker.url.clone());
+    let proxy = Proxy::to(&rig.broker.url).await;
+    let direct = rig.broker.url.clone();
     rig.set("relay.lease", "2s").set("retry.initial", "1h").set("retry.max", "1h");
     let mut frozen = rig.set("broker.url", format!("{}?heartbeat=60", proxy.url)).start().await;
     rig.insert([Row::new(1), Row::new(2)]).await;

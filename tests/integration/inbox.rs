@@ -34,7 +34,8 @@ pub async fn expect_numbers(rig: &Rig, count: usize) {
 
 async fn messages_are_stored_once_and_in_order(flavor: Flavor) {
     let (rig, queue) = inbox(flavor, "", "").await;
-    let (first, second) = (rig.start().await, rig.start().await);
+    let first = rig.start().await;
+    let second = rig.start().await;
     second.await_status("/readyz", 200).await;
     let with_repeats = (0..3000).flat_map(|n| [n, n / 2]);
     rig.broker.publish(&queue, with_repeats.map(message)).await;
@@ -129,7 +130,8 @@ async fn ids_are_compared_exactly(flavor: Flavor) {
 
 async fn retention_deletes_processed_rows_only(flavor: Flavor) {
     let (mut rig, queue) = inbox(flavor, "", "").await;
-    let (old, now) = (flavor.in_seconds(-7200), flavor.in_seconds(0));
+    let old = flavor.in_seconds(-7200);
+    let now = flavor.in_seconds(0);
     rig.sql(&format!(
         "INSERT INTO {{t}} (queue, content, inserted_at, processed_at) VALUES
          ('{queue}', 'waiting', {old}, NULL), ('{queue}', 'old', {old}, {old}), ('{queue}', 'recent', {old}, {now})"

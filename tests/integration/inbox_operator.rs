@@ -13,7 +13,8 @@ on_databases!(
 /// Row 1 is processed, 2 is dead and holds 3, 4 is retrying and holds 5, 6 and 7 are ready, and 8 is another queue's.
 async fn troubled_inbox(flavor: Flavor) -> (Rig, String) {
     let (rig, queue) = inbox(flavor, "", "").await;
-    let (past, future) = (flavor.in_seconds(-3600), flavor.in_seconds(3600));
+    let past = flavor.in_seconds(-3600);
+    let future = flavor.in_seconds(3600);
     rig.generate(
         8,
         "queue, message_id, content, inserted_at",
@@ -61,7 +62,8 @@ async fn the_backlog_shows_everywhere_and_is_exported_once(flavor: Flavor) {
         assert!(rig.finding(check).await.contains(cause), "{check}");
     }
 
-    let (first, expected) = (rig.start().await, vec![2.0, 1.0, 2.0, 1.0]);
+    let first = rig.start().await;
+    let expected = vec![2.0, 1.0, 2.0, 1.0];
     first.await_metric_above("inbox_oldest_unprocessed_seconds", 3599.0).await;
     let second = rig.start().await;
     await_value("both instances", json!(2), async || status().await["instances"].take()).await;
@@ -96,7 +98,8 @@ async fn rows_are_listed_shown_retried_and_skipped(flavor: Flavor) {
 
     assert_eq!(rig.json(&["inbox", "skip", "--state", "dead", "--yes"]).await["changed"], 1);
     assert_eq!(listed(&rig, &["--state", "skipped"]).await, "2 skipped");
-    let (relay, base) = (rig.start().await, format!("inboxes/{queue}"));
+    let relay = rig.start().await;
+    let base = format!("inboxes/{queue}");
     let version = relay.read(&format!("{base}/rows/4")).await["version"].take();
     let retry = async || {
         relay.post(&format!("{base}/retry"), &json!({ "ids": [4], "if_version": version })).await.0

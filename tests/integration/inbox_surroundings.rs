@@ -12,7 +12,8 @@ on_servers!(
 
 async fn a_repeat_does_not_wait_for_the_worker_that_has_its_row(flavor: Flavor) {
     let (rig, queue) = inbox(flavor, "", "").await;
-    let (relay, mut worker) = (rig.start().await, rig.connect().await);
+    let relay = rig.start().await;
+    let mut worker = rig.connect().await;
     rig.broker.publish(&queue, [message(0)]).await;
     expect_numbers(&rig, 1).await;
     worker

@@ -92,7 +92,8 @@ async fn an_outage_dead_letters_nothing_and_ends_the_subscription_once(flavor: F
 #[tokio::test]
 async fn a_check_that_fails_late_leaves_the_database_counted_as_down() {
     let (mut rig, _) = inbox(Flavor::Postgres, "", "").await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     let relay = rig.set("database.url", &database.url).set("broker.url", &broker.url).start().await;
     relay.await_status("/readyz", 200).await;
     database.set(Mode::HoldAnswers);

@@ -26,8 +26,10 @@ fn is_running(id: &str) -> bool {
 
 async fn expect_nothing_to_outlive(mut command: Command) {
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGKILL] {
-        let (notes, temporary) = (temporary_folder(), temporary_folder());
-        let (file, log) = (notes.path().join("ids"), notes.path().join("log"));
+        let notes = temporary_folder();
+        let temporary = temporary_folder();
+        let file = notes.path().join("ids");
+        let log = notes.path().join("log");
         std::fs::write(&file, "").unwrap();
         let ids = || std::fs::read_to_string(&file).unwrap();
         let running = async || ids().split_whitespace().filter(|id| is_running(id)).count();

@@ -30,7 +30,8 @@ async fn stuck(flavor: Flavor) -> (Rig, Relay) {
         Row::new(7),
     ])
     .await;
-    let (later, now) = (flavor.in_seconds(3600), flavor.in_seconds(0));
+    let later = flavor.in_seconds(3600);
+    let now = flavor.in_seconds(0);
     rig.sql(&format!("UPDATE {{t}} SET deliver_at = {later} WHERE id = 6; UPDATE {{t}} SET discarded_at = {now} WHERE id = 7")).await;
     rig.configure("[[routes]]\nexchange = '{t}'\nrouting_key = 'lost'\nunroutable = 'dead'");
     let relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
@@ -193,7 +194,8 @@ async fn pause_stops_every_instance_until_resume(flavor: Flavor) {
 async fn purge_and_retention_delete_finished_old_rows_only(flavor: Flavor) {
     let (mut rig, relay) = stuck(flavor).await;
     relay.stop().await;
-    let (old, older) = (flavor.in_seconds(-7200), flavor.in_seconds(-3 * 86_400));
+    let old = flavor.in_seconds(-7200);
+    let older = flavor.in_seconds(-3 * 86_400);
     rig.sql(&format!("UPDATE {{t}} SET inserted_at = {older}")).await;
     rig.generate(2500, "ack, inserted_at", &format!("1, {older}")).await;
     rig.generate(1500, "ack, inserted_at", &format!("1, {old}")).await;

@@ -16,7 +16,8 @@ on_databases!(
 
 async fn the_relay_starts_during_an_outage_of_both_servers(flavor: Flavor) {
     let mut rig = Rig::unmigrated(flavor).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     database.set(Mode::Refuse);
     broker.set(Mode::Refuse);
     rig.set("database.url", &database.url)
@@ -49,7 +50,8 @@ async fn the_relay_starts_during_an_outage_of_both_servers(flavor: Flavor) {
 
 async fn sigterm_ends_a_relay_that_hears_nothing(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     rig.set("database.url", &database.url)
         .set("broker.url", format!("{}?heartbeat=600", broker.url));
     let relay = rig
@@ -118,7 +120,8 @@ async fn a_missing_confirm_costs_no_attempt(flavor: Flavor) {
 #[tokio::test]
 async fn the_database_counts_as_down_until_it_answers_again() {
     let mut rig = Rig::new(Flavor::Postgres).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     rig.set("database.url", &database.url).set("broker.url", &broker.url);
     let relay = rig.set("relay.lease", "2s").start().await;
     relay.await_metric("leader", 1).await;
@@ -166,7 +169,8 @@ async fn a_drain_ends_on_a_distant_database() {
 #[tokio::test]
 async fn a_write_whose_answer_is_lost_counts_its_attempt_once() {
     let mut rig = Rig::new(Flavor::Postgres).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     rig.set("database.url", &database.url).set("broker.url", &broker.url);
     let relay = rig.set("retry.initial", "1h").set("retry.max", "1h").start().await;
     rig.insert([Row::new(0), Row::new(1)]).await;

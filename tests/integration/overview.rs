@@ -19,11 +19,9 @@ async fn lines(relay: &Relay) -> Value {
 
 #[tokio::test]
 async fn a_leader_and_a_standby_show_each_outbox_beside_a_silent_one() {
-    let (mut rig, paused, silent) = (
-        Rig::new(Flavor::Sqlite).await,
-        Rig::new(Flavor::Sqlite).await,
-        Rig::new(Flavor::Postgres).await,
-    );
+    let mut rig = Rig::new(Flavor::Sqlite).await;
+    let paused = Rig::new(Flavor::Sqlite).await;
+    let silent = Rig::new(Flavor::Postgres).await;
     rig.insert([Row::new(1).headers("[")]).await;
     paused.succeed(&["pause"]).await;
     let proxy = Proxy::to(&silent.database_url).await;
@@ -37,7 +35,8 @@ async fn a_leader_and_a_standby_show_each_outbox_beside_a_silent_one() {
     leader.await_metric("leader", 3).await;
     let standby = rig.start().await;
 
-    let (dead, paused) = (json!([1, false, true, false]), json!([0, true, false, false]));
+    let dead = json!([1, false, true, false]);
+    let paused = json!([0, true, false, false]);
     for relay in [&leader, &standby] {
         await_value("the lines", json!([dead, paused, [0, false, false, false]]), async || {
             lines(relay).await

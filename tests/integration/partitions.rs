@@ -104,8 +104,8 @@ async fn a_partitioned_table_is_adopted_and_keeps_order_across_partitions(flavor
 #[tokio::test]
 async fn keyed_rows_in_partitions_go_through_pgbouncer() {
     let _turn = turn().await;
-    let (database, mut pooler) =
-        (Server::database(Flavor::Postgres, &[]).await, Server::new("pgbouncer"));
+    let database = Server::database(Flavor::Postgres, &[]).await;
+    let mut pooler = Server::new("pgbouncer");
     pooler.options = vec![database.port.to_string()];
     pooler.start().await;
     let mut rig = Rig::on(Flavor::Postgres, Some(database.url()), None, &[]).await;
@@ -145,7 +145,8 @@ pub async fn create_with_years(rig: &Rig, years: std::ops::Range<u32>) {
 async fn the_printed_table_works_and_a_purge_drops_only_what_is_not_owed(flavor: Flavor) {
     let rig = Rig::unmigrated(flavor).await;
     create_with_years(&rig, 2001..2006).await;
-    let (now, tomorrow) = (flavor.in_seconds(0), flavor.in_seconds(86_400));
+    let now = flavor.in_seconds(0);
+    let tomorrow = flavor.in_seconds(86_400);
     for (year, column, value) in [
         (2001, "ack", "0"),
         (2002, "discarded_at", &now),

@@ -33,7 +33,8 @@ async fn it_shows_exactly_what_is_then_sent(flavor: Flavor) {
         Row::new("never"),
     ])
     .await;
-    let (bytes, tomorrow) = (flavor.bytes(&[0xff, 0]), flavor.in_seconds(86_400));
+    let bytes = flavor.bytes(&[0xff, 0]);
+    let tomorrow = flavor.in_seconds(86_400);
     rig.sql(&format!("UPDATE {{t}} SET content_bytes = {bytes} WHERE id = 3; UPDATE {{t}} SET deliver_at = {tomorrow} WHERE id = 5")).await;
     rig.sql(&format!("UPDATE {{t}} SET discarded_at = {tomorrow} WHERE id = 6")).await;
 

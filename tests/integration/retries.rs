@@ -12,7 +12,8 @@ on_databases!(
 );
 
 async fn exactly_the_unroutable_rows_are_returned_and_go_once_bound(flavor: Flavor) {
-    let (mut rig, rows) = (Rig::new(flavor).await, quick_or_full(10_000, 50_000));
+    let mut rig = Rig::new(flavor).await;
+    let rows = quick_or_full(10_000, 50_000);
     rig.set("retry.initial", "2s").set("retry.max", "4s");
     rig.insert((0..rows).map(|n| Row::new(n).to(if n % 10 == 0 { "unbound" } else { "ok" }))).await;
     let relay = rig.start().await;
@@ -73,8 +74,8 @@ async fn a_returned_row_waits_out_its_backoff(flavor: Flavor) {
     rig.drain().await;
     rig.drain().await;
     for (attempts, longest) in [(1, 3600), (3, 4 * 3600)] {
-        let (earliest, latest) =
-            (flavor.in_seconds(longest * 3 / 4 - 300), flavor.in_seconds(longest));
+        let earliest = flavor.in_seconds(longest * 3 / 4 - 300);
+        let latest = flavor.in_seconds(longest);
         assert_eq!(
             rig.count(&format!(
                 "attempts = {attempts} AND next_attempt_at BETWEEN {earliest} AND {latest}"

@@ -54,11 +54,13 @@ async fn a_message_id_or_a_key_finds_its_rows_with_their_times(flavor: Flavor) {
             .format("%FT%TZ")
             .to_string()
     };
-    let (before, derived) = (now(), history(&rig).await);
+    let before = now();
+    let derived = history(&rig).await;
     expect_history(&rig, &derived).await;
 
     rig.succeed(&["discard", "5"]).await;
-    let (rows, after) = (list(&rig, "--state any --after 2").await["rows"].take(), now());
+    let rows = list(&rig, "--state any --after 2").await["rows"].take();
+    let after = now();
     for (row, own) in
         rows.as_array().unwrap().iter().zip(["delivered_at", "dead_at", "discarded_at"])
     {
@@ -96,7 +98,8 @@ async fn a_search_goes_back_in_slices_and_can_go_on(flavor: Flavor) {
     let derived = history(&rig).await;
     rig.generate(20_000, "id, ack", "(n + 1) * 1000, 1").await;
     for id in [&*derived, "Own"] {
-        let (mut flags, mut pages) = (format!("--message-id {id} --search-time 0s"), Vec::new());
+        let mut flags = format!("--message-id {id} --search-time 0s");
+        let mut pages = Vec::new();
         loop {
             let page = list(&rig, &flags).await;
             assert!(

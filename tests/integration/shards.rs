@@ -101,9 +101,10 @@ async fn sixteen_outboxes_outlive_an_instance_and_a_database() {
 
 #[tokio::test]
 async fn commands_and_the_api_choose_an_outbox_and_a_broken_one_stops_no_other() {
-    let (eu, us) = (Rig::new(Flavor::Postgres).await, Rig::new(Flavor::Sqlite).await);
-    let (unmigrated, broker) =
-        (Rig::unmigrated(Flavor::Postgres).await, Proxy::to(&us.broker.url).await);
+    let eu = Rig::new(Flavor::Postgres).await;
+    let us = Rig::new(Flavor::Sqlite).await;
+    let unmigrated = Rig::unmigrated(Flavor::Postgres).await;
+    let broker = Proxy::to(&us.broker.url).await;
     broker.set(Mode::Refuse);
     let entries = [
         entry("eu", &eu, &eu.database_url),

@@ -63,8 +63,8 @@ pub fn uuid(n: usize) -> String {
 }
 
 async fn debezium_s_table_works_as_the_guide_shows(flavor: Flavor) {
-    let (id, json) =
-        (flavor.pick("uuid", "char(36)", "text"), flavor.pick("jsonb", "json", "text"));
+    let id = flavor.pick("uuid", "char(36)", "text");
+    let json = flavor.pick("jsonb", "json", "text");
     let columns = format!(
         "id {id} PRIMARY KEY, aggregatetype varchar(255), aggregateid varchar(255), type varchar(255), payload {json}"
     );
@@ -87,10 +87,8 @@ async fn debezium_s_table_works_as_the_guide_shows(flavor: Flavor) {
 }
 
 async fn a_published_at_table_works_as_the_guide_shows(flavor: Flavor) {
-    let (id, time) = (
-        flavor.pick("uuid", "char(36)", "text"),
-        flavor.pick("timestamptz", "datetime(6)", "text"),
-    );
+    let id = flavor.pick("uuid", "char(36)", "text");
+    let time = flavor.pick("timestamptz", "datetime(6)", "text");
     let columns = format!(
         "id {id} PRIMARY KEY, topic text, aggregate_id bigint, payload text, created_at {time}, published_at {time}"
     );
@@ -293,7 +291,8 @@ async fn open_transactions_delay_only_their_own_keys(flavor: Flavor) {
 }
 
 async fn with_open_transactions(rig: Rig) {
-    let (mut late, mut locking) = (rig.connect().await, rig.connect().await);
+    let mut late = rig.connect().await;
+    let mut locking = rig.connect().await;
     late.run(&rig.fill("BEGIN; INSERT INTO {t}_source (id, body) VALUES (1, '1')")).await;
     insert(&rig, "id, body, k", (2..=5).map(|n| format!("{n}, '{n}', '{}'", n % 2))).await;
     locking.run(&rig.fill("BEGIN; UPDATE {t}_source SET body = '20' WHERE id = 2")).await;

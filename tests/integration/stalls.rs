@@ -172,7 +172,8 @@ async fn a_broker_that_opens_no_channel_is_a_stall() {
 /// No timeout would end these waits.
 async fn a_leader_rebuilds_a_connection_that_hangs(flavor: Flavor) {
     let mut rig = impatient(flavor).await;
-    let (database, broker) = (Proxy::to(&rig.database_url).await, Proxy::to(&rig.broker.url).await);
+    let database = Proxy::to(&rig.database_url).await;
+    let broker = Proxy::to(&rig.broker.url).await;
     rig.set("database.url", &database.url)
         .set("database.timeout", "1h")
         .set("relay.confirm_timeout", "1h");

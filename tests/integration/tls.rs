@@ -232,7 +232,8 @@ async fn an_expired_certificate_is_refused_though_sslrootcert_lists_it_on_postgr
 async fn the_broker_is_reached_with_a_private_ca_and_a_client_certificate() {
     let _turn = turn().await;
     let mut server = Server::new("rabbitmq");
-    let (folder, tls_port) = (write_certificates(&server), server.port + 3);
+    let folder = write_certificates(&server);
+    let tls_port = server.port + 3;
     server.write("plugins", "[rabbitmq_auth_mechanism_ssl].");
     let settings = format!(
         "listeners.ssl.1 = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {folder}/ca.pem\nssl_options.certfile = {folder}/server.pem\n\

@@ -68,7 +68,8 @@ async fn a_conflict_is_named_and_stops_nothing() {
 #[tokio::test]
 async fn run_applies_it_before_publishing_and_at_every_connect() {
     let mut rig = rig_with(BILLING).await;
-    let (queue, proxy) = (rig.fill("{t}.q"), testkit::proxy::Proxy::to(&rig.broker.url).await);
+    let queue = rig.fill("{t}.q");
+    let proxy = testkit::proxy::Proxy::to(&rig.broker.url).await;
     rig.set("broker.url", &proxy.url).insert([order(1)]).await;
     let _relay = rig.start().await;
     rig.await_count("ack = 1 AND return_message = 1 AND attempts = 0", 1).await;

@@ -24,7 +24,8 @@ const CONSUMER: i32 = 5;
 const ERROR: i32 = 2;
 
 async fn traced_rig(flavor: Flavor) -> (Rig, Collector) {
-    let (mut rig, collector) = (Rig::unmigrated(flavor).await, Collector::start().await);
+    let mut rig = Rig::unmigrated(flavor).await;
+    let collector = Collector::start().await;
     // So that only the last flush can send them.
     rig.export(ENDPOINT, &collector.url).export("OTEL_BSP_SCHEDULE_DELAY", 3_600_000);
     (rig, collector)
@@ -73,7 +74,8 @@ async fn a_sampled_row_gets_one_span_from_its_insert_to_its_end(flavor: Flavor) 
     ])
     .await;
     let now = || UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
-    let (started, relay) = (now(), rig.start().await);
+    let started = now();
+    let relay = rig.start().await;
     rig.await_count(
         "ack = 1 AND return_message = 1 OR dead_at IS NOT NULL OR discarded_at IS NOT NULL",
         6,
@@ -82,7 +84,8 @@ async fn a_sampled_row_gets_one_span_from_its_insert_to_its_end(flavor: Flavor) 
     let ended = now();
     relay.stop().await;
 
-    let (spans, sent) = (collector.spans(), rig.messages().await);
+    let spans = collector.spans();
+    let sent = rig.messages().await;
     assert_eq!(
         summary(&spans, &["outbox.outcome", "outbox.attempts", "error.type"]),
         ["1 delivered 1", "4 dead 3 returned", "5 discarded 1", "6 dead 0 invalid"]
@@ -197,8 +200,8 @@ async fn spans_go_over_tls_with_the_given_headers() {
     let config =
         config.with_single_cert(vec![identity.cert.der().clone()], identity.signing_key.into());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
-    let (listener, plain) =
-        (TcpListener::bind("127.0.0.1:0").await.unwrap(), collector.url.replace("http://", ""));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let plain = collector.url.replace("http://", "");
     rig.export(ENDPOINT, format!("https://{}", listener.local_addr().unwrap()));
     tokio::spawn(async move {
         while let Ok((socket, _)) = listener.accept().await {

@@ -14,8 +14,9 @@ fn address(url: &str) -> &str {
 async fn a_framework_s_url_works(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     let url = url::Url::parse(&rig.database_url).unwrap();
-    let (user, password, place) =
-        (url.username(), url.password().unwrap(), &url[url::Position::BeforeHost..]);
+    let user = url.username();
+    let password = url.password().unwrap();
+    let place = &url[url::Position::BeforeHost..];
     let forms = flavor.pick(
         [
             format!("postgresql+psycopg://{user}:{password}@{place}?schema=public&pgbouncer=true&connection_limit=1"),
@@ -39,7 +40,9 @@ async fn libpq_s_keyword_form_and_a_plus_in_a_password_work_on_postgres() {
     let mut rig = Rig::new(Flavor::Postgres).await;
     rig.use_own_user().await.sql("ALTER USER {t} PASSWORD 'a+b c'").await;
     let url = url::Url::parse(&rig.database_url).unwrap();
-    let (host, port, database) = (url.host_str().unwrap(), url.port().unwrap(), &url.path()[1..]);
+    let host = url.host_str().unwrap();
+    let port = url.port().unwrap();
+    let database = &url.path()[1..];
     for form in [
         format!("host={host} port={port} dbname={database} user={{t}} password='a+b c'"),
         format!("postgres://{host}:{port}/{database}?user={{t}}&password=a+b%20c"),

@@ -47,7 +47,8 @@ async fn passwords_and_urls_work_or_are_refused_with_the_cause() {
         }
     }
 
-    let (good, cut_short) = (urls("digits", "007"), urls("hash", "p#ss"));
+    let good = urls("digits", "007");
+    let cut_short = urls("hash", "p#ss");
     for (database_url, broker_url, cause) in
         [(&cut_short.0, &good.1, "%23"), (&good.0, &cut_short.1, "%23")]
     {

@@ -15,7 +15,8 @@ const BULK: u8 = 2;
 
 /// Delivers all that it has read after each read, and gives the ids in that order.
 fn relay(table: &mut Table, reads: usize, mut after_each: impl FnMut(&mut Table)) -> Vec<i64> {
-    let (mut now, mut sent) = (Instant::now(), Vec::new());
+    let mut now = Instant::now();
+    let mut sent = Vec::new();
     let retry = RetryPolicy { initial: SECOND, max: SECOND, max_attempts: 0 };
     let mut pacer = Pacer::new(READS, builder(retry, Unroutable::Retry, true), now);
     let mut window = Window::new(Limits::new(100, SECOND), retry);

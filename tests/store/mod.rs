@@ -16,7 +16,8 @@ use crate::domain::isolator::Attempt;
 use crate::domain::window::{Batch, Changes};
 
 fn settings(rig: &Rig) -> DatabaseSettings {
-    let (url, table) = (rig.database_url.parse().unwrap(), rig.name.parse().unwrap());
+    let url = rig.database_url.parse().unwrap();
+    let table = rig.name.parse().unwrap();
     DatabaseSettings { url, table, password: None, timeout: testkit::DEADLINE }
 }
 

@@ -98,7 +98,8 @@ async fn looks_go_down_the_table_and_leave_no_row_out(flavor: Flavor) {
 async fn spot_checks_find_each_usual_edit_and_wake_nothing_else(flavor: Flavor) {
     let rig = Rig::unmigrated(flavor).await;
     let sweeper = Sweeper::new(&migrated(&rig).await);
-    let (now, later) = (flavor.in_seconds(0), flavor.in_seconds(3600));
+    let now = flavor.in_seconds(0);
+    let later = flavor.in_seconds(3600);
     rig.insert((0..7).flat_map(|key| vec![Row::new("").key(key); 2])).await;
     for (column, time, ids) in [
         ("dead_at", &now, "1, 5, 7, 9"),
@@ -148,7 +149,8 @@ async fn the_trouble_follows_the_leader_and_leaves_an_offer_standing(flavor: Fla
     };
     let report =
         |trouble| Report { has_broker: true, is_blocked: false, load: 1, delivered: 0, trouble };
-    let (stalled, free) = (report(trouble), leases.read().await.unwrap());
+    let stalled = report(trouble);
+    let free = leases.read().await.unwrap();
     let lease = leases.acquire(&free, "leader", DEADLINE, &stalled).await.unwrap();
     let lease = leases.offer(&lease, Offer { by: "standby".into(), load: 0 }).await.unwrap();
     assert!(lease.report.trouble.wants_takeover);

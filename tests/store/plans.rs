@@ -38,13 +38,12 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         let rig = Rig::unmigrated(flavor).await;
         // The handles take turns, so all use the one connection whose reads are counted.
         let database = &migrated(&rig).await;
-        let (ready, settler, parked) =
-            (ReadyRows::new(database), Settler::new(database), ParkedRows::new(database));
-        let (sweeper, counter, browser) = (
-            Sweeper::new(database),
-            BacklogCounter::new(database),
-            Browser::of_outbox(database).await.unwrap(),
-        );
+        let ready = ReadyRows::new(database);
+        let settler = Settler::new(database);
+        let parked = ParkedRows::new(database);
+        let sweeper = Sweeper::new(database);
+        let counter = BacklogCounter::new(database);
+        let browser = Browser::of_outbox(database).await.unwrap();
         for handle in [&*ready, &*settler, &*parked, &*sweeper, &*counter] {
             handle.session.schema().await.unwrap();
         }
@@ -126,7 +125,8 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
             expect!(PARKED + READY, browser.find(&filter, Order::OldestFirst, None, 50));
         }
         let filter = Filter { message_id: Some("none".into()), ..Filter::default() };
-        let (order, outbox_id) = (Order::NewestFirst, None);
+        let order = Order::NewestFirst;
+        let outbox_id = None;
         let search = Search { filter: &filter, order, after: None, limit: 50, outbox_id };
         expect!(6000, browser.scan(&search, Slice { after: None, rows: 10_000 }));
         for grouping in [Grouping::Failure, Grouping::Blocker, Grouping::Exchange] {
@@ -146,7 +146,8 @@ async fn counting_an_inbox_reads_no_processed_row(flavor: Flavor) {
     .await;
     rig.generate(PAGE, "queue, ordering_key, attempts", "'q', n % 10, 1").await;
     let database = Database::new(&settings(&rig));
-    let (rows, session) = (InboxRows::new(&database, Some("q")), session(&database));
+    let rows = InboxRows::new(&database, Some("q"));
+    let session = session(&database);
     rows.count().await.unwrap();
     for _ in 0..2 {
         let before = examined(&session, true).await;
@@ -174,7 +175,8 @@ async fn fill(rig: &Rig, table: &Table, statistics: &str) {
         analyze().await;
         rig.sql(flavor.pick("TRUNCATE {t}", "DELETE FROM {t}", "")).await;
     }
-    let (key, now) = ("concat(n % 2)", flavor.in_seconds(0));
+    let key = "concat(n % 2)";
+    let now = flavor.in_seconds(0);
     rig.generate(DELIVERED, "id, ack, ordering_key", &format!("n + 1, 1, {key}")).await;
     let parked = format!(
         "n + 1 + {DELIVERED}, {key}, {}, CASE WHEN n < 2 THEN {now} END, CASE WHEN n < 2 THEN -2 ELSE -1 END",

@@ -63,7 +63,8 @@ async fn any_text_stays_text(flavor: Flavor) {
 #[tokio::test]
 async fn a_column_of_any_texts_comes_back_whole_and_in_order_on_postgres() {
     let rig = Rig::unmigrated(Flavor::Postgres).await;
-    let (session, mut random) = (session(&migrated(&rig).await), fastrand::Rng::with_seed(1));
+    let session = session(&migrated(&rig).await);
+    let mut random = fastrand::Rng::with_seed(1);
     for conforming in ["on", "off"] {
         let settings = Form("SET standard_conforming_strings = ?; SET backslash_quote = off");
         session.query::<()>(settings.of(conforming)).await.unwrap();

@@ -26,7 +26,8 @@ fn statements(dialect: Dialect) -> String {
         )
         .text
     };
-    let (ids, term) = ([1, 2, 3, 4, 5, 6, 9], Term { epoch: 3, holder: "a".into() });
+    let ids = [1, 2, 3, 4, 5, 6, 9];
+    let term = Term { epoch: 3, holder: "a".into() };
     let settle_by = |on_confirm, change: Change| {
         let changes = [1, 2].map(|id| (RowRef { id, inserted_at: 1000 * id }, change.clone()));
         settle::statements(

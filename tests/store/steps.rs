@@ -69,7 +69,8 @@ async fn script(rig: &Rig, shape: &'static Shape) -> String {
 async fn a_step_changes_no_row_and_stops_no_running_instance(flavor: Flavor) {
     for (today, next) in shapes() {
         let rig = with_old_row(flavor, today).await;
-        let (settings, mut rows) = (settings(&rig), rig.sql("SELECT * FROM {t}").await);
+        let settings = settings(&rig);
+        let mut rows = rig.sql("SELECT * FROM {t}").await;
         let session = |shape| CheckedSession::new(&Database::new(&settings), Priority::Side, shape);
         let upgraded_relay = session(next);
         let error = upgraded_relay.schema().await.err().unwrap().to_string();
@@ -97,8 +98,8 @@ async fn a_step_resumes_after_any_statement(flavor: Flavor) {
             let whole = script(&rig, next).await;
             let online = flavor.pick("CREATE INDEX CONCURRENTLY", "LOCK = NONE", "ADD COLUMN");
             assert!(whole.contains(online) && !whole.contains("dead_at"), "{whole}");
-            let (statements, mut connection) =
-                (whole.split_terminator(";\n").collect_vec(), rig.connect().await);
+            let statements = whole.split_terminator(";\n").collect_vec();
+            let mut connection = rig.connect().await;
             for statement in &statements[..done] {
                 connection.run(statement).await;
             }

@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn an_instance_that_was_stalled_itself_offers_to_take_over_ever_more_rarely() {
-        let (mut backoff, start) = (TakeoverBackoff::new(STALL_TIMEOUT), Instant::now());
+        let mut backoff = TakeoverBackoff::new(STALL_TIMEOUT);
+        let start = Instant::now();
         let takes_over = |minute: &u64| {
             let now = start + Duration::from_secs(60 * minute);
             backoff.is_ready(now).then(|| backoff.term_ended_stalled(now)).is_some()

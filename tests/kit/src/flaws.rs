@@ -15,7 +15,8 @@ impl Rig {
     pub async fn install_flaws(&self) {
         let rejects =
             "NEW.queue = 'RejectsAnyUpdate' OR (NEW.queue = 'RejectsAck' AND NEW.ack = 1)";
-        let (ignores_ack, ignores) = ("NEW.queue = 'IgnoresAck'", "NEW.queue = 'IgnoresAnyUpdate'");
+        let ignores_ack = "NEW.queue = 'IgnoresAck'";
+        let ignores = "NEW.queue = 'IgnoresAnyUpdate'";
         let trigger = "CREATE TRIGGER {t}_flaws BEFORE UPDATE ON {t} FOR EACH ROW";
         // The codes are ones that the relay does not know.
         self.sql(&match self.flavor {

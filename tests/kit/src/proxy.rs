@@ -100,7 +100,8 @@ impl Drop for Proxy {
 async fn carry(mut client: TcpStream, mut server: TcpStream, mut state: watch::Receiver<State>) {
     let start = *state.borrow();
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
-    let (both_ways, mut holes) = (state.clone(), state.clone());
+    let both_ways = state.clone();
+    let mut holes = state.clone();
     let carrying = async {
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {

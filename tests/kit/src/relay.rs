@@ -99,7 +99,8 @@ impl Relay {
     ) -> (u16, String) {
         let mut stream =
             tokio::net::TcpStream::connect(&self.address).await.expect("the relay is alive");
-        let (headers, length) = (headers.join("\r\n"), body.len());
+        let headers = headers.join("\r\n");
+        let length = body.len();
         let request = format!(
             "{method_and_path} HTTP/1.0\r\nContent-Length: {length}\r\n{headers}\r\n\r\n{body}"
         );

@@ -330,10 +330,8 @@ impl Rig {
             }
         }
         let channel = self.broker.try_channel().await?;
-        let (queues, exchanges) = (
-            self.broker.queues.lock().unwrap().clone(),
-            self.broker.exchanges.lock().unwrap().clone(),
-        );
+        let queues = self.broker.queues.lock().unwrap().clone();
+        let exchanges = self.broker.exchanges.lock().unwrap().clone();
         for queue in queues {
             channel.queue_delete(queue.into(), Default::default()).await?;
         }

@@ -35,7 +35,8 @@ impl Bulk {
 
 impl Stage {
     pub(super) async fn begin_bulk(&mut self, trouble: Bulk) {
-        let (broker, exchange) = (&self.rig.broker, &self.rig.name);
+        let broker = &self.rig.broker;
+        let exchange = &self.rig.name;
         broker.unbind(exchange, exchange, BULK_BINDING).await;
         match trouble {
             Bulk::Unroutable => self.insert_bulk(UNROUTABLE_ROWS).await,

@@ -13,7 +13,8 @@ use crate::{Flavor, Row, await_that};
 
 impl Stage {
     pub(super) async fn inject(&mut self, fault: Fault) {
-        let (leader, flavor) = (self.leader().await, self.rig.flavor);
+        let leader = self.leader().await;
+        let flavor = self.rig.flavor;
         match fault {
             Fault::RelayKilled => {
                 // A backlog builds up first, so that the kill lands in the middle of a drain.
@@ -72,8 +73,9 @@ impl Stage {
                 self.cluster.nodes[0].rabbitmqctl(&["set_vm_memory_high_watermark", "0.6"]).await;
             }
             Fault::BindingRemoved => {
-                let (broker, name, relay) =
-                    (&self.rig.broker, &self.rig.name, &self.relays[leader]);
+                let broker = &self.rig.broker;
+                let name = &self.rig.name;
+                let relay = &self.relays[leader];
                 for _ in 0..5 {
                     let returned = relay.metric("publishes_total:returned").await.unwrap();
                     broker.unbind(name, name, BINDING).await;
@@ -263,7 +265,8 @@ impl Stage {
         drop(paused);
         let log = self.relays[self.leader().await].process.log_path().to_owned();
         let losses = || std::fs::read_to_string(&log).unwrap().matches("no heartbeat").count();
-        let (before, mut connection) = (losses(), self.rig.connect().await);
+        let before = losses();
+        let mut connection = self.rig.connect().await;
         let grant = self.rig.fill("GRANT UPDATE ON {t}_source TO relay");
         let end_rest = async {
             await_that("the leader to lose the broker", async || losses() > before).await;
@@ -372,7 +375,8 @@ impl Stage {
         let mysql_login =
             format!("--no-defaults -h127.0.0.1 -P{} -uoutbox -poutbox outbox", self.database.port);
         let login = self.rig.flavor.pick(self.database.url(), mysql_login, String::new());
-        let (mut dump, mut client) = (tool(package, dump), tool(package, client));
+        let mut dump = tool(package, dump);
+        let mut client = tool(package, client);
         dump.args(login.split(' '));
         let file = self.rig.write("dump.sql", succeed(dump).await);
         self.rig

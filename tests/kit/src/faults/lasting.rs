@@ -178,7 +178,8 @@ impl Stage {
 
     /// Every other one has a key, and a sound row behind it.
     async fn insert_troubled(&mut self, spoil: impl Fn(Row, u32) -> Row) {
-        let (mut rows, mut bodies) = (Vec::new(), self.writers.take_bodies(2 * TROUBLED_ROWS));
+        let mut rows = Vec::new();
+        let mut bodies = self.writers.take_bodies(2 * TROUBLED_ROWS);
         for n in 0..TROUBLED_ROWS as u32 {
             let key = (n % 2 == 0).then_some(FIRST_KEY + n);
             let mut next = || {
@@ -218,7 +219,8 @@ impl Stage {
             self.last_settled_id(),
             last_id().await
         );
-        let (is_contained, mut seen) = (trouble.is_contained(), (false, false));
+        let is_contained = trouble.is_contained();
+        let mut seen = (false, false);
         // Otherwise the backlog would grow for as long as a broken relay is waited for.
         let _paused = self.writers.pause().await;
         let is_out = !is_contained || self.runs_out(&format!("{{t}} WHERE {waiting}")).await;

@@ -6,7 +6,8 @@ use crate::{Flavor, Rig};
 impl Setup {
     /// After the migration. Gives the grants that the relay then needs.
     pub(super) async fn prepare_modes(self, rig: &mut Rig) -> Vec<&'static str> {
-        let (mut grants, mut settings) = (Vec::new(), String::new());
+        let mut grants = Vec::new();
+        let mut settings = String::new();
         if self.wraps {
             settings += "[[routes]]\nexchange = '{t}'\nformat = 'cloudevents'\nsource = '/stage'\nurgent = true\n";
         }

@@ -280,10 +280,8 @@ impl Stage {
 
     /// Waits until there are no such rows, for as long as they go at a fair pace.
     pub(super) async fn runs_out(&self, rows: &str) -> bool {
-        let (count, newest) = (
-            format!("SELECT COUNT(*) FROM {rows}"),
-            format!("SELECT id FROM {rows} ORDER BY id DESC LIMIT 1"),
-        );
+        let count = format!("SELECT COUNT(*) FROM {rows}");
+        let newest = format!("SELECT id FROM {rows} ORDER BY id DESC LIMIT 1");
         let count = async || self.rig.column(&count).await[0].parse::<usize>().unwrap();
         let mut left = count().await;
         while !comes_to_hold(async || self.rig.sql(&newest).await.is_empty()).await {
@@ -317,7 +315,9 @@ impl Stage {
     }
 
     async fn queued(&self) -> Vec<Arrival> {
-        let (broker, queue, mut arrivals) = (&self.rig.broker, &self.rig.name, Vec::new());
+        let broker = &self.rig.broker;
+        let queue = &self.rig.name;
+        let mut arrivals = Vec::new();
         let note = |message| arrivals.push(Arrival::of(&body(&message), message_id(&message)));
         broker.consume(queue, broker.depth(queue).await, note).await;
         arrivals
