@@ -16,6 +16,7 @@ use crate::broker::error::{ACCESS_REFUSED, BrokerError, reply_code};
 use crate::config::{BrokerNode, BrokerSettings};
 use crate::domain::message::Message;
 use crate::domain::window::Isolation;
+use crate::sync::locked;
 
 /// The broker counts a channel against its limit for a moment after it was told to close it.
 const CHANNEL_CLOSING_TIME: Duration = Duration::from_millis(20);
@@ -31,6 +32,8 @@ pub struct Connection {
     channel_limit: Option<usize>,
     /// Permits for the channels that carry one message each. The shared channel needs one only if there is no other.
     channel_permits: Semaphore,
+    /// When the only channel last passed to the next messages, if the broker allows just one.
+    last_turn_at: std::sync::Mutex<Option<Instant>>,
     pub(in crate::broker) retired: CancellationToken,
     retired_for: OnceLock<String>,
 }
@@ -72,6 +75,7 @@ impl Connection {
             login_checked_at: Mutex::default(),
             channel_limit,
             channel_permits: Semaphore::new(own_channels.max(1)),
+            last_turn_at: Default::default(),
             retired: CancellationToken::new(),
             retired_for: OnceLock::new(),
         })
@@ -90,6 +94,9 @@ impl Connection {
         let permit = self.channel_permits.acquire().await.ok();
         if self.channel_limit.is_some() {
             sleep(CHANNEL_CLOSING_TIME).await;
+        }
+        if self.has_single_channel() {
+            *locked(&self.last_turn_at) = Some(Instant::now());
         }
         permit
     }
@@ -142,6 +149,13 @@ impl Connection {
     /// When bytes were last seen to move through a link that holds them up.
     pub fn moved_at(&self) -> Instant {
         self.socket.moved_at()
+    }
+
+    /// Until then, messages may have been on their way or waiting their turn for the only channel, so
+    /// that a missing confirm says nothing about their destination.
+    pub fn silence_counts_from(&self) -> Instant {
+        let moved_at = self.moved_at();
+        locked(&self.last_turn_at).map_or(moved_at, |turn_at| turn_at.max(moved_at))
     }
 
     pub fn is_retired(&self) -> bool {

@@ -152,7 +152,7 @@ impl<'a> Pipeline<'a> {
         if is_review_due {
             self.next_review = now + REVIEW_INTERVAL;
             if let Some(connection) = &connection {
-                self.window.breakers().restart_silence(connection.moved_at());
+                self.window.breakers().restart_silence(connection.silence_counts_from());
             }
             if let Some(stalled) =
                 connection.take_if(|_| self.is_publishing && self.window.review_silence(now))

@@ -120,7 +120,7 @@ fn due_timers(t: &Layout, part: usize, epoch: i64, limit: usize) -> Sql {
 
 fn columns(t: &Layout, part: impl Part) -> Sql {
     sql!(
-        "id, {hour} AS hour, wake_at = {HELD} AS is_held, {part} AS part",
+        "id AS id, {hour} AS hour, wake_at = {HELD} AS is_held, {part} AS part",
         hour = t.hour(),
         HELD,
         part

@@ -550,7 +550,7 @@ COMMIT;
 SET wait_timeout = DEFAULT;
 
 -- Find parked rows to wake
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 0 AS part
@@ -563,7 +563,7 @@ WHERE (
   AND wake_at BETWEEN 1 AND 0 + COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
 ORDER BY wake_at
 LIMIT 2000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 1 AS part
@@ -576,7 +576,7 @@ WHERE (
   AND wake_at BETWEEN -4611686018427387903 AND -4611686018427387904 + COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
 ORDER BY wake_at
 LIMIT 1000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 2 AS part
@@ -596,7 +596,7 @@ WHERE
 ORDER BY parked_key,
 p.id
 LIMIT 96;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 3 AS part

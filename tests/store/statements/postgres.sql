@@ -382,7 +382,7 @@ WHERE
   ) = 1;
 
 -- Find parked rows to wake
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 0 AS part
@@ -395,7 +395,7 @@ WHERE (
   AND wake_at BETWEEN 1 AND 0 + (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
 ORDER BY wake_at
 LIMIT 2000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 1 AS part
@@ -408,7 +408,7 @@ WHERE (
   AND wake_at BETWEEN -4611686018427387903 AND -4611686018427387904 + (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
 ORDER BY wake_at
 LIMIT 1000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 2 AS part
@@ -429,7 +429,7 @@ WHERE
 ORDER BY parked_key,
 p.id
 LIMIT 96;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 3 AS part

@@ -654,7 +654,7 @@ WHERE
 COMMIT;
 
 -- Find parked rows to wake
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 0 AS part
@@ -685,7 +685,7 @@ WHERE (
   )
 ORDER BY wake_at
 LIMIT 2000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 1 AS part
@@ -716,7 +716,7 @@ WHERE (
   )
 ORDER BY wake_at
 LIMIT 1000;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 2 AS part
@@ -736,7 +736,7 @@ WHERE
 ORDER BY parked_key,
 p.id
 LIMIT 96;
-SELECT id,
+SELECT id AS id,
 0 AS hour,
 wake_at = -1 AS is_held,
 3 AS part
