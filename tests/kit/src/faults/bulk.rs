@@ -66,9 +66,9 @@ impl Stage {
             Bulk::Unroutable => {}
             Bulk::FullQueue => {
                 self.full_since = None;
-                for queue in [SIBLING_QUEUE, FULL_QUEUE] {
-                    self.rig.broker.delete_queue(queue).await;
-                }
+                // The full queue stays: the broker confirms a message whose only queue is deleted under it.
+                self.rig.broker.delete_queue(SIBLING_QUEUE).await;
+                self.rig.broker.unbind(FULL_QUEUE, &self.rig.name, BULK_BINDING).await;
             }
             Bulk::NewRowsHidden => {
                 let _paused = self.writers.pause().await;
