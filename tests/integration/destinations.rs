@@ -147,6 +147,9 @@ async fn a_queue_without_a_majority_stops_no_other() {
 
     // A relay that starts now, and gives up on confirms sooner, probes the queue row by row.
     drop(relay);
+    // Rows that a killed leader parks after its successor's first sweep wait for the next, an hour here.
+    let at_work = "SELECT 1 FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND state <> 'idle' AND query LIKE '%{t}%'";
+    await_that("its last write to end", async || rig.sql(at_work).await.is_empty()).await;
     rig.sql("UPDATE {t}_lease SET expires_at = 0").await;
     let relay = rig.set("relay.confirm_timeout", "1s").start().await;
     rig.insert((ROWS..2 * ROWS).map(Row::new)).await;
