@@ -100,7 +100,7 @@ impl<'a> Purge<'a> {
             let started = Instant::now();
             match self.table.slice(self.bounds, self.walk.slice()).await {
                 Err(error)
-                    if self.walk.failed(error.kind == ErrorKind::TimedOut, Instant::now()) => {}
+                    if self.walk.failed(error.is_timeout(), Instant::now()) => {}
                 result => return Ok((result?, started)),
             }
         }

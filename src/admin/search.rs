@@ -7,7 +7,7 @@ use tokio::time::sleep_until;
 use crate::domain::filter::Order;
 use crate::domain::row::Micros;
 use crate::domain::walk::{Pace, Walk};
-use crate::store::{Browser, ErrorKind, Match, Search, StoreError};
+use crate::store::{Browser, Match, Search, StoreError};
 
 const ROWS_PER_SLICE: usize = 10_000;
 /// Someone waits for the answer, so it rests less than other scans.
@@ -78,7 +78,7 @@ async fn walk(
         let slice = walk.slice();
         let slice_started = Instant::now();
         let scanned = match browser.scan(search, slice).await {
-            Err(error) if walk.failed(error.kind == ErrorKind::TimedOut, Instant::now()) => {
+            Err(error) if walk.failed(error.is_timeout(), Instant::now()) => {
                 continue;
             }
             result => result?,

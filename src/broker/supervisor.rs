@@ -86,30 +86,29 @@ pub async fn stay_connected(
                 stop.run_until_cancelled(keeper.prepare_for_publishing()).await;
             }
             let up_since = Instant::now();
-            tokio::select! {
-                cause = follow(&connection, &announce) => {
-                    tracing::warn!(cause, "lost the broker at {node}");
-                    last_error.set(&format!("broker {node}: {cause}"));
-                    lower_channel_limit(&mut channel_limit, &connection);
-                }
-                () = connection.retired.cancelled() => {
-                    let cause = connection.retired_for();
-                    tracing::warn!(cause, "opening another connection to the broker");
-                    last_error.set(&format!("broker {node}: {cause}"));
-                    lower_channel_limit(&mut channel_limit, &connection);
-                    if up_since.elapsed() < SHORT_LIFE {
-                        stop.run_until_cancelled(sleep(replacements.next_delay())).await;
-                    } else {
-                        replacements = Reconnects::default();
-                    }
-                    is_replacing = connection.is_connected();
-                    continue;
-                }
+            let lost_for = tokio::select! {
+                cause = follow(&connection, &announce) => Some(cause),
+                () = connection.retired.cancelled() => None,
                 () = stop.cancelled() => {
                     connection.close().await;
                     return Ok(());
                 }
-            }
+            };
+            lower_channel_limit(&mut channel_limit, &connection);
+            let Some(cause) = lost_for else {
+                let cause = connection.retired_for();
+                tracing::warn!(cause, "opening another connection to the broker");
+                last_error.set(&format!("broker {node}: {cause}"));
+                if up_since.elapsed() < SHORT_LIFE {
+                    stop.run_until_cancelled(sleep(replacements.next_delay())).await;
+                } else {
+                    replacements = Reconnects::default();
+                }
+                is_replacing = connection.is_connected();
+                continue;
+            };
+            tracing::warn!(cause, "lost the broker at {node}");
+            last_error.set(&format!("broker {node}: {cause}"));
             connection.abort();
         } else if let Some(error) = setup_fault {
             return Err(error);

@@ -133,7 +133,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
                 Err(error) if count == 1 => self.judge(error).await?,
                 Err(error) => {
                     self.rule_out_outage(&error).await?;
-                    if error.kind == ErrorKind::TimedOut {
+                    if error.is_timeout() {
                         self.size.timed_out(count);
                     }
                     // No message may pass another, so none can be set aside, and the search has no budget.

@@ -44,7 +44,8 @@ pub trait BatchStatement: Sync {
                     return self.blame(error).await.map(Err);
                 }
                 // If the cause of any other error concerns the statement too, that reports it.
-                Ok(_) | Err(_) => {}
+                Err(error) => tracing::debug!(%error, "cannot ask which rows are locked"),
+                Ok(_) => {}
             }
         }
         let error = match self.run(&attempt.rows).await {
@@ -66,7 +67,7 @@ pub trait BatchStatement: Sync {
         let Some(symptom) = error.symptom() else { return Err(error) };
         if symptom.needs_probe() && self.run(&[]).await.is_err() {
             // Fewer rows would not help.
-            if error.kind == ErrorKind::TimedOut {
+            if error.is_timeout() {
                 error.kind = ErrorKind::Outage;
             }
             return Err(error);

@@ -48,6 +48,10 @@ impl StoreError {
         ))
     }
 
+    pub fn is_timeout(&self) -> bool {
+        self.kind == ErrorKind::TimedOut
+    }
+
     fn answer(&self) -> Option<&dyn sqlx::error::DatabaseError> {
         std::error::Error::source(self)?.downcast_ref::<sqlx::Error>()?.as_database_error()
     }

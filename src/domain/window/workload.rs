@@ -13,7 +13,7 @@ pub enum Work {
     None,
     /// Rows that have failed before, or that are only being parked. They can show why they wait.
     Retries,
-    /// Rows that have never failed, and any row that the broker has confirmed.
+    /// Rows that have never failed. A retry that the broker has confirmed counts too, since its confirm must be written.
     FirstTries,
 }
 

@@ -31,7 +31,7 @@ pub async fn refresh(outbox: &Outbox<'_>, counts: watch::Sender<Option<CountFact
                 }
             }
             Err(error) => {
-                walk.failed(error.kind == ErrorKind::TimedOut, Instant::now());
+                walk.failed(error.is_timeout(), Instant::now());
                 CountFacts::Failed {
                     cause: error.to_string(),
                     is_refused: error.kind == ErrorKind::Setup,

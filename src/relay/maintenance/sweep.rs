@@ -11,7 +11,7 @@ use tokio::time::{sleep_until, timeout_at};
 use crate::domain::change::DestinationMark;
 use crate::domain::walk::{Pace, Walk};
 use crate::relay::Outbox;
-use crate::store::{ErrorKind, SpotCheck, StoreError, Sweeper, Updated};
+use crate::store::{SpotCheck, StoreError, Sweeper, Updated};
 use crate::telemetry::Condition;
 
 const ROWS_PER_SLICE: usize = 2000;
@@ -52,7 +52,7 @@ pub async fn sweep(outbox: &Outbox<'_>, mut signals: SweepSignals) -> Infallible
                 woken
             }
             Err(error) => {
-                walk.failed(error.kind == ErrorKind::TimedOut, Instant::now());
+                walk.failed(error.is_timeout(), Instant::now());
                 Err(error)
             }
         };
@@ -92,7 +92,7 @@ pub async fn spot_check(outbox: &Outbox<'_>) -> Infallible {
                 walk.advance(has_more.then_some(()), started.elapsed(), Instant::now());
             }
             Err(error) => {
-                walk.failed(error.kind == ErrorKind::TimedOut, Instant::now());
+                walk.failed(error.is_timeout(), Instant::now());
                 walk.rest_until(Instant::now() + QUICK.rest_after(started.elapsed()));
             }
         }
