@@ -198,8 +198,8 @@ groups:
           command: outbox-relay doctor
 
       - alert: InboxDeadLetters
-        expr: sum by (namespace, job, queue) (increase(outbox_inbox_messages_total{job="outbox-relay", outcome="dead_lettered"}[15m])) > 0
+        expr: max by (namespace, job, queue) (last_over_time(outbox_inbox_dead_letters{job="outbox-relay"}[2m])) > 0
         labels: { severity: warning }
         annotations:
-          summary: "Inbox {{ $labels.queue }}: the database rejected messages, which are now in its dead-letter queue. Their header x-outbox-error has the cause."
-          command: outbox-relay dlq redrive --dry-run {{ $labels.queue }}
+          summary: "Inbox {{ $labels.queue }}: {{ $value }} message(s) are in its dead-letter queue."
+          command: outbox-relay dlq list {{ $labels.queue }}

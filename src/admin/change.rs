@@ -1,177 +1,162 @@
-//! Replaying and discarding: first choose the rows, then change exactly those.
+//! Replays, redirects, discards, retries or skips the rows of a selection, and says what became of them.
 
-use uuid::Uuid;
+use std::collections::BTreeSet;
 
-use super::rows::version;
-use super::{AdminError, Target};
-use crate::domain::filter::{Filter, Order, State};
-use crate::domain::message::attributes::check_name;
-use crate::store::{Amendment, Browser, Database, Editor, InboxRows, Leases, Match, StoreError};
+use super::audit::{Intent, Progress, recorded};
+use super::change_report::ChangeReport;
+use super::pause::{recall, while_suspended};
+use super::{AdminError, Selection, Target};
+use crate::domain::audit::{Action, Actor};
+use crate::domain::filter::State;
+use crate::domain::isolator::MAX_SET_ASIDE;
+use crate::store::{Amendment, Database, Editor, InboxRows, Leases, LockWaits, StoreError};
 
-const MAX_IDS: usize = 1000;
-/// The choice is held in memory.
-const MAX_MATCHES: u64 = 10_000_000;
 const ROWS_PER_WRITE: usize = 500;
 
-/// Chosen once, since changing one row changes the state of the rest of its key.
-pub struct Selection {
-    matches: Vec<Match>,
+pub struct Change<'a> {
+    pub target: &'a Target,
+    pub database: &'a Database,
+    pub selection: &'a Selection,
+    pub amendment: &'a Amendment,
 }
 
-impl Selection {
-    pub fn rows(&self) -> u64 {
-        self.matches.len() as u64
-    }
-
-    /// Its last id and a digest of its rows, from which any instance can tell whether it has the same.
-    pub fn name(&self) -> String {
-        let identities = self.matches.iter().flat_map(|it| [it.row.id, it.row.inserted_at]);
-        let bytes = Vec::from_iter(identities.flat_map(i64::to_be_bytes));
-        let last = self.matches.last().map_or(i64::MIN, |it| it.row.id);
-        format!("{last}.{}", Uuid::new_v5(&Uuid::nil(), &bytes).simple())
-    }
-
-    /// Cuts a fresh selection down to the one of that name, if it has only grown at its end.
-    pub fn restore(mut self, name: &str) -> Result<Self, AdminError> {
-        let last = name.split_once('.').and_then(|it| it.0.parse::<i64>().ok());
-        let last = last
-            .ok_or_else(|| AdminError::Usage("selection is not one that a dry run gave".into()))?;
-        self.matches.retain(|it| it.row.id <= last);
-        if self.name() != name {
-            return Err(AdminError::Changed(
-                "the rows that match are no longer those that were counted".into(),
-            ));
+impl Change<'_> {
+    pub fn action(&self) -> Action {
+        match (self.amendment, self.target.outbox()) {
+            _ if self.amendment.redirects() => Action::Redirect,
+            (Amendment::Replay { .. }, Some(_)) => Action::Replay,
+            (Amendment::Replay { .. }, None) => Action::Retry,
+            (Amendment::Discard, Some(_)) => Action::Discard,
+            (Amendment::Discard, None) => Action::Skip,
         }
-        Ok(self)
     }
 
-    /// Its one row must be as it was shown.
-    pub async fn require_version(
+    /// What can be said without changing anything.
+    pub fn dry_run(&self) -> ChangeReport {
+        ChangeReport::new(self, true).with_note(self)
+    }
+
+    /// Calls `advance` with each batch's size. Rows that were delivered, discarded or revived since they were
+    /// chosen are left alone.
+    pub async fn apply(
         &self,
-        target: &Target,
-        database: &Database,
-        shown: &str,
+        actor: &Actor,
+        advance: impl Fn(u64),
+    ) -> Result<ChangeReport, AdminError> {
+        let mut choice = self.selection.choice();
+        if let Amendment::Replay { exchange, routing_key } = self.amendment {
+            choice = choice
+                .with("set_exchange", exchange.as_ref())
+                .with("set_routing_key", routing_key.as_ref());
+        }
+        let intent =
+            Intent { actor, action: self.action(), choice, matched: Some(self.selection.rows()) };
+        let mut report = ChangeReport::new(self, false);
+        let work = |progress| self.change_rows(&mut report, progress, advance);
+        recorded(&self.target.audit_log(self.database), intent, work).await?;
+        if report.changed > 0 && matches!(self.amendment, Amendment::Replay { .. }) {
+            match self.count_postponed(&mut report).await {
+                Ok(()) => {}
+                Err(error) => {
+                    tracing::warn!(%error, "cannot tell whether some of the rows stay held")
+                }
+            }
+        }
+        Ok(report.with_note(self))
+    }
+
+    async fn change_rows(
+        &self,
+        report: &mut ChangeReport,
+        progress: Progress,
+        advance: impl Fn(u64),
     ) -> Result<(), AdminError> {
-        let [Match { row, state, .. }] = self.matches[..] else {
-            return Err(AdminError::Usage("if_version goes with exactly one id".into()));
+        // The leader may have read any row that waits, and would send it to its old destination.
+        let must_suspend = self.amendment.redirects()
+            && self.selection.matches().iter().any(|it| it.state.is_waiting());
+        let writing = self.write_batches(report, &progress, advance);
+        let mut result = if must_suspend {
+            while_suspended(self.database, writing).await
+        } else {
+            writing.await
         };
-        let summary = target.browser(database).await?.summaries(vec![row.id]).await?.pop();
-        if summary.is_some_and(|it| version(state, &it) == shown) {
-            return Ok(());
+        // Also if it stopped halfway, or repeats one that did.
+        if self.selection.rows() > 0 && matches!(self.amendment, Amendment::Discard) {
+            result = result.and(match self.target.outbox() {
+                Some(_) => recall(self.database).await,
+                None => InboxRows::new(self.database, self.target.queue()).wake().await,
+            });
         }
-        Err(AdminError::Changed(format!(
-            "row {} has changed since it was shown, and is {state} now",
-            row.id
-        )))
+        let ChangeReport { changed, matched, .. } = *report;
+        result.map_err(|error| {
+            error.about(format!("stopped after changing {changed} of {matched} rows"))
+        })?;
+        match report.rejection() {
+            Some(cause) if changed == 0 || report.rejected_rows >= MAX_SET_ASIDE as u64 => {
+                Err(AdminError::Rejected(format!(
+                    "stopped after changing {changed} of {matched} rows: {cause}"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
-}
 
-/// Refuses what is wrong whatever the table holds.
-pub fn check_choice(
-    target: &Target,
-    ids: &[i64],
-    filter: &Filter,
-    amendment: &Amendment,
-) -> Result<(), AdminError> {
-    if let Amendment::Replay { exchange, routing_key } = amendment {
-        for (what, name) in [("the new exchange", exchange), ("the new routing key", routing_key)] {
-            check_name(what, name.as_deref().unwrap_or_default()).map_err(AdminError::Usage)?;
+    async fn write_batches(
+        &self,
+        report: &mut ChangeReport,
+        progress: &Progress,
+        advance: impl Fn(u64),
+    ) -> Result<(), StoreError> {
+        let editor = Editor::new(self.database);
+        let inbox = InboxRows::new(self.database, self.target.queue());
+        let lock_waits = LockWaits::default();
+        let mut outbox_id = None;
+        if self.amendment.redirects() {
+            outbox_id = Some(Leases::new(self.database).read().await?.outbox_id);
         }
+        // A replay rises, so that each key keeps its order. A discard falls, or it would free rows that
+        // it has yet to reach.
+        let falls = matches!(self.amendment, Amendment::Discard);
+        let mut batches = Vec::from_iter(self.selection.matches().chunks(ROWS_PER_WRITE));
+        if falls {
+            batches.reverse();
+        }
+        for batch in batches {
+            let mut rows = batch.to_vec();
+            if falls {
+                rows.reverse();
+            }
+            let amended = match self.target.outbox() {
+                Some(_) => editor.amend(&rows, self.amendment, outbox_id, &lock_waits).await?,
+                None => inbox.amend(&rows, self.amendment, &lock_waits).await?,
+            };
+            progress.add(amended.changed);
+            advance(rows.len() as u64);
+            report.add(amended);
+            // Each takes two statements to find, and by now it is likely all of them.
+            if report.rejected_rows >= MAX_SET_ASIDE as u64 {
+                break;
+            }
+        }
+        Ok(())
     }
-    target.check_state(filter)?;
-    let cause = match (ids, filter.only_state(), amendment) {
-        _ if filter.is_lookup() => "find the row with list, and name it by its id",
-        ([], None, _) => "name the rows by their ids, or by a state and filters",
-        ([], Some(State::Delivered | State::Discarded), Amendment::Discard) => {
-            "delivered and discarded rows need no discarding; purge deletes them"
-        }
-        ([], Some(State::Processed | State::Skipped), Amendment::Discard) => {
-            "processed and skipped rows need no skipping"
-        }
-        ([_, ..], ..) if *filter != Filter::default() => "give ids or filters, not both",
-        _ => return Ok(()),
-    };
-    Err(AdminError::Usage(cause.into()))
-}
 
-/// For a choice that has passed `check_choice`.
-pub async fn select(
-    target: &Target,
-    database: &Database,
-    ids: &[i64],
-    filter: &Filter,
-) -> Result<Selection, AdminError> {
-    let browser = target.browser(database).await?;
-    let matches = match ids {
-        [] => browser.find(filter, Order::OldestFirst, None, MAX_MATCHES + 1).await?,
-        ids => by_ids(target, &browser, ids).await?,
-    };
-    if matches.len() as u64 > MAX_MATCHES {
-        return Err(AdminError::Usage(format!(
-            "more than {MAX_MATCHES} rows match; narrow the filters, as by age"
-        )));
+    /// Finds the chosen rows that do not go now after all.
+    async fn count_postponed(&self, report: &mut ChangeReport) -> Result<(), StoreError> {
+        let matches = self.selection.matches();
+        let (Some(first), Some(last)) = (matches.first(), matches.last()) else { return Ok(()) };
+        let browser = self.target.browser(self.database).await?;
+        let mut postponed = browser.find_postponed(first.row.id, last.row.id).await?;
+        postponed.retain(|it| self.selection.contains(it.row.id));
+        let scheduled = postponed.iter().filter(|it| it.state == State::Scheduled);
+        let scheduled = BTreeSet::from_iter(scheduled.map(|it| it.row.id));
+        // Any other blocker that was chosen too is on its way, and the rows behind it follow.
+        let stays =
+            |blocker: &i64| scheduled.contains(blocker) || !self.selection.contains(*blocker);
+        let blockers = Vec::from_iter(postponed.iter().filter_map(|it| it.held_by).filter(stays));
+        report.scheduled = scheduled.len() as u64;
+        report.held = blockers.len() as u64;
+        report.first_blocker = blockers.first().copied();
+        Ok(())
     }
-    Ok(Selection { matches })
-}
-
-/// All of these rows must exist.
-pub(super) async fn by_ids(
-    target: &Target,
-    browser: &Browser,
-    ids: &[i64],
-) -> Result<Vec<Match>, AdminError> {
-    if ids.len() > MAX_IDS {
-        return Err(AdminError::Usage(format!(
-            "at most {MAX_IDS} ids at a time; use filters for more"
-        )));
-    }
-    let matches = browser.find_ids(ids).await?;
-    match ids.iter().find(|id| matches.binary_search_by_key(id, |found| &found.row.id).is_err()) {
-        Some(missing) => Err(target.no_such_row(*missing)),
-        None => Ok(matches),
-    }
-}
-
-/// Reports each batch's size, and gives how many rows it changed: those that were delivered,
-/// discarded or revived in the meantime are left alone.
-pub async fn apply(
-    target: &Target,
-    database: &Database,
-    selection: &Selection,
-    amendment: &Amendment,
-    mut progress: impl FnMut(u64),
-) -> Result<u64, StoreError> {
-    let editor = Editor::new(database);
-    let mut changed = 0;
-    let mut outbox_id = None;
-    let inbox = target.outbox().is_none().then(|| InboxRows::new(database, target.queue()));
-    if amendment.redirects() {
-        outbox_id = Some(Leases::new(database).read().await?.outbox_id);
-    }
-    let mut batches: Vec<_> = selection.matches.chunks(ROWS_PER_WRITE).collect();
-    // A replay rises, so that each key keeps its order. A discard falls, or it would free rows that
-    // it has yet to reach.
-    if let Amendment::Discard = amendment {
-        batches.reverse();
-    }
-    let mut amended = Ok(());
-    for batch in batches {
-        let rows = match &inbox {
-            Some(inbox) => inbox.amend(batch, amendment).await,
-            None => editor.amend(batch, amendment, outbox_id).await,
-        };
-        amended = rows.map(|rows| changed += rows);
-        if amended.is_err() {
-            break;
-        }
-        progress(batch.len() as u64);
-    }
-    // Also if it stopped halfway, or repeats one that did.
-    if selection.rows() > 0 && matches!(amendment, Amendment::Discard) {
-        amended = amended.and(match inbox {
-            Some(inbox) => inbox.wake().await,
-            None => super::pause::recall(database).await,
-        });
-    }
-    amended.map(|()| changed)
 }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use serde::Serialize;
+use uuid::Uuid;
 
-use super::rows::{Row, explain, instant, lease};
+use super::reasons::Leadership;
+use super::rows::{Row, explain, instant};
 use super::search::{self, Found, Reach};
-use super::{AdminError, Target};
+use super::{AdminError, Observer, Target};
 use crate::domain::filter::{Filter, Order, State, StateFilter};
 use crate::store::{Database, Search};
 
@@ -46,6 +48,7 @@ pub struct Searched {
 pub async fn page(
     target: &Target,
     database: &Database,
+    observer: &Observer,
     request: &Request,
     mut progress: impl FnMut(u64),
 ) -> Result<Page, AdminError> {
@@ -62,10 +65,10 @@ pub async fn page(
         None => false,
     };
     let browser = target.browser(database).await?;
-    let lease = lease(target, database).await?;
+    let leadership = Leadership::read(target, database, observer).await?;
     let mut found = Found::default();
     if is_search {
-        let outbox_id = lease.as_ref().map(|it| it.outbox_id);
+        let outbox_id = leadership.as_ref().map(|it| it.lease.outbox_id);
         let search = Search { filter, order, after, limit: limit as usize, outbox_id };
         found = search::run(&browser, &search, request.search_time, |reach| progress(reach.rows))
             .await?;
@@ -87,8 +90,12 @@ pub async fn page(
             by_id.filter(|it| filter.only_state().is_none_or(|state| it.state == state)),
         );
     }
+    let mut explained = explain(target, &browser, leadership.as_ref(), &matches).await?;
+    if let Some(text) = &filter.search {
+        explained.iter_mut().for_each(|row| row.matched_by = fields_with(text, row));
+    }
     Ok(Page {
-        rows: explain(target, &browser, lease.as_ref(), &matches).await?,
+        rows: explained,
         has_more: next_after.is_some(),
         next_after: next_after.map(|id| id.to_string()),
         searched: is_search.then(|| Searched {
@@ -99,6 +106,18 @@ pub async fn page(
         }),
         may_be_removed: target.removal().is_some(),
     })
+}
+
+/// A number can be one row's id, another's key and a third's message id.
+fn fields_with(text: &str, row: &Row) -> Vec<&'static str> {
+    // A derived id is found however it is spelt.
+    let is_same_uuid = |id: &str| Uuid::try_parse(text).is_ok_and(|it| it.to_string() == id);
+    let fields = [
+        ("id", text.parse() == Ok(row.id)),
+        ("message_id", row.message_id.as_deref().is_some_and(|id| id == text || is_same_uuid(id))),
+        ("ordering_key", row.ordering_key.as_deref() == Some(text)),
+    ];
+    fields.into_iter().filter_map(|(name, has_it)| has_it.then_some(name)).collect()
 }
 
 fn check(Request { filter, limit, .. }: &Request) -> Result<(), AdminError> {

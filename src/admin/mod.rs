@@ -1,24 +1,38 @@
 //! What operators ask of an outbox or an inbox. These functions return data and print nothing, so the command
 //! line and the HTTP API share them.
 
+mod audit;
 mod change;
+mod change_report;
+mod dead_letters;
 pub mod doctor;
 mod list;
 mod pause;
 mod preview;
+mod purge;
+mod reasons;
 mod rows;
 mod search;
+mod selection;
 mod status;
 mod target;
 
-pub use change::{Selection, apply, check_choice, select};
+pub use audit::{AuditEntry, audit};
+pub use change::Change;
+pub use dead_letters::{
+    DEFAULT_LISTED, DeadLetterList, Redrive, dead_letter_depth, list_dead_letters,
+};
 pub use list::{Page, Request, page};
 pub use pause::set_paused;
 pub use preview::{Preview, preview};
-pub use rows::{Detail, FailureGroup, Row, Side, failures, row};
-pub use status::{InboxStatus, Status, inbox_status, status};
+pub use purge::{purge_partitions, purge_rows};
+pub use reasons::Observer;
+pub use rows::{Detail, FailureGroup, Row, Side, body, failures, row};
+pub use selection::{Selection, check_choice, select};
+pub use status::{InboxStatus, LeaderBroker, Status, inbox_status, status};
 pub use target::Target;
 
+use crate::broker::BrokerError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +44,11 @@ pub enum AdminError {
     /// The rows are no longer as they were shown or counted.
     #[error("{0}; nothing was changed")]
     Changed(String),
+    /// The database would not change the rows, which this names.
+    #[error("{0}")]
+    Rejected(String),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
 }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::change::by_ids;
+use super::selection::by_ids;
 use super::{AdminError, Target};
 use crate::broker::on_the_wire;
 use crate::config::OutboxSettings;

@@ -1,21 +1,22 @@
 //! Rows, each with the reason why it is where it is.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use chrono::{DateTime, SecondsFormat};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::reasons::{Leadership, Observer, held_behind, why_unprocessed, why_unsent};
+use super::selection::by_ids;
 use super::{AdminError, Target};
 use crate::domain::filter::State;
 use crate::domain::message::builder::derived_id;
 use crate::domain::row::Micros;
-use crate::domain::stall::Stage;
-use crate::domain::trouble::Trouble;
-use crate::store::{Browser, Database, Grouping, Lease, Leases, Match, StoreError, Summary};
+use crate::store::{Browser, Database, Grouping, Match, StoreError, Summary};
 
 const MAX_SHOWN_BYTES: usize = 64 << 10;
+/// RabbitMQ's largest default limit on a message.
+const MAX_BODY_BYTES: usize = 128 << 20;
 const MAX_FAILURE_GROUPS: usize = 50;
 
 #[derive(Serialize)]
@@ -40,6 +41,9 @@ pub struct Row {
     pub side: Side,
     /// Changes with its state, and when it has left that and come back.
     pub version: String,
+    /// In a search: the fields that have the text.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub matched_by: Vec<&'static str>,
 }
 
 /// The fields that only one kind of table has.
@@ -67,6 +71,8 @@ pub struct Detail {
     /// The start of the body, in one of these two.
     pub content: Option<String>,
     pub content_hex: Option<String>,
+    /// The body is stored as bytes, even if it happens to be text.
+    pub binary: bool,
     pub body_bytes: i64,
     pub truncated: bool,
 }
@@ -84,11 +90,16 @@ pub struct FailureGroup {
     pub example: i64,
 }
 
-pub async fn row(target: &Target, database: &Database, id: i64) -> Result<Detail, AdminError> {
+pub async fn row(
+    target: &Target,
+    database: &Database,
+    observer: &Observer,
+    id: i64,
+) -> Result<Detail, AdminError> {
     let browser = target.browser(database).await?;
     let matches = browser.find_ids(&[id]).await?;
-    let row =
-        explain(target, &browser, lease(target, database).await?.as_ref(), &matches).await?.pop();
+    let leadership = Leadership::read(target, database, observer).await?;
+    let row = explain(target, &browser, leadership.as_ref(), &matches).await?.pop();
     let (row, content) = row
         .zip(browser.content(id, MAX_SHOWN_BYTES).await?)
         .ok_or_else(|| target.no_such_row(id))?;
@@ -102,7 +113,8 @@ pub async fn row(target: &Target, database: &Database, id: i64) -> Result<Detail
         Err(_) => None,
     };
     Ok(Detail {
-        row,
+        row: Row { last_error: unless_empty(&content.last_error), ..row },
+        binary: content.is_binary,
         headers: unless_empty(&content.headers),
         properties: unless_empty(&content.properties),
         content: text.map(Into::into),
@@ -110,6 +122,22 @@ pub async fn row(target: &Target, database: &Database, id: i64) -> Result<Detail
         body_bytes: content.body_size,
         truncated,
     })
+}
+
+/// A row's whole body, as it is stored.
+pub async fn body(target: &Target, database: &Database, id: i64) -> Result<Vec<u8>, AdminError> {
+    let browser = target.browser(database).await?;
+    // A shared table may hold it for another queue.
+    by_ids(target, &browser, &[id]).await?;
+    let content =
+        browser.content(id, MAX_BODY_BYTES).await?.ok_or_else(|| target.no_such_row(id))?;
+    if (content.body.len() as i64) < content.body_size {
+        return Err(AdminError::Usage(format!(
+            "the body has {} bytes, and at most {MAX_BODY_BYTES} can be fetched; read it from the table",
+            content.body_size
+        )));
+    }
+    Ok(content.body)
 }
 
 /// The largest groups first.
@@ -130,21 +158,10 @@ pub async fn failures(
         .collect())
 }
 
-/// An outbox's.
-pub(super) async fn lease(
-    target: &Target,
-    database: &Database,
-) -> Result<Option<Lease>, StoreError> {
-    match target {
-        Target::Outbox(_) => Leases::new(database).read().await.map(Some),
-        _ => Ok(None),
-    }
-}
-
 pub(super) async fn explain(
     target: &Target,
     browser: &Browser,
-    lease: Option<&Lease>,
+    leadership: Option<&Leadership>,
     matches: &[Match],
 ) -> Result<Vec<Row>, StoreError> {
     let ids = matches
@@ -158,12 +175,13 @@ pub(super) async fn explain(
         let own = summaries.get(&found.row.id)?;
         let blocker = found.held_by.and_then(|id| summaries.get(&id));
         let is_stamped = own.row.inserted_at != 0;
-        let derived =
-            lease.filter(|_| is_stamped).map(|it| derived_id(it.outbox_id, own.row).to_string());
+        let derived = leadership
+            .filter(|_| is_stamped)
+            .map(|it| derived_id(it.lease.outbox_id, own.row).to_string());
         let [done_at, given_up_at] = [own.done_at, own.given_up_at].map(instant);
-        let (why, side) = match target.outbox().zip(lease) {
-            Some((outbox, lease)) => (
-                why_unsent(own, lease, outbox.relay.compensate_after),
+        let (why, side) = match target.outbox().zip(leadership) {
+            Some((outbox, leadership)) => (
+                why_unsent(own, outbox, leadership),
                 Side::Outbox {
                     deliver_at: instant(own.deliver_at),
                     delivered_at: done_at,
@@ -171,7 +189,7 @@ pub(super) async fn explain(
                 },
             ),
             None => (
-                why_unprocessed(own),
+                why_unprocessed(own, target.retention().is_some()),
                 Side::Inbox {
                     queue: own.queue.clone(),
                     processed_at: done_at,
@@ -198,6 +216,7 @@ pub(super) async fn explain(
             dead_at: instant(own.dead_at),
             side,
             version: version(found.state, own),
+            matched_by: Vec::new(),
         })
     };
     Ok(matches.iter().filter_map(describe).collect())
@@ -209,58 +228,7 @@ pub(super) fn version(state: State, row: &Summary) -> String {
     format!("{state}-{:x}-{changed_at:x}", row.row.inserted_at)
 }
 
-pub(super) fn held_behind(blocker: &Summary) -> String {
-    format!("held behind {} row {} of key {}", blocker.state, blocker.row.id, blocker.ordering_key)
-}
-
-fn why_unprocessed(row: &Summary) -> String {
-    let error = unless_empty(&row.last_error);
-    let next = match (row.state, instant(row.next_attempt_at)) {
-        (State::Processed, _) => return "processed by a worker".to_owned(),
-        (State::Skipped, _) => return "skipped; retry would hand it to a worker".to_owned(),
-        (State::Dead, _) => return error.unwrap_or("a worker gave up on it".to_owned()),
-        (_, Some(time)) if row.next_attempt_at > row.read_at => format!("next try at {time}"),
-        _ => "waiting for a worker".to_owned(),
-    };
-    error.into_iter().chain([next]).join("; ")
-}
-
-fn why_unsent(row: &Summary, lease: &Lease, compensate_after: Duration) -> String {
-    let error = unless_empty(&row.last_error);
-    let time = |micros| instant(micros).unwrap_or_default();
-    match row.state {
-        State::Delivered => return "confirmed by the broker".to_owned(),
-        State::Discarded => return "discarded; replay would send it".to_owned(),
-        State::Dead => return error.unwrap_or("marked dead".to_owned()),
-        State::Scheduled => return format!("scheduled for {}", time(row.deliver_at)),
-        _ => {}
-    }
-    let is_young =
-        ((row.read_at - row.row.inserted_at).unsigned_abs() as u128) < compensate_after.as_micros();
-    let Trouble { stall, unwritable, .. } = &lease.report.trouble;
-    let own_trouble = unwritable.as_ref().filter(|rows| rows.ids.contains(&row.row.id));
-    let trouble = (own_trouble.map(|rows| format!("the relay cannot change it: {}", rows.cause)))
-        .or(stall
-            .as_ref()
-            .filter(|stall| stall.stage != Stage::Source)
-            .map(|stall| format!("the outbox is {stall}")));
-    let obstacle = match () {
-        () if lease.paused => "publishing is paused".to_owned(),
-        () if !lease.is_live => "no relay is running".to_owned(),
-        () if !lease.report.has_broker => "the relay cannot reach the broker".to_owned(),
-        () if lease.report.is_blocked => "the broker blocks publishers".to_owned(),
-        () if trouble.is_some() => trouble.unwrap_or_default(),
-        () if is_young => "left to the application for relay.compensate_after".to_owned(),
-        () if row.next_attempt_at > row.read_at => {
-            format!("next try at {}", time(row.next_attempt_at))
-        }
-        () if error.is_some() => "it will be tried again".to_owned(),
-        () => "due, and waiting its turn".to_owned(),
-    };
-    error.into_iter().chain([obstacle]).join("; ")
-}
-
-fn unless_empty(text: &str) -> Option<String> {
+pub(super) fn unless_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 

@@ -1,15 +1,23 @@
 //! How an outbox or an inbox stands, read from its tables alone.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
-use crate::config::{InboxSettings, OutboxSettings};
+use crate::config::{InboxSettings, OutboxSettings, scrub};
+use crate::domain::audit::Action;
 use crate::domain::backlog::{Backlog, InboxBacklog};
+use crate::domain::dead_letters::{CauseCount, Depth};
 use crate::domain::stall::{Stage, Stall};
 use crate::domain::tally::Loss;
-use crate::domain::trouble::Unwritable;
+use crate::domain::trouble::{BrokerTrouble, Unwritable};
 use crate::store::{
-    Database, ErrorKind, InboxLeases, InboxRows, Lease, Leases, StoreError, Tallies, TotalBacklog,
+    AuditLog, Database, DeadLetterCauses, ErrorKind, InboxLeases, InboxRows, Lease, Leases,
+    StoreError, Tallies, TotalBacklog,
 };
+
+/// Looking for signs of a worker reads processed rows, which a wait as short as this is not worth.
+const SHORT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 pub struct Status {
@@ -27,12 +35,41 @@ pub struct Status {
 /// What the leader said of itself when it last renewed its lease.
 #[derive(Serialize)]
 pub struct LeaderReport {
-    broker_up: bool,
-    broker_blocked: bool,
+    #[serde(flatten)]
+    broker: LeaderBroker,
     /// Since that instance started.
     delivered: i64,
     /// Unix seconds, on the database's clock.
     at: f64,
+}
+
+/// How the leader stands with the broker.
+#[derive(Serialize)]
+pub struct LeaderBroker {
+    broker_up: bool,
+    broker_blocked: bool,
+    /// Why it has no connection.
+    broker_error: Option<String>,
+    /// The broker refuses its login, so waiting will not help.
+    broker_refused: bool,
+}
+
+impl LeaderBroker {
+    pub fn new(is_up: bool, is_blocked: bool, trouble: Option<&BrokerTrouble>) -> Self {
+        Self {
+            broker_up: is_up,
+            broker_blocked: is_blocked,
+            broker_error: trouble.map(|it| scrub(&it.cause)),
+            broker_refused: trouble.is_some_and(|it| it.is_refusal),
+        }
+    }
+}
+
+impl Status {
+    /// Why the leader has no broker, if it has said.
+    pub fn broker_error(&self) -> Option<&str> {
+        self.leader_report.as_ref()?.broker.broker_error.as_deref()
+    }
 }
 
 #[derive(Serialize)]
@@ -45,29 +82,68 @@ pub struct InboxStatus {
     /// What its instances have found gone from the database in the last day.
     pub lost: Option<Loss>,
     pub stalled: Option<Stall>,
+    /// For how long rows have been due with no sign of a worker.
+    pub workers_idle_seconds: f64,
+    /// The depth of the dead-letter queue, or else why the broker cannot be asked.
+    pub dead_letters: Option<u32>,
+    pub dead_letters_error: Option<String>,
+    /// Of those dead letters that the inbox moved there itself.
+    pub dead_letter_causes: Vec<CauseCount>,
 }
 
+/// `dead_letters` is all that comes from the broker.
 pub async fn inbox_status(
     inbox: &InboxSettings,
     database: &Database,
+    dead_letters: Depth,
 ) -> Result<InboxStatus, StoreError> {
     let backlog = InboxRows::new(database, Some(&inbox.queue)).count().await?;
-    let instances = match InboxLeases::new(database, inbox).read().await {
-        // The inbox works without the grant on this table, and `doctor` asks for it.
-        Err(error) if error.kind == ErrorKind::Setup => None,
-        instances => Some(instances?),
-    };
-    let lost = match Tallies::new(database, &inbox.queue).recent_loss().await {
-        Err(error) if error.kind == ErrorKind::Setup => None,
-        lost => lost?,
-    };
+    let instances = if_granted(InboxLeases::new(database, inbox).read().await)?;
+    let lost = if_granted(Tallies::new(database, &inbox.queue).recent_loss().await)?.flatten();
+    let mut dead_letter_causes = Vec::new();
+    if let Ok(depth @ 1..) = dead_letters {
+        let causes = DeadLetterCauses::new(database, &inbox.queue).of_newest(depth).await;
+        dead_letter_causes = if_granted(causes)?.unwrap_or_default();
+    }
     Ok(InboxStatus {
         lost,
+        workers_idle_seconds: workers_idle_seconds(inbox, database, &backlog).await?,
+        dead_letters: dead_letters.as_ref().ok().copied(),
+        dead_letters_error: dead_letters.err().map(|cause| scrub(&cause)),
+        dead_letter_causes,
         queue: inbox.queue.clone(),
         backlog,
         instances: instances.as_ref().map(Vec::len),
         stalled: instances.into_iter().flatten().find_map(|it| it.stall),
     })
+}
+
+/// The inbox works without the grants on its side tables, and `doctor` asks for them.
+fn if_granted<T>(result: Result<T, StoreError>) -> Result<Option<T>, StoreError> {
+    match result {
+        Err(error) if error.kind == ErrorKind::Setup => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A row's age does not tell: one that was held for a day is due only since its key was freed, by a worker,
+/// a skip or a retry.
+async fn workers_idle_seconds(
+    inbox: &InboxSettings,
+    database: &Database,
+    backlog: &InboxBacklog,
+) -> Result<f64, StoreError> {
+    let due_for = backlog.oldest_due_seconds;
+    let Some(first_due) = backlog.first_due.filter(|_| due_for > SHORT_WAIT.as_secs_f64()) else {
+        return Ok(due_for);
+    };
+    let queue = Some(inbox.queue.as_str());
+    let since_processing =
+        InboxRows::new(database, queue).micros_since_processing(first_due).await?;
+    let since_retry =
+        if_granted(AuditLog::of_inbox(database, queue).micros_since(Action::Retry).await)?;
+    let signs = since_processing.into_iter().chain(since_retry.flatten());
+    Ok(signs.map(|micros| micros.max(0) as f64 / 1e6).fold(due_for, f64::min))
 }
 
 pub async fn status(outbox: &OutboxSettings, database: &Database) -> Result<Status, StoreError> {
@@ -87,8 +163,11 @@ pub async fn status(outbox: &OutboxSettings, database: &Database) -> Result<Stat
     };
     let lease = leases.read().await?;
     let report = LeaderReport {
-        broker_up: lease.report.has_broker,
-        broker_blocked: lease.report.is_blocked,
+        broker: LeaderBroker::new(
+            lease.report.has_broker,
+            lease.report.is_blocked,
+            lease.report.broker_trouble.as_ref(),
+        ),
         delivered: lease.report.delivered,
         at: lease.renewed_at as f64 / 1e6,
     };

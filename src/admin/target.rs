@@ -1,9 +1,11 @@
 //! Whose rows an operator means.
 
+use std::time::Duration;
+
 use super::AdminError;
 use crate::config::{DatabaseSettings, InboxSettings, OutboxSettings};
 use crate::domain::filter::{Filter, State};
-use crate::store::{Browser, Database, StoreError};
+use crate::store::{AuditLog, Browser, Database, StoreError};
 
 #[derive(Clone)]
 pub enum Target {
@@ -42,6 +44,34 @@ impl Target {
             Self::Outbox(_) => Browser::of_outbox(database).await,
             _ => Browser::of_inbox(database, self.queue()).await,
         }
+    }
+
+    pub fn audit_log(&self, database: &Database) -> AuditLog {
+        match self {
+            Self::Outbox(_) => AuditLog::of_outbox(database),
+            _ => AuditLog::of_inbox(database, self.queue()),
+        }
+    }
+
+    /// After how long finished rows are deleted, if they are.
+    pub fn retention(&self) -> Option<Duration> {
+        match self {
+            Self::Outbox(outbox) => outbox.retention,
+            Self::Inbox(inbox) | Self::InboxTable(inbox) => inbox.retention,
+        }
+    }
+
+    /// What to say of rows that are given up on, if they are not kept for good.
+    pub fn retention_warning(&self) -> Option<String> {
+        let age = humantime::format_duration(self.retention()?);
+        Some(match self {
+            Self::Outbox(_) => format!(
+                "Retention deletes discarded rows {age} after their insert, and then no replay brings them back"
+            ),
+            _ => format!(
+                "Retention deletes skipped rows after {age}, and then no retry brings them back"
+            ),
+        })
     }
 
     /// What to say of a row that is not there, if finished rows are deleted.

@@ -8,8 +8,9 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::error::{BrokerError, BrokerErrorKind, PRECONDITION_FAILED, outage};
+use super::error::{BrokerError, BrokerErrorKind, NOT_FOUND, PRECONDITION_FAILED, outage};
 use crate::config::BrokerSettings;
+use crate::domain::topology::dead_letter_queue;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -57,6 +58,14 @@ impl Client {
         look_at(&self.channel().await?, queue).await
     }
 
+    /// The depth of this queue's dead-letter queue, or `None` if it has none.
+    pub async fn count_dead_letters(&mut self, queue: &str) -> Result<Option<u32>, BrokerError> {
+        match self.look_at(&dead_letter_queue(queue)).await {
+            Err(error) if error.kind == BrokerErrorKind::Refused(NOT_FOUND) => Ok(None),
+            found => Ok(Some(found?.ready)),
+        }
+    }
+
     /// Fails if it is a stream. AMQP cannot ask for a queue's type, but only a stream takes an offset.
     pub async fn refuse_stream(&mut self, queue: &str) -> Result<(), BrokerError> {
         let channel = self.channel().await?;
@@ -74,17 +83,15 @@ impl Client {
         }
     }
 
-    /// Whether an alarm stops publishers, which the broker tells only those who publish. The probe
-    /// is addressed to a queue that does not exist.
+    /// Publishes through the default exchange to a queue that does not exist, and awaits the confirm.
+    pub(super) async fn publish_probe(&mut self) -> Result<(), BrokerError> {
+        probe(&self.channel().await?).await
+    }
+
+    /// Whether an alarm stops publishers, which the broker tells only those who publish.
     pub async fn is_blocked(&mut self) -> Result<bool, BrokerError> {
         let channel = self.channel().await?;
-        let nowhere = short(&format!("outbox-relay.probe.{}", uuid::Uuid::new_v4()))?;
-        let mut probe = std::pin::pin!(answer(async {
-            channel
-                .basic_publish("".into(), nowhere, Default::default(), &[], Default::default())
-                .await?
-                .await
-        }));
+        let mut probe = std::pin::pin!(probe(&channel));
         loop {
             match timeout(ANSWER_TIMEOUT / 200, &mut probe).await {
                 _ if self.connection.is_blocked() => return Ok(true),
@@ -101,6 +108,13 @@ impl Client {
     pub async fn close(self) {
         self.connection.close().await;
     }
+}
+
+async fn probe(channel: &Channel) -> Result<(), BrokerError> {
+    let nowhere = short(&format!("outbox-relay.probe.{}", uuid::Uuid::new_v4()))?;
+    let publishing =
+        channel.basic_publish("".into(), nowhere, Default::default(), &[], Default::default());
+    answer(async { publishing.await?.await }).await.map(drop)
 }
 
 pub struct QueueState {

@@ -2,11 +2,13 @@
 
 use lapin::ErrorKind;
 
+use crate::domain::trouble::BrokerTrouble;
 use crate::error::Error;
 
 pub(super) const CONNECTION_FORCED: u16 = 320;
 pub(super) const ACCESS_REFUSED: u16 = 403;
 pub const NOT_FOUND: u16 = 404;
+pub(super) const RESOURCE_LOCKED: u16 = 405;
 pub(super) const PRECONDITION_FAILED: u16 = 406;
 const FRAME_ERROR: u16 = 501;
 pub(super) const NOT_ALLOWED: u16 = 530;
@@ -22,6 +24,12 @@ pub enum BrokerErrorKind {
     /// The client library could not parse what the broker sent.
     Unreadable,
     Outage,
+}
+
+impl BrokerError {
+    pub fn as_trouble(&self) -> BrokerTrouble {
+        BrokerTrouble { cause: self.to_string(), is_refusal: self.kind == BrokerErrorKind::Setup }
+    }
 }
 
 pub(super) fn outage(cause: impl Into<String>) -> BrokerError {

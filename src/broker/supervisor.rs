@@ -58,6 +58,7 @@ pub async fn stay_connected(
     let mut channel_limit = None;
     loop {
         let mut setup_fault = None;
+        let mut troubles = Vec::new();
         let mut connected = None;
         for (index, node) in
             settings.nodes.iter().enumerate().cycle().skip(first_node).take(settings.nodes.len())
@@ -72,9 +73,15 @@ pub async fn stay_connected(
                 Some(Err(error)) if error.kind == BrokerErrorKind::Setup && may_fail => {
                     setup_fault = Some(error)
                 }
-                Some(Err(error)) => condition.failed(&error),
+                Some(Err(error)) => {
+                    condition.failed(&error);
+                    troubles.push(error.as_trouble());
+                }
             }
         }
+        // A node that refuses the login says more than one that is down.
+        let trouble = troubles.into_iter().max_by_key(|it| it.is_refusal);
+        health.update(|it| it.broker_trouble = trouble.filter(|_| connected.is_none()));
         if let Some((connection, node)) = connected {
             may_fail = false;
             reconnects = Reconnects::default();

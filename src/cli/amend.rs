@@ -2,18 +2,21 @@
 
 use serde_json::json;
 
+use super::audit::actor;
 use super::failure::Failure;
 use super::filter::{Filters, OUTBOX};
-use super::output::Format;
+use super::output::{Format, printable};
 use super::terminal::{confirm, is_attended, progress};
-use crate::admin::{self, Target};
+use crate::admin::{self, Change, Target};
 use crate::config::SettingsError;
+use crate::domain::audit::Action;
+use crate::domain::filter::parse_id;
 use crate::store::{Amendment, Database};
 
 #[derive(clap::Args)]
 pub struct Choice<const IS_INBOX: bool> {
     /// The rows' ids; or choose rows with --state and the other filters
-    #[arg(value_name = "ID", value_delimiter = ',')]
+    #[arg(value_name = "ID", value_delimiter = ',', value_parser = parse_id)]
     ids: Vec<i64>,
     /// Count the rows, and change nothing
     #[arg(long)]
@@ -29,7 +32,7 @@ pub struct Choice<const IS_INBOX: bool> {
 
 #[derive(clap::Args)]
 pub struct Replay {
-    /// Send the rows to this exchange instead
+    /// Send the rows to this exchange instead; with --exchange and no --state, all that wait or are dead
     #[arg(long, value_name = "EXCHANGE")]
     set_exchange: Option<String>,
     /// Send the rows with this routing key instead
@@ -44,61 +47,48 @@ pub async fn replay(arguments: Replay, target: &Target) -> Result<(), Failure> {
         exchange: arguments.set_exchange,
         routing_key: arguments.set_routing_key,
     };
-    execute(&arguments.choice, amendment, ["Replay", "Replayed"], target).await
+    execute(&arguments.choice, amendment, target).await
 }
 
-/// The verb comes with its past tense.
 pub async fn execute<const IS_INBOX: bool>(
     choice: &Choice<IS_INBOX>,
     amendment: Amendment,
-    [verb, did]: [&str; 2],
     target: &Target,
 ) -> Result<(), Failure> {
     let database = Database::new(target.database());
-    let redirects = amendment.redirects();
     let filter = choice.filters.to_filter();
     admin::check_choice(target, &choice.ids, &filter, &amendment)?;
     let selection = admin::select(target, &database, &choice.ids, &filter).await?;
+    let change =
+        Change { target, database: &database, selection: &selection, amendment: &amendment };
     let matched = selection.rows();
-    let (changed, sentence) = if choice.dry_run {
-        (0, format!("Would {} {matched} row(s).", verb.to_lowercase()))
-    } else {
+    let (verb, did) = verb_of(change.action());
+    let mut report = change.dry_run();
+    let mut sentence = format!("Would {} {matched} row(s).", verb.to_lowercase());
+    if !choice.dry_run {
         if choice.ids.is_empty() && !choice.yes {
             if !is_attended() {
-                return Err(SettingsError(format!(
-                    "{matched} row(s) match; add --yes to change them"
-                ))
-                .into());
+                let cause = format!("{matched} row(s) match; add --yes to change them");
+                return Err(SettingsError(cause).into());
             } else if matched > 0 {
-                confirm(&format!("{verb} {matched} row(s)?"))?;
+                confirm(format!("{} {verb} {matched} row(s)?", report.note).trim_start())?;
             }
         }
         let bar = progress(Some(matched));
-        let changed = admin::apply(target, &database, &selection, &amendment, |rows| bar.inc(rows))
-            .await
-            .map_err(|error| {
-                Failure::Other(format!(
-                    "stopped after {} of {matched} rows: {error}",
-                    bar.position()
-                ))
-            })?;
-        let rest = match matched.saturating_sub(changed) {
-            0 => String::new(),
-            left if redirects => format!(
-                " Left {left} that had gone, or may be in flight; pause first to redirect those."
-            ),
-            left if IS_INBOX => {
-                format!(" Left {left} that had been processed, retried, skipped or deleted.")
-            }
-            left => {
-                format!(" Left {left} that had been delivered, replayed, discarded or deleted.")
-            }
-        };
-        (changed, format!("{did} {changed} row(s).{rest}"))
-    };
+        report = change.apply(&actor(), |rows| bar.inc(rows)).await?;
+        sentence = format!("{did} {} row(s).", report.changed);
+    }
     database.close().await;
-    Ok(choice.format.print(
-        &json!({ "matched": matched, "changed": changed, "dry_run": choice.dry_run }),
-        &sentence,
-    )?)
+    choice.format.print(&json!(report), &printable(&format!("{sentence} {}", report.note)))?;
+    report.rejection().map_or(Ok(()), |cause| Err(Failure::Other(cause)))
+}
+
+/// With its past tense.
+fn verb_of(action: Action) -> (&'static str, &'static str) {
+    match action {
+        Action::Discard => ("Discard", "Discarded"),
+        Action::Retry => ("Retry", "Retried"),
+        Action::Skip => ("Skip", "Skipped"),
+        _ => ("Replay", "Replayed"),
+    }
 }

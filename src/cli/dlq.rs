@@ -2,62 +2,130 @@
 
 use serde_json::json;
 
+use super::audit::actor;
 use super::failure::Failure;
-use super::output::{Format, printable};
+use super::output::{Format, printable, shortened, table};
 use super::terminal::progress;
-use crate::broker::Client;
-use crate::config::{Settings, SettingsError};
-use crate::domain::message::attributes::check_name;
+use crate::admin::{self, DeadLetterList, Redrive, Target};
+use crate::config::{BrokerSettings, Settings, SettingsError};
+use crate::domain::dead_letters::DeadLetter;
 use crate::domain::topology::dead_letter_queue;
+use crate::store::{AuditLog, Database};
+
+const NAME_CHARS: usize = 40;
+const CAUSE_CHARS: usize = 200;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Move the messages that are in QUEUE.dlq now back to QUEUE
-    Redrive {
+    /// Show the first messages in QUEUE.dlq with their causes, and leave them there
+    List {
         /// The queue's own name, without .dlq
         queue: String,
-        /// Move at most this many
-        #[arg(long)]
-        limit: Option<u32>,
-        /// Count the messages, and move none
-        #[arg(long)]
-        dry_run: bool,
+        /// The most messages to show, up to 1000
+        #[arg(long, default_value_t = admin::DEFAULT_LISTED)]
+        limit: u64,
         #[command(flatten)]
         format: Format,
     },
+    /// Move the messages that are in QUEUE.dlq now back to QUEUE
+    Redrive(RedriveArguments),
+}
+
+#[derive(clap::Args)]
+pub struct RedriveArguments {
+    /// The queue's own name, without .dlq
+    queue: String,
+    /// Move at most this many
+    #[arg(long)]
+    limit: Option<u32>,
+    /// Count the messages, and move none
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
 }
 
 pub async fn execute(command: &Command, settings: &Settings) -> Result<(), Failure> {
-    let Command::Redrive { queue, limit, dry_run, format } = command;
-    let source = dead_letter_queue(queue);
-    check_name("QUEUE.dlq", &source).map_err(SettingsError)?;
-    let [broker] = settings.brokers()[..] else {
-        return Err(SettingsError(
-            "the settings have several brokers; choose one with --outbox".into(),
-        )
-        .into());
-    };
-    let mut client = Client::connect(broker).await?;
-    let found = client.look_at(&source).await.map(|it| it.ready).map_err(|error| {
-        match queue.strip_suffix(".dlq") {
-            Some(own_name) => {
-                Failure::Other(format!("{error}; give the queue's own name, {own_name:?}"))
-            }
-            None => error.into(),
+    match command {
+        Command::List { queue, limit, format } => {
+            let list = admin::list_dead_letters(broker_of(queue, settings)?, queue, *limit).await?;
+            Ok(format.print(&json!(list), describe(&list).trim_start_matches('\n'))?)
         }
-    })?;
-    client.look_at(queue).await?;
-    // Counted first, so that messages which die again at once are not chased forever.
-    let wanted = found.min(limit.unwrap_or(u32::MAX));
+        Command::Redrive(arguments) => redrive(arguments, settings).await,
+    }
+}
+
+fn broker_of<'a>(queue: &str, settings: &'a Settings) -> Result<&'a BrokerSettings, SettingsError> {
+    match (settings.inboxes.iter().find(|it| it.queue == queue), &settings.brokers()[..]) {
+        (Some(inbox), _) => Ok(&inbox.broker),
+        (None, [broker]) => Ok(broker),
+        _ => {
+            Err(SettingsError("the settings have several brokers; choose one with --outbox".into()))
+        }
+    }
+}
+
+fn describe(DeadLetterList { queue, found, messages }: &DeadLetterList) -> String {
+    let header = ["message id", "exchange", "routing key", "ordering key", "bytes", "cause"];
+    let cells = |letter: &DeadLetter| {
+        [
+            shortened(letter.message_id.as_deref().unwrap_or_default(), NAME_CHARS),
+            shortened(&letter.exchange, NAME_CHARS),
+            shortened(&letter.routing_key, NAME_CHARS),
+            shortened(letter.ordering_key.as_deref().unwrap_or_default(), NAME_CHARS),
+            letter.body_bytes.to_string(),
+            shortened(&letter.cause, CAUSE_CHARS),
+        ]
+    };
+    let footer =
+        format!("{} of {found} message(s) in {}.", messages.len(), dead_letter_queue(queue));
+    format!("{}\n{}", table(Some(header), messages.iter().map(cells)), printable(&footer))
+}
+
+async fn redrive(
+    RedriveArguments { queue, limit, dry_run, format }: &RedriveArguments,
+    settings: &Settings,
+) -> Result<(), Failure> {
+    let redrive = Redrive::count(broker_of(queue, settings)?, queue, *limit).await?;
+    let found = redrive.found;
+    let wanted = redrive.wanted();
     let bar = progress(Some(wanted.into()));
-    let result = if *dry_run { Ok(()) } else { client.redrive(queue, wanted, || bar.inc(1)).await };
-    client.close().await;
+    let mut result = Ok(());
+    if *dry_run {
+        redrive.close().await;
+    } else {
+        let target = recording_target(queue, settings);
+        let database = Database::new(target.database());
+        let log = audit_log(&target, &database).await;
+        result = redrive.run(log.as_ref(), &actor(), || bar.inc(1)).await;
+        database.close().await;
+    }
     let moved = bar.position();
     drop(bar);
     let (verb, count) = if *dry_run { ("Would move", wanted.into()) } else { ("Moved", moved) };
+    let source = dead_letter_queue(queue);
     format.print(
         &json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run }),
         &printable(&format!("{verb} {count} of {found} message(s) from {source} to {queue}.")),
     )?;
     Ok(result?)
+}
+
+/// The queue's inbox. Any other queue's redrive goes into the audit of the first table in the settings.
+fn recording_target(queue: &str, settings: &Settings) -> Target {
+    let inbox = settings.inboxes.iter().find(|it| it.queue == queue).cloned().map(Target::Inbox);
+    let outbox = settings.outboxes.first().cloned().map(Target::Outbox);
+    inbox.or(outbox).unwrap_or_else(|| Target::InboxTable(settings.inboxes[0].clone()))
+}
+
+/// A consumer's team may use this command with a broker and no database at all.
+async fn audit_log(target: &Target, database: &Database) -> Option<AuditLog> {
+    let log = target.audit_log(database);
+    match log.check_schema().await {
+        Err(error) if !matches!(target, Target::Inbox(_)) => {
+            tracing::warn!(%error, "this redrive will not be in the audit, for lack of a usable table");
+            None
+        }
+        _ => Some(log),
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::domain::filter::{Filter, State, StateFilter};
+use crate::domain::filter::{Filter, State, StateFilter, parse_age};
 
 pub const OUTBOX: bool = false;
 pub const INBOX: bool = true;
@@ -31,20 +31,31 @@ pub struct Filters<const IS_INBOX: bool> {
     #[arg(long)]
     ordering_key: Option<String>,
     /// Rows inserted longer ago than this, such as 90m
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     older_than: Option<Duration>,
     /// Rows inserted more recently than this
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     newer_than: Option<Duration>,
     /// Rows whose last error contains this text, in any case
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
+    /// Failing rows whose last error is just this text; "" for those without one
+    #[arg(long, value_name = "TEXT")]
+    exact_error: Option<String>,
 }
 
 impl<const IS_INBOX: bool> Filters<IS_INBOX> {
     pub fn to_filter(&self) -> Filter {
-        let Self { state, exchange, routing_key, ordering_key, older_than, newer_than, error } =
-            self.clone();
+        let Self {
+            state,
+            exchange,
+            routing_key,
+            ordering_key,
+            older_than,
+            newer_than,
+            error,
+            exact_error,
+        } = self.clone();
         Filter {
             state,
             exchange,
@@ -53,6 +64,7 @@ impl<const IS_INBOX: bool> Filters<IS_INBOX> {
             older_than,
             newer_than,
             error,
+            exact_error,
             ..Filter::default()
         }
     }

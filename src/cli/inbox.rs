@@ -26,7 +26,7 @@ enum Command {
     Show(show::Arguments),
     /// Hand rows to the workers now, with fresh attempts
     Retry(amend::Choice<INBOX>),
-    /// Mark rows as processed without a worker, and free their keys; deletes nothing
+    /// Mark rows as processed without a worker, and free their keys; they stay until retention deletes them
     Skip(amend::Choice<INBOX>),
 }
 
@@ -39,10 +39,8 @@ pub async fn execute(
     match command {
         Command::List(arguments) => list::execute(arguments, target).await,
         Command::Show(arguments) => show::execute(arguments, target).await,
-        Command::Retry(choice) => amend::execute(choice, retry, ["Retry", "Retried"], target).await,
-        Command::Skip(choice) => {
-            amend::execute(choice, Amendment::Discard, ["Skip", "Skipped"], target).await
-        }
+        Command::Retry(choice) => amend::execute(choice, retry, target).await,
+        Command::Skip(choice) => amend::execute(choice, Amendment::Discard, target).await,
     }
 }
 

@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::failure::Failure;
 use super::filter::Filters;
-use super::output::{Format, age, table};
+use super::output::{Format, age, shortened, table};
 use super::terminal::progress;
-use crate::admin::{self, Page, Request, Row, Side, Target};
-use crate::domain::filter::Filter;
+use crate::admin::{self, Observer, Page, Request, Row, Side, Target};
+use crate::domain::filter::{Filter, parse_age, parse_id};
 use crate::store::Database;
 
 const NAME_CHARS: usize = 32;
@@ -21,7 +21,7 @@ pub struct Arguments<const IS_INBOX: bool> {
     #[arg(long, default_value_t = 50)]
     limit: u64,
     /// Start after this id, in the order of the list
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = parse_id)]
     after: Option<i64>,
     /// Begin with the newest row
     #[arg(long)]
@@ -30,7 +30,7 @@ pub struct Arguments<const IS_INBOX: bool> {
     #[arg(long, value_name = "ID")]
     message_id: Option<String>,
     /// How long to search finished rows while none is found
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_age)]
     search_time: Duration,
     #[command(flatten)]
     format: Format,
@@ -48,7 +48,8 @@ pub async fn execute<const IS_INBOX: bool>(
     let request = Request { filter, newest_first, after, limit, search_time };
     let spinner = progress(None);
     let page = Database::visit(target.database(), async |it| {
-        admin::page(target, it, &request, |rows| spinner.set_position(rows)).await
+        admin::page(target, it, &Observer::Command, &request, |rows| spinner.set_position(rows))
+            .await
     })
     .await?;
     drop(spinner);
@@ -65,11 +66,13 @@ pub async fn execute<const IS_INBOX: bool>(
             shortened(row.ordering_key.as_deref().unwrap_or_default(), NAME_CHARS),
             row.attempts.to_string(),
             match &row.side {
-                Side::Outbox { delivered_at: Some(time), .. }
-                | Side::Inbox { processed_at: Some(time), skipped_at: None, .. } => {
+                Side::Outbox { delivered_at: Some(time), .. } => {
+                    format!("{}; last updated at {time}", row.why)
+                }
+                Side::Inbox { processed_at: Some(time), skipped_at: None, .. } => {
                     format!("{} at {time}", row.why)
                 }
-                _ => shortened(&row.why, WHY_CHARS),
+                _ => shortened(&last_line(&row.why), WHY_CHARS),
             },
         ]
     };
@@ -100,6 +103,10 @@ fn footer(target: &Target, Request { filter, newest_first, .. }: &Request, page:
     sentences.join(" ")
 }
 
-fn shortened(text: &str, chars: usize) -> String {
-    text.char_indices().nth(chars).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+/// A traceback names its exception last.
+pub fn last_line(why: &str) -> String {
+    match why.trim_end().rsplit_once('\n') {
+        Some((_, line)) => format!("…{}", line.trim_start()),
+        None => why.to_owned(),
+    }
 }

@@ -1,6 +1,7 @@
 //! The command line: arguments in, results to standard output, an exit status back.
 
 mod amend;
+mod audit;
 mod dashboard;
 mod dlq;
 mod doctor;
@@ -73,7 +74,7 @@ enum Command {
     Preview(preview::Arguments),
     /// Make rows due now, with fresh attempts and the same message id
     Replay(amend::Replay),
-    /// Give up on rows and free their keys; deletes nothing
+    /// Give up on rows and free their keys; they stay until retention or a purge deletes them
     Discard(amend::Choice<OUTBOX>),
     /// Stop publishing, on every instance
     Pause(output::Format),
@@ -81,6 +82,8 @@ enum Command {
     Resume(output::Format),
     /// Delete old delivered and discarded rows
     Purge(purge::Arguments),
+    /// Show what operators did, newest first
+    Audit(audit::Arguments),
     /// Insert one row, for trying things out
     Send(send::Arguments),
     /// List, show, retry and skip the rows of an inbox
@@ -159,13 +162,13 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
             Command::Preview(arguments) => preview::execute(&arguments, settings).await,
             Command::Replay(arguments) => amend::replay(arguments, &outbox()?).await,
             Command::Discard(choice) => {
-                amend::execute(&choice, Amendment::Discard, ["Discard", "Discarded"], &outbox()?)
-                    .await
+                amend::execute(&choice, Amendment::Discard, &outbox()?).await
             }
             Command::Inbox(arguments) => inbox::execute(&arguments, settings).await,
             Command::Pause(format) => pause::execute(true, format, settings).await,
             Command::Resume(format) => pause::execute(false, format, settings).await,
             Command::Purge(arguments) => purge::execute(&arguments, settings).await,
+            Command::Audit(arguments) => audit::execute(&arguments, settings).await,
             Command::Send(arguments) => send::execute(arguments, settings).await,
             Command::Topology(command) => topology::execute(&command, settings).await,
             Command::Dlq(command) => dlq::execute(&command, settings).await,

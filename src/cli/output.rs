@@ -28,12 +28,13 @@ pub fn json(value: &serde_json::Value) -> String {
 pub fn print_line(text: &str) -> io::Result<()> {
     match text.trim_end() {
         "" => Ok(()),
-        text => print(&format!("{text}\n")),
+        text => print(format!("{text}\n")),
     }
 }
 
-pub fn print(text: &str) -> io::Result<()> {
-    match io::stdout().lock().write_all(text.as_bytes()) {
+pub fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         // A reader such as `head` may leave once it has enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
@@ -74,6 +75,10 @@ pub fn table<const N: usize>(
         column.set_padding((0, 2));
     }
     table.trim_fmt()
+}
+
+pub fn shortened(text: &str, chars: usize) -> String {
+    text.char_indices().nth(chars).map_or(text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 /// In its two largest units.

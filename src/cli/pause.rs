@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
+use super::audit::actor;
 use super::failure::{Errors, Failure};
 use super::output::Format;
 use crate::admin;
@@ -10,8 +11,10 @@ use crate::config::{OutboxSettings, Settings};
 use crate::store::Database;
 
 pub async fn execute(paused: bool, format: Format, settings: &Settings) -> Result<(), Failure> {
+    let actor = actor();
     let change = async |outbox: &OutboxSettings| {
-        Database::visit(&outbox.database, async |it| admin::set_paused(it, paused).await).await
+        Database::visit(&outbox.database, async |it| admin::set_paused(it, paused, &actor).await)
+            .await
     };
     let outboxes = settings.some_outboxes()?;
     let mut errors = Errors::new(settings);

@@ -4,17 +4,20 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::audit::actor;
 use super::failure::{Errors, Failure};
 use super::output::{Format, printable};
 use super::terminal::{confirm, is_attended, progress};
+use crate::admin::{self, AdminError};
 use crate::config::Settings;
+use crate::domain::filter::parse_age;
 use crate::retention::Purge;
-use crate::store::{Database, OldRows, Partitions, StoreError};
+use crate::store::{Database, OldRows, PartitionFate, Partitions};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Only rows inserted longer ago than this, such as 7d
-    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     older_than: Duration,
     /// Drop whole partitions that ended before then, and hold no row that is still owed
     #[arg(long)]
@@ -67,11 +70,12 @@ pub async fn execute(
     errors.finish()
 }
 
-async fn delete_rows(database: &Database, age: Duration, dry_run: bool) -> Result<u64, StoreError> {
-    let table = OldRows::of_outbox(database);
-    let purge = Purge::begin(&table, age).await?;
+async fn delete_rows(database: &Database, age: Duration, dry_run: bool) -> Result<u64, AdminError> {
+    if dry_run {
+        return Ok(Purge::begin(&OldRows::of_outbox(database), age).await?.count().await?);
+    }
     let bar = progress(None);
-    if dry_run { purge.count().await } else { purge.run(|rows| bar.inc(rows)).await }
+    admin::purge_rows(database, age, &actor(), |rows| bar.inc(rows)).await
 }
 
 async fn drop_partitions(
@@ -80,15 +84,15 @@ async fn drop_partitions(
     dry_run: bool,
     entry: &mut Value,
     lines: &mut Vec<String>,
-) -> Result<(), StoreError> {
+) -> Result<(), AdminError> {
     let mut dropped = Vec::new();
     let mut kept = Vec::new();
-    let report = |name: String, reason: Option<String>| match reason {
-        Some(reason) => {
+    let report = |name: String, fate| match fate {
+        PartitionFate::Kept { reason } => {
             lines.push(format!("Kept {}: {reason}.", printable(&name)));
             kept.push(json!({ "name": name, "reason": reason }));
         }
-        None => {
+        PartitionFate::Dropped { .. } => {
             lines.push(format!(
                 "{} {}.",
                 if dry_run { "Would drop" } else { "Dropped" },
@@ -97,7 +101,10 @@ async fn drop_partitions(
             dropped.push(name);
         }
     };
-    let result = Partitions::new(database).purge(age, dry_run, report).await;
+    let result = match dry_run {
+        true => Partitions::new(database).purge(age, true, report).await.map_err(Into::into),
+        false => admin::purge_partitions(database, age, &actor(), report).await,
+    };
     entry["dropped"] = dropped.into();
     entry["kept"] = kept.into();
     result

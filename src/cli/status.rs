@@ -8,6 +8,7 @@ use super::output::{Format, age, printable, table};
 use crate::admin::{self, InboxStatus, Status};
 use crate::config::{InboxSettings, OutboxSettings, Settings};
 use crate::domain::backlog::SourceBacklog;
+use crate::domain::dead_letters::CauseCount;
 use crate::store::{Database, ErrorKind};
 
 pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure> {
@@ -15,7 +16,11 @@ pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure>
         Database::visit(&outbox.database, async |it| admin::status(outbox, it).await).await
     };
     let read_inbox = async |inbox: &InboxSettings| {
-        Database::visit(&inbox.database, async |it| admin::inbox_status(inbox, it).await).await
+        let dead_letters = admin::dead_letter_depth(inbox).await;
+        Database::visit(&inbox.database, async |it| {
+            admin::inbox_status(inbox, it, dead_letters).await
+        })
+        .await
     };
     let (outboxes, inboxes) = tokio::join!(
         join_all(settings.outboxes.iter().map(read)),
@@ -43,7 +48,8 @@ pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure>
 }
 
 fn describe_inboxes(all: &[InboxStatus]) -> String {
-    let row = |InboxStatus { queue, backlog, instances, .. }: &InboxStatus| {
+    let row = |InboxStatus { queue, backlog, instances, dead_letters, .. }: &InboxStatus| {
+        let dead_letters = dead_letters.map_or("unknown".to_owned(), |it| it.to_string());
         let [ready, retrying, held, dead] = backlog.by_state().map(|(_, rows)| rows.to_string());
         let instances = instances.map_or("unknown".to_owned(), |it| it.to_string());
         [
@@ -54,15 +60,34 @@ fn describe_inboxes(all: &[InboxStatus]) -> String {
             dead,
             age(backlog.oldest_unprocessed_seconds),
             instances,
+            dead_letters,
         ]
     };
-    let header = ["inbox", "ready", "retrying", "held", "dead", "oldest", "instances"];
+    let header =
+        ["inbox", "ready", "retrying", "held", "dead", "oldest", "instances", "dead letters"];
     let stalls =
         all.iter().filter_map(|it| Some(format!("{}: {}", it.queue, it.stalled.as_ref()?)));
     let losses = all.iter().filter_map(|it| Some(format!("{}: {}", it.queue, it.lost?)));
-    stalls.chain(losses).fold(table(Some(header), all.iter().map(row)), |text, note| {
-        format!("{text}\n{}", printable(&note))
-    })
+    let causes = all.iter().flat_map(|inbox| {
+        let describe = |it: &CauseCount| {
+            format!("{}: {} dead letter(s): {}", inbox.queue, it.messages, it.cause)
+        };
+        inbox.dead_letter_causes.iter().map(describe)
+    });
+    let uncounted = all.iter().filter_map(|it| {
+        Some(format!(
+            "{}: cannot count the dead letters: {}",
+            it.queue,
+            it.dead_letters_error.as_ref()?
+        ))
+    });
+    stalls
+        .chain(losses)
+        .chain(causes)
+        .chain(uncounted)
+        .fold(table(Some(header), all.iter().map(row)), |text, note| {
+            format!("{text}\n{}", printable(&note))
+        })
 }
 
 fn describe_outboxes(all: &[Status]) -> String {
@@ -77,8 +102,9 @@ fn describe_outboxes(all: &[Status]) -> String {
         [status.name.clone(), unsent, returned, held, scheduled, dead, oldest, leader, paused]
     };
     let mut text = table(Some(header), all.iter().map(row));
-    for Status { name, stalled, unwritable, backlog, .. } in all {
+    for status @ Status { name, stalled, unwritable, backlog, .. } in all {
         let notes = [
+            status.broker_error().map(|cause| format!("the leader has no broker: {cause}")),
             stalled.as_ref().map(ToString::to_string),
             unwritable.as_ref().map(ToString::to_string),
         ];

@@ -26,7 +26,7 @@ pub use database_url::{DatabaseUrl, Dialect, Servers};
 pub use entries::{DEFAULT_OUTBOX, InboxSettings, OutboxSettings};
 pub use expression::Expression;
 pub use file::{LogFormat, LogLevel, LogSettings, OnConfirm, RelaySettings};
-pub use http::HttpSettings;
+pub use http::{Access, HttpSettings, User};
 use itertools::Itertools;
 pub use layers::Overrides;
 pub use otlp::OtlpSettings;

@@ -112,6 +112,11 @@ pub struct InboxBacklog {
     pub dead: i64,
     pub oldest_unprocessed_seconds: f64,
     pub oldest_ready_seconds: f64,
+    /// Of the rows that a worker could take now: the ready ones, and retries whose time has come.
+    pub oldest_due_seconds: f64,
+    /// The lowest id among those.
+    #[serde(skip)]
+    pub first_due: Option<i64>,
     /// Workers have taken some rows out of their way.
     #[serde(skip)]
     pub has_parked_rows: bool,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
 /// A row is in the first of its table's states that fits it.
@@ -44,6 +44,11 @@ impl State {
     pub fn is_given_up(self) -> bool {
         matches!(self, Self::Discarded | Self::Skipped)
     }
+
+    /// It will be sent or processed without an operator's help.
+    pub fn is_waiting(self) -> bool {
+        !self.is_done() && !self.is_given_up() && self != Self::Dead
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -81,15 +86,40 @@ pub struct Filter {
     pub exchange: Option<String>,
     pub routing_key: Option<String>,
     pub ordering_key: Option<String>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "age")]
     pub older_than: Option<Duration>,
-    #[serde(default, with = "humantime_serde")]
+    #[serde(default, deserialize_with = "age")]
     pub newer_than: Option<Duration>,
     /// Part of the last error, in any case.
     pub error: Option<String>,
+    /// Rows that are failing with just this error, whole or as lists abridge it. Empty for those without one.
+    pub exact_error: Option<String>,
     pub message_id: Option<String>,
     /// A row id, a message id or an ordering key.
     pub search: Option<String>,
+}
+
+/// An age as people type it, such as `90m`.
+pub fn parse_age(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text.trim()).map_err(|_| match text.trim().parse::<f64>() {
+        Ok(_) => format!("{text:?} needs a unit; write an age like 90s, 15m, 2h or 7d"),
+        Err(_) => format!("{text:?} is not an age; write one like 90s, 15m, 2h or 7d"),
+    })
+}
+
+pub fn parse_id(text: &str) -> Result<i64, String> {
+    text.trim()
+        .parse()
+        .map_err(|_| format!("{text:?} is not a row id, which is a whole number below 2^63"))
+}
+
+fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let text = match Deserialize::deserialize(deserializer)? {
+        serde_json::Value::Null => return Ok(None),
+        serde_json::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    parse_age(&text).map(Some).map_err(serde::de::Error::custom)
 }
 
 impl Filter {

@@ -1,9 +1,11 @@
 //! The relay's decisions. Nothing here does I/O or reads a clock, so tests can drive any
 //! interleaving.
 
+pub mod audit;
 pub mod backlog;
 pub mod batch_size;
 pub mod change;
+pub mod dead_letters;
 pub mod failure;
 pub mod filter;
 pub mod insert_order;

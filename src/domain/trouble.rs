@@ -34,6 +34,14 @@ pub struct Unwritable {
     pub cause: String,
 }
 
+/// Why an instance has no connection to the broker.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerTrouble {
+    pub cause: String,
+    /// The broker answers, and refuses the password, vhost or certificate. Waiting will not help.
+    pub is_refusal: bool,
+}
+
 impl Unwritable {
     pub fn of(ids: impl ExactSizeIterator<Item = i64>, cause: &str) -> Option<Self> {
         let rows = ids.len();

@@ -24,13 +24,13 @@ impl IntoResponse for ApiError {
 impl From<AdminError> for ApiError {
     fn from(error: AdminError) -> Self {
         let status = match &error {
-            AdminError::Usage(_) => StatusCode::BAD_REQUEST,
+            AdminError::Usage(_) | AdminError::Rejected(_) => StatusCode::BAD_REQUEST,
             AdminError::NoSuchRow { .. } => StatusCode::NOT_FOUND,
             AdminError::Changed(_) => StatusCode::CONFLICT,
             AdminError::Store(error) if error.kind == ErrorKind::Rejected => {
                 StatusCode::BAD_REQUEST
             }
-            AdminError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            AdminError::Store(_) | AdminError::Broker(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, error.to_string())
     }

@@ -19,7 +19,7 @@ pub use own_token::{ask_for_token, make_token, offer_token};
 use secrecy::SecretString;
 pub use server::serve;
 
-use crate::config::Settings;
+use crate::config::{Settings, User};
 use crate::store::Database;
 use crate::telemetry::Metrics;
 
@@ -29,9 +29,10 @@ pub fn router(
     databases: &[Database],
     token: SecretString,
 ) -> Router {
+    let users: Arc<[User]> = settings.http.users_with(token).into();
     let api = api::router(settings, metrics.clone(), databases)
-        .layer(from_fn_with_state(token.clone(), access::guard));
-    probes::router(metrics, token)
+        .layer(from_fn_with_state(users.clone(), access::guard));
+    probes::router(metrics, users)
         .merge(dashboard::router())
         .nest("/api/v1", api)
         .layer(map_response(confine))

@@ -8,16 +8,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
-use secrecy::SecretString;
-
-use super::access::has_token;
-use crate::config::scrub;
+use super::access::signed_in;
+use crate::config::{User, scrub};
 use crate::domain::stall::Stall;
 use crate::telemetry::Metrics;
 
-pub fn router(metrics: Arc<Metrics>, token: SecretString) -> Router {
+pub fn router(metrics: Arc<Metrics>, users: Arc<[User]>) -> Router {
     let ready = async move |State(metrics): State<Arc<Metrics>>, headers: HeaderMap| {
-        readiness(&metrics, has_token(&headers, &token))
+        readiness(&metrics, signed_in(&headers, &users).is_some())
     };
     Router::new()
         .route("/metrics", get(scrape))
@@ -50,6 +48,7 @@ fn readiness(metrics: &Metrics, shows_causes: bool) -> (StatusCode, String) {
         [
             (!state.is_database_up(), "the database is not usable"),
             (!state.broker_up, "the broker is not connected"),
+            (state.broker_trouble.is_some_and(|it| it.is_refusal), "the broker refuses the login"),
             (state.broker_blocked, "the broker blocks publishers"),
         ]
         .map(|(fails, problem)| fails.then(|| problem.to_owned()))

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Inbox, InboxError};
 use crate::broker::{Delivery, Subscription, UNSENDABLE};
+use crate::store::{DeadLetterCauses, without_values};
 use crate::telemetry::{Condition, Reception};
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -20,6 +21,8 @@ pub struct DeadLetters<'a> {
     next_try: Instant,
     next_log: Instant,
     condition: Condition,
+    causes: DeadLetterCauses,
+    recording: Condition,
 }
 
 impl<'a> DeadLetters<'a> {
@@ -31,6 +34,8 @@ impl<'a> DeadLetters<'a> {
             next_try: Instant::now(),
             next_log: Instant::now(),
             condition: Condition::new("dead-letter a message, which is held meanwhile"),
+            causes: DeadLetterCauses::new(&inbox.database, &inbox.settings.queue),
+            recording: Condition::new("record why messages were dead-lettered"),
         }
     }
 
@@ -56,6 +61,7 @@ impl<'a> DeadLetters<'a> {
     }
 
     pub async fn release(&mut self, subscription: &mut Subscription) -> Result<(), InboxError> {
+        let mut moved = Vec::new();
         while let Some((delivery, cause)) =
             self.held.front().filter(|_| Instant::now() >= self.next_try)
         {
@@ -73,10 +79,15 @@ impl<'a> DeadLetters<'a> {
             if started >= self.next_log {
                 self.next_log = started + QUIET_TIME;
                 tracing::warn!(
-                    "messages that the database rejects go to the dead-letter queue; x-outbox-error has the cause for each"
+                    "messages that the database rejects go to the dead-letter queue; `outbox-relay dlq list` has the cause for each"
                 );
             }
+            moved.push(without_values(cause));
             self.held.pop_front();
+        }
+        // The messages carry their causes too, so a failure here holds up nothing.
+        if !moved.is_empty() {
+            self.recording.observe(self.causes.add(&moved).await);
         }
         self.inbox.health.update(|it| it.held = self.unacked());
         Ok(())

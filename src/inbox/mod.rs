@@ -6,6 +6,7 @@
 
 mod backlog;
 mod dead_letters;
+mod depth;
 mod intake;
 mod losses;
 mod turn;
@@ -97,6 +98,7 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
     let result = tokio::select! {
         result = consumer.run(stop) => result,
         never = counter.run() => match never {},
+        never = depth::watch_dead_letters(inbox) => match never {},
         () = overdue => Ok(()),
     };
     tokio::join!(counter.leave(), consumer.losses.leave());
@@ -130,7 +132,7 @@ impl Consumer<'_> {
             let ended = match subscribed {
                 Ok(None) => Ok(Ended::ForGood),
                 Ok(Some(mut subscription)) => {
-                    health.update(|it| it.subscribed = true);
+                    health.update(|it| (it.subscribed, it.broker_trouble) = (true, None));
                     let has_other_consumer = Cell::new(false);
                     let ended = tokio::select! {
                         never = turn::watch_for_other_consumers(self.inbox, &has_other_consumer) => match never {},
@@ -173,7 +175,7 @@ impl Consumer<'_> {
         self.store.check_access().await?;
         self.store.check_storage().await?;
         self.losses.check().await?;
-        self.inbox.health.update(|it| it.database_up = true);
+        self.inbox.health.update(|it| (it.database_up, it.database_error) = (true, None));
         self.inbox.keeper.apply().await;
         let prefetch = if self.careful_for > 0 { 1 } else { *prefetch };
         let subscription = match self.inbox.keeper.has_single_consumer(queue) {
@@ -244,6 +246,10 @@ impl Consumer<'_> {
 
     fn note_failure(&mut self, error: InboxError) -> Result<(), InboxError> {
         let mut patience = self.inbox.settings.stall_timeout;
+        self.inbox.health.update(|it| match &error {
+            InboxError::Store(error) => it.database_error = Some(error.to_string()),
+            InboxError::Broker(error) => it.broker_trouble = Some(error.as_trouble()),
+        });
         let (stage, cause) = match error {
             InboxError::Store(StoreError { kind: ErrorKind::Setup, .. })
             | InboxError::Broker(BrokerError { kind: BrokerErrorKind::Setup, .. })

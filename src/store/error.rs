@@ -90,6 +90,11 @@ impl StoreError {
             || (error.code() == "23505" && error.table() == Some(table) && is_on_id)
     }
 
+    pub(super) fn is_unknown_mysql_table(&self) -> bool {
+        let answer = self.answer().and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
+        answer.is_some_and(|it| it.number() == 1146)
+    }
+
     /// For a log or a probe.
     pub fn without_values(self) -> Self {
         let mut error = self;
@@ -112,7 +117,7 @@ fn is_about_resources(error: &dyn sqlx::error::DatabaseError) -> bool {
 }
 
 /// A server quotes the value that it cannot convert, which may be a message's body. Names stay.
-pub(super) fn without_values(cause: &str) -> String {
+pub fn without_values(cause: &str) -> String {
     let mut kept = String::new();
     let mut rest = cause;
     while let Some(at) = rest.find(['"', '\'']) {

@@ -12,13 +12,16 @@ use super::{ErrorKind, OUTBOX, Result, StoreError};
 use crate::domain::isolator::NO_EFFECT;
 use crate::domain::row::Micros;
 use crate::domain::stall::Stall;
-use crate::domain::trouble::{Trouble, Unwritable};
+use crate::domain::trouble::{BrokerTrouble, Trouble, Unwritable};
 
 /// How long a standby's offer to take over stands.
 const OFFER_LIFETIME: Duration = Duration::from_secs(2);
 /// A renewal can commit between a statement's start and its snapshot. One that is further in the
 /// future was made before the clock went back, and says nothing about its holder.
 const MAX_RENEWAL_LEAD: Micros = 1_000_000;
+
+/// A suspension ends by itself after this long, in case the process that asked for it has died.
+pub const SUSPENSION: Duration = Duration::from_secs(10);
 
 const MAX_CAUSE_CHARS: usize = 1000;
 
@@ -45,12 +48,21 @@ pub struct Lease {
     pub recalled_at: Option<Micros>,
     pub offer: Option<Offer>,
     pub paused: bool,
+    /// The redirect that has suspended publishing, if one has.
+    pub suspended_by: Option<i64>,
+}
+
+impl Lease {
+    pub fn allows_publishing(&self) -> bool {
+        !self.paused && self.suspended_by.is_none()
+    }
 }
 
 /// What the holder says of itself at each renewal, for the other instances and for operators.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub has_broker: bool,
+    pub broker_trouble: Option<BrokerTrouble>,
     pub is_blocked: bool,
     /// How many outboxes it leads.
     pub load: i64,
@@ -85,10 +97,20 @@ pub(super) fn is_publishing(outbox: &Table) -> Sql {
     holds(
         outbox,
         sql!(
-            "expires_at > {now} AND renewed_at < {now} + {MAX_RENEWAL_LEAD} AND l.paused = 0 AND holder_has_broker = 1",
+            "expires_at > {now} AND renewed_at < {now} + {MAX_RENEWAL_LEAD} AND l.paused = 0 AND holder_has_broker = 1 AND NOT {is_suspended}",
             now = outbox.now_micros,
-            MAX_RENEWAL_LEAD
+            MAX_RENEWAL_LEAD,
+            is_suspended = is_suspended(outbox)
         ),
+    )
+}
+
+/// A suspension that would last longer was made before the clock went back.
+fn is_suspended(t: &Table) -> Sql {
+    sql!(
+        "(COALESCE(suspended_until, 0) BETWEEN {now} AND {now} + 2 * {lasts})",
+        now = t.now_micros,
+        lasts = SUSPENSION.as_micros()
     )
 }
 
@@ -181,6 +203,25 @@ impl Leases {
         self.change(if paused { "paused = 1" } else { "paused = 0" }, "1 = 1").await
     }
 
+    /// Begins or extends a suspension of publishing, unless someone else has one.
+    pub async fn suspend(&self, by: i64) -> Result<Lease> {
+        let t = &self.table;
+        let assignments = sql!(
+            "suspended_by = {by}, suspended_until = {now} + {lasts}",
+            by,
+            now = t.now_micros,
+            lasts = SUSPENSION.as_micros()
+        );
+        let is_free =
+            sql!("(suspended_by = {by} OR NOT {is_suspended})", by, is_suspended = is_suspended(t));
+        self.change(assignments, is_free).await
+    }
+
+    pub async fn end_suspension(&self, by: i64) -> Result<Lease> {
+        self.change("suspended_by = NULL, suspended_until = NULL", sql!("suspended_by = {by}", by))
+            .await
+    }
+
     async fn change(&self, assignments: impl Part, condition: impl Part) -> Result<Lease> {
         let table = &self.table;
         self.read_after(sql!(
@@ -203,6 +244,7 @@ impl Leases {
             outbox_id: String, epoch: i64, holder: String, paused: bool, renewed_at: i64, expires_at: i64,
             holder_has_broker: bool, holder_is_blocked: bool, holder_load: i64, holder_delivered: i64,
             offered_by: String, offered_load: i64, has_offer: bool = self.has_offer(), recalled_at: Option<i64>, now: i64 = now,
+            broker_cause: Option<String>, broker_refused: bool, suspended_by: Option<i64>, is_suspended: bool = is_suspended(table),
         };
         let query = columns.and(trouble_columns()).within(|columns| {
             sql!("{update}SELECT {columns} FROM {table} WHERE id = 1", update, columns, table)
@@ -228,6 +270,8 @@ impl Leases {
             expires_at: row.expires_at,
             report: Report {
                 has_broker: row.holder_has_broker,
+                broker_trouble: (row.broker_cause)
+                    .map(|cause| BrokerTrouble { cause, is_refusal: row.broker_refused }),
                 is_blocked: row.holder_is_blocked,
                 load: row.holder_load,
                 delivered: row.holder_delivered,
@@ -238,6 +282,7 @@ impl Leases {
             recalled_at: row.recalled_at,
             offer: row.has_offer.then_some(Offer { by: row.offered_by, load: row.offered_load }),
             paused: row.paused,
+            suspended_by: row.suspended_by.filter(|_| row.is_suspended),
         })
     }
 
@@ -259,18 +304,21 @@ impl Leases {
             is_blocked = i64::from(report.is_blocked),
             load = report.load,
             delivered = report.delivered,
-            trouble = trouble_assignments(&self.table, &report.trouble),
+            trouble = trouble_assignments(&self.table, report),
         )
     }
 }
 
-fn trouble_assignments(t: &Table, trouble: &Trouble) -> Sql {
+fn trouble_assignments(t: &Table, Report { trouble, broker_trouble, .. }: &Report) -> Sql {
     let null = || Sql::of("NULL");
     let number = |value: Option<u64>| value.map_or_else(null, Sql::of);
     let text = |value: Option<String>| value.map_or_else(null, |it| t.text(storable(&it)));
     let stall = trouble.stall.as_ref();
     let unwritable = trouble.unwritable.as_ref();
+    let broker = broker_trouble.as_ref();
     let assignments = [
+        ("broker_cause", text(broker.map(|it| it.cause.clone()))),
+        ("broker_refused", number(broker.map(|it| it.is_refusal.into()))),
         ("stall_stage", text(stall.map(|it| it.stage.to_string()))),
         ("stall_cause", text(stall.map(|it| it.cause.clone()))),
         ("stall_seconds", number(stall.map(|it| it.seconds))),

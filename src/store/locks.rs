@@ -2,8 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use super::Result;
+use super::schema::CheckedSession;
 use super::session::Query;
 use super::sql::{Part, Sql, Table};
+
+/// Those of these rows of the session's table that are locked.
+pub async fn among_ids(session: &CheckedSession, ids: Vec<i64>) -> Result<BTreeSet<i64>> {
+    let table = &session.unchecked.table;
+    let rows =
+        sql!("{table} {by_id} WHERE {ids}", table, by_id = table.by_id, ids = table.ids(ids));
+    let question = query(table, columns! { id: i64 }.map(|it| it.id), rows);
+    Ok(locked_ids(session.query(question).await?))
+}
 
 /// Two reads of the same rows, of which the second skips the locked ones. `rows` is all that follows
 /// `FROM`. On SQLite, which locks no single rows, it is empty.

@@ -12,6 +12,7 @@ mod schema;
 #[macro_use]
 mod outbox;
 
+mod audit;
 mod batch;
 mod error;
 mod inbox;
@@ -27,11 +28,15 @@ mod states;
 #[path = "../../tests/store/mod.rs"]
 mod tests;
 
-pub use error::{CONNECTIONS_NEEDED, ErrorKind, StoreError};
-pub use inbox::{INBOX, InboxLeases, InboxRows, InboxWriter, Presence, Stored, Tallies};
-pub use lease::{Lease, Leases, Offer, Report, Term};
+pub use audit::{AuditLog, AuditRequest, AuditRow};
+pub use error::{CONNECTIONS_NEEDED, ErrorKind, StoreError, without_values};
+pub use inbox::{
+    DeadLetterCauses, INBOX, InboxLeases, InboxRows, InboxWriter, Presence, Stored, Tallies,
+};
+pub use lease::{Lease, Leases, Offer, Report, SUSPENSION, Term};
+pub use operator::amend::{Amended, Amendment, LockWaits};
 pub use operator::browse::{Browser, Grouping, Summary};
-pub use operator::edit::{Amendment, Editor, NewRow};
+pub use operator::edit::{Editor, NewRow};
 pub use operator::inspect::{Inspector, ServerFacts};
 pub use operator::search::Search;
 pub use outbox::backlog::BacklogCounter;
@@ -42,7 +47,7 @@ pub use outbox::settle::{Settler, WriteOptions};
 pub use outbox::sweep::{SpotCheck, Sweeper};
 pub use outbox::update::Updated;
 pub use outbox::wake::ParkedRows;
-pub use partitions::{Partitions, partitioned_script};
+pub use partitions::{PartitionFate, Partitions, partitioned_script};
 pub use retention::{OldRows, OldSlice, PurgeBounds};
 pub use schema::{Migrated, Shape};
 pub use session::{Database, STALE_PRIMARY_REMEDY};

@@ -34,19 +34,34 @@ struct Partition {
     bound: String,
 }
 
+pub enum PartitionFate {
+    /// Or would be, in a dry run, which counts no rows.
+    Dropped {
+        rows: u64,
+    },
+    Kept {
+        reason: String,
+    },
+}
+
+impl PartitionFate {
+    fn kept(reason: impl Into<String>) -> Self {
+        Self::Kept { reason: reason.into() }
+    }
+}
+
 handle! {
     /// Drops partitions, as the table's owner.
     Partitions, Side
 }
 
 impl Partitions {
-    /// Drops those that ended longer ago than `age` and hold no live row. Reports each partition, with
-    /// the reason if it is kept.
+    /// Drops those that ended longer ago than `age` and hold no live row. Reports each partition.
     pub async fn purge(
         &self,
         age: Duration,
         is_dry_run: bool,
-        mut report: impl FnMut(String, Option<String>),
+        mut report: impl FnMut(String, PartitionFate),
     ) -> Result<()> {
         let t = &self.table;
         let session = &self.session.unchecked;
@@ -60,29 +75,28 @@ impl Partitions {
             .ask(columns!(Partition { namespace, name, bound }), t.catalogue.partitions)
             .await?
         {
-            let reason = match end(&column.expression, &partition.bound) {
-                None => Some("it has no end in time".to_owned()),
-                Some(end) if end > cutoff => Some("it is not old enough".to_owned()),
+            let fate = match end(&column.expression, &partition.bound) {
+                None => PartitionFate::kept("it has no end in time"),
+                Some(end) if end > cutoff => PartitionFate::kept("it is not old enough"),
                 Some(_) => self
                     .drop(&partition, is_dry_run)
                     .await
                     .map_err(|error| error.about(format!("partition {}", partition.name)))?,
             };
-            report(partition.name, reason);
+            report(partition.name, fate);
         }
         Ok(())
     }
 
-    /// Gives the reason if it is kept.
     async fn drop(
         &self,
         Partition { namespace, name, .. }: &Partition,
         is_dry_run: bool,
-    ) -> Result<Option<String>> {
+    ) -> Result<PartitionFate> {
         let t = &self.table;
         let name = self.table.identifier(name);
         // A policy must not hide the rows that are owed. It now fails the statement instead.
-        let (rows, start, lock, drop) = match t.dialect {
+        let (all_rows, rows, start, lock, drop) = match t.dialect {
             Dialect::Postgres => {
                 let part = Sql::join([t.identifier(namespace), name], ".");
                 let lock = outbox_sql!(
@@ -91,6 +105,7 @@ impl Partitions {
                     part
                 );
                 (
+                    part.clone(),
                     outbox_sql!(t, "{part} WHERE {pending}", part),
                     "SET LOCAL row_security = off; ",
                     lock,
@@ -98,6 +113,7 @@ impl Partitions {
                 )
             }
             _ => (
+                outbox_sql!(t, "{table} PARTITION ({name})", name),
                 outbox_sql!(
                     t,
                     "{table} PARTITION ({name}) {by_due} WHERE {ranges}",
@@ -112,22 +128,39 @@ impl Partitions {
         let count = sql!("SELECT COUNT(*) FROM {rows} AND discarded_at IS NULL", rows);
         // A row may be replayed until the lock is taken, so they are counted again under it.
         let guard = t.abort_if.of(Form("(?) > 0").of(&count));
+        let mut size = None;
         for _ in 0..MAX_LOCK_WAITS {
             let owed: u64 = one(self.query(sql!("{start}{count}", start, count)).await?)?;
-            if owed > 0 || is_dry_run {
-                return Ok((owed > 0).then(|| {
-                    format!("it holds {owed} undelivered row(s); replay or discard them")
-                }));
+            if owed > 0 {
+                return Ok(PartitionFate::kept(format!(
+                    "it holds {owed} undelivered row(s); replay or discard them"
+                )));
             }
+            if is_dry_run {
+                return Ok(PartitionFate::Dropped { rows: 0 });
+            }
+            let rows = match size {
+                Some(rows) => rows,
+                None => *size.insert(self.count_for_audit(&all_rows).await),
+            };
             let dropping = sql!("{start}{lock}; {guard}; {drop}", start, lock, guard, drop);
             match self.query::<()>(t.locking.of(dropping)).await {
                 Err(error) if matches!(error.kind, ErrorKind::Locked | ErrorKind::Aborted) => {
                     tokio::time::sleep(PAUSE).await
                 }
-                result => return result.map(|_| None),
+                result => return result.map(|_| PartitionFate::Dropped { rows }),
             }
         }
-        Ok(Some("open transactions keep the table busy".to_owned()))
+        Ok(PartitionFate::kept("open transactions keep the table busy"))
+    }
+
+    /// A partition that is too large to count must still be dropped.
+    async fn count_for_audit(&self, rows: &Sql) -> u64 {
+        let counted = self.query(Form("SELECT COUNT(*) FROM ?").of(rows)).await.and_then(one);
+        counted.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot count a partition's rows, so the audit leaves them out");
+            0
+        })
     }
 }
 

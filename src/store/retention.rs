@@ -127,14 +127,6 @@ impl BatchStatement for Deletion<'_> {
     }
 
     async fn locked(&self, ids: &[i64]) -> Result<BTreeSet<i64>> {
-        let table = &self.session.unchecked.table;
-        let rows = sql!(
-            "{table} {by_id} WHERE {ids}",
-            table,
-            by_id = table.by_id,
-            ids = table.ids(ids.iter().copied())
-        );
-        let question = locks::query(table, columns! { id: i64 }.map(|it| it.id), rows);
-        Ok(locks::locked_ids(self.session.query(question).await?))
+        locks::among_ids(self.session, ids.to_vec()).await
     }
 }

@@ -3,6 +3,7 @@
 use super::session::{Id, Query};
 use super::sql::{Part, Sql, Table, unindexed};
 use crate::domain::filter::State;
+use crate::domain::isolator::Identified;
 use crate::domain::row::RowRef;
 
 /// The rows that a statement reads.
@@ -57,6 +58,14 @@ pub struct Match {
     pub held_by: Option<i64>,
 }
 
+impl Identified for Match {
+    type Id = i64;
+
+    fn id(&self) -> i64 {
+        self.row.id
+    }
+}
+
 impl States {
     pub fn is_in(&self, states: &[State]) -> Sql {
         let words = states.iter().map(|it| sql!("'{word}'", word = <&str>::from(it)));
@@ -65,14 +74,9 @@ impl States {
 
     /// A row that is done, given up on or revived since it was found is no longer what was meant.
     pub fn is_as_found(&self, rows: &[Match]) -> Sql {
-        let is_of = |is_wanted: &dyn Fn(State) -> bool| {
-            let ids =
-                Vec::from_iter(rows.iter().filter(|it| is_wanted(it.state)).map(|it| it.row.id));
-            if ids.is_empty() { Sql::of("1 = 0") } else { unindexed(self.table.ids(ids)) }
-        };
-        let done = is_of(&State::is_done);
-        let given_up = is_of(&State::is_given_up);
-        let waiting = is_of(&|it| !it.is_done() && !it.is_given_up() && it != State::Dead);
+        let done = self.were_found(rows, State::is_done);
+        let given_up = self.were_found(rows, State::is_given_up);
+        let waiting = self.were_found(rows, State::is_waiting);
         sql!(
             "CASE WHEN {is_done} THEN {done} WHEN {is_given_up} THEN {given_up} WHEN {is_dead} THEN NOT ({done} OR {given_up}) ELSE {waiting} END",
             is_done = self.is_in(&[State::Delivered, State::Processed]),
@@ -82,6 +86,12 @@ impl States {
             given_up,
             waiting,
         )
+    }
+
+    /// Matches those of the rows that were found in such a state.
+    fn were_found(&self, rows: &[Match], is_wanted: fn(State) -> bool) -> Sql {
+        let ids = Vec::from_iter(rows.iter().filter(|it| is_wanted(it.state)).map(|it| it.row.id));
+        if ids.is_empty() { Sql::of("1 = 0") } else { unindexed(self.table.ids(ids)) }
     }
 
     /// `rest` is a condition, and any clauses after it.

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
+use crate::domain::dead_letters::Depth;
 use crate::domain::stall::{Stage, Stall, Wait};
 use crate::domain::topology::Gap;
-use crate::domain::trouble::REPORTING_TIME;
-use crate::domain::trouble::Trouble;
+use crate::domain::trouble::{BrokerTrouble, REPORTING_TIME, Trouble};
 use crate::sync::locked;
 
 /// A loop runs at least every few seconds, even in an outage.
@@ -80,7 +80,10 @@ pub struct OutboxState {
     pub paused: bool,
     pub broker_up: bool,
     pub broker_blocked: bool,
+    pub broker_trouble: Option<BrokerTrouble>,
     pub lease_readable: bool,
+    /// Why the lease cannot be read or taken.
+    pub database_error: Option<String>,
     /// Hosts that still take writes, though another has been promoted.
     pub stale_primaries: Vec<String>,
     pub trouble: Trouble,
@@ -103,7 +106,12 @@ pub struct TermState {
 #[derive(Clone, Default)]
 pub struct InboxState {
     pub subscribed: bool,
+    /// Why it is not subscribed, if the broker is the cause.
+    pub broker_trouble: Option<BrokerTrouble>,
     pub database_up: bool,
+    pub database_error: Option<String>,
+    /// `None` until the broker has been asked.
+    pub dead_letters: Option<Depth>,
     pub stale_primaries: Vec<String>,
     pub retention_failing: bool,
     /// Messages that wait for the dead-letter queue.

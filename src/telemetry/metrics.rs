@@ -171,6 +171,7 @@ impl Metrics {
             gauges("task_failing", "1 if the last try of a task beside storing failed");
         let backlog_rows = gauges("backlog_rows", "Unprocessed rows, by state");
         let oldest = gauges("oldest_unprocessed_seconds", "Age of the oldest unprocessed row");
+        let dead_letters = gauges("dead_letters", "Messages in the queue's dead-letter queue");
         let stalled =
             gauges("stalled", "1 if this instance cannot get the queue's messages into the table");
         for inbox in &self.health.inboxes {
@@ -183,6 +184,9 @@ impl Metrics {
                     set(&backlog_rows, &with(&own, "state", state), rows as f64);
                 }
                 set(&oldest, &own, backlog.oldest_unprocessed_seconds);
+            }
+            if let Some(Ok(depth)) = state.dead_letters.as_ref().filter(|_| state.counts()) {
+                set(&dead_letters, &own, *depth);
             }
             set(&stalled, &own, state.stall().is_some());
             set(&held, &own, state.held as f64);

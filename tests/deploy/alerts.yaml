@@ -186,8 +186,8 @@ tests:
       - { series: 'outbox_inbox_database_up{job="outbox-relay", queue="good", instance="b"}', values: 1x30 }
       - { series: 'outbox_inbox_held_messages{job="outbox-relay", queue="bad"}', values: 3x7 }
       - { series: 'outbox_inbox_held_messages{job="outbox-relay", queue="good"}', values: 0x6 1 }
-      - { series: 'outbox_inbox_messages_total{job="outbox-relay", queue="bad", outcome="dead_lettered"}', values: 0x4 1x25 }
-      - { series: 'outbox_inbox_messages_total{job="outbox-relay", queue="good", outcome="stored"}', values: 0+9x30 }
+      - { series: 'outbox_inbox_dead_letters{job="outbox-relay", queue="bad"}', values: 0x4 51x20 0x5 }
+      - { series: 'outbox_inbox_dead_letters{job="outbox-relay", queue="good"}', values: 0x30 }
     alert_rule_test:
       - alertname: InboxNotConsuming
         eval_time: 7m
@@ -208,8 +208,8 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: outbox-relay, queue: bad }
             exp_annotations:
-              summary: "Inbox bad: the database rejected messages, which are now in its dead-letter queue. Their header x-outbox-error has the cause."
-              command: outbox-relay dlq redrive --dry-run bad
+              summary: "Inbox bad: 51 message(s) are in its dead-letter queue."
+              command: outbox-relay dlq list bad
       - { alertname: InboxDeadLetters, eval_time: 30m }
       - { alertname: OutboxRelayAbsent, eval_time: 30m }
 

@@ -181,6 +181,7 @@ class Objects(RelayCase):
             ("secrets.brokerUrl.name=", "no broker is set"),
             ("image.repository=", "set image.repository"),
             ("settings.http.token=sesame", "use secrets.token"),
+            ("settings.http.users[0].token=sesame", "use a token_file"),
             ("settings.database.password=sesame", "use a password_file"),
             ("settings.http.listen=localhost:1", "use listenAddress"),
             ("settings.relay.shutdown_timeout=1m", "use shutdownSeconds"),

@@ -29,7 +29,7 @@ class SettingsFile(RelayCase):
 
     def test_it_loads_with_every_example(self):
         for name in re.findall(r'"/etc/outbox-relay/(.+)"', WITH_EXAMPLES):
-            self.write(name, "secret")
+            self.write(name, f"secret-of-{name}")
         text = WITH_EXAMPLES.replace("/etc/outbox-relay", str(self.folder))
         # The certificate files are refused beside an unencrypted URL.
         path = self.write("all.toml", text.replace('"amqp://', '"amqps://'))

@@ -187,5 +187,8 @@ async fn an_inboxs_missing_parts_and_dead_letters_are_named() {
     rig.broker.publish(&rig.fill("{t}.in.dlq"), [message(1)]).await;
     let found = findings(&rig).await;
     expect(&found, "advice delivery_limit", "cannot see the queue's policies");
-    assert_eq!(found[1..], [rig.fill("advice dead_letters: 1 message(s) in \"{t}.in.dlq\"")]);
+    assert_eq!(
+        found[..found.len() - 1],
+        [rig.fill("problem dead_letters: 1 message(s) in \"{t}.in.dlq\"")]
+    );
 }

@@ -1,4 +1,4 @@
-//! What workers leave in an inbox shows everywhere, and can be cured.
+//! What workers leave in an inbox shows everywhere, and can be put right.
 
 use serde_json::{Value, json};
 use testkit::{Flavor, Relay, Rig, await_value, on_databases};

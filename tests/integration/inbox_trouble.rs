@@ -13,7 +13,7 @@ use crate::inbox::{expect_numbers, inbox};
 on_databases!(a_rejected_message_is_dead_lettered_and_its_batch_unharmed);
 on_servers!(an_outage_dead_letters_nothing_and_ends_the_subscription_once);
 
-async fn reject_poison(rig: &Rig) {
+pub async fn reject_poison(rig: &Rig) {
     rig.sql(match rig.flavor {
         Flavor::Postgres => "ALTER TABLE {t} ADD CONSTRAINT {t}_rule CHECK (content <> 'poison')",
         Flavor::Mysql | Flavor::Mariadb => "ALTER TABLE {t} MODIFY content varchar(5)",

@@ -127,6 +127,7 @@ async fn an_older_schema_is_refused_and_left_as_it_is(flavor: Flavor) {
         "purge --older-than 1s",
         "inbox retry 3",
         "inbox list",
+        "audit",
     ] {
         rig.fail(&command.split(' ').collect_vec(), 1, "run `outbox-relay migrate`").await;
     }

@@ -147,8 +147,14 @@ async fn the_trouble_follows_the_leader_and_leaves_an_offer_standing(flavor: Fla
         unwritable: Unwritable::of((-1..8).map(i64::from), "another 'cause'"),
         topology_gap: Some((1_800_000_000, 1_800_000_003)),
     };
-    let report =
-        |trouble| Report { has_broker: true, is_blocked: false, load: 1, delivered: 0, trouble };
+    let report = |trouble| Report {
+        has_broker: true,
+        broker_trouble: None,
+        is_blocked: false,
+        load: 1,
+        delivered: 0,
+        trouble,
+    };
     let stalled = report(trouble);
     let free = leases.read().await.unwrap();
     let lease = leases.acquire(&free, "leader", DEADLINE, &stalled).await.unwrap();

@@ -23,6 +23,7 @@ const TRIAL_STEP: Step = Step {
     version: 9999,
     name: "trial",
     marker: Marker::Column("trial"),
+    side_tables: &[],
     script: |dialect| match dialect {
         Dialect::Postgres => include_str!("trial_step/postgres.sql"),
         Dialect::Mysql => include_str!("trial_step/mysql.sql"),
@@ -57,9 +58,11 @@ async fn with_old_row(flavor: Flavor, shape: &'static Shape) -> Rig {
 
 /// Of the first step and the trial.
 async fn history(rig: &Rig) -> String {
-    rig.column("SELECT version FROM {t}_migrations WHERE version NOT IN (-2, -3) ORDER BY version")
-        .await
-        .join(" ")
+    rig.column(
+        "SELECT version FROM {t}_migrations WHERE version NOT BETWEEN -100 AND -2 ORDER BY version",
+    )
+    .await
+    .join(" ")
 }
 
 async fn script(rig: &Rig, shape: &'static Shape) -> String {

@@ -7,6 +7,11 @@ It is JSON because Helm holds every number as a float, and its TOML writer shows
 {{- if hasKey $http "token" -}}
   {{- fail "settings.http.token would be readable in a ConfigMap; use secrets.token" -}}
 {{- end -}}
+{{- range $http.users | default list -}}
+  {{- if hasKey . "token" -}}
+    {{- fail "a user's token in settings would be readable in a ConfigMap; use a token_file from secrets.files" -}}
+  {{- end -}}
+{{- end -}}
 {{- if hasKey $http "listen" -}}
   {{- fail "the chart sets http.listen; use listenAddress and service.port" -}}
 {{- end -}}

@@ -64,22 +64,13 @@ pub async fn look_for_queues(inbox: &InboxSettings, findings: &mut Findings) {
     let dead_letters = dead_letter_queue(&inbox.queue);
     for (queue, severity) in [(&inbox.queue, Severity::Problem), (&dead_letters, Severity::Advice)]
     {
-        match client.look_at(queue).await.map(|it| it.ready) {
+        match client.look_at(queue).await {
             Err(error) if error.kind == BrokerErrorKind::Refused(NOT_FOUND) => {
                 findings.add(
                     severity,
                     "missing_queue",
                     format!("queue {queue:?} does not exist"),
                     "declare it, as with [[topology.queues]]",
-                );
-            }
-            Ok(count @ 1..) if *queue == dead_letters => {
-                let remedy = "mend the cause in their x-outbox-error header, then run `outbox-relay dlq redrive`";
-                findings.add(
-                    severity,
-                    "dead_letters",
-                    format!("{count} message(s) in {queue:?}"),
-                    remedy,
                 );
             }
             Ok(_) if *queue == inbox.queue => {

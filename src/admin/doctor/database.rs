@@ -4,6 +4,7 @@ use itertools::Itertools;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::{Findings, Severity};
+use crate::admin::reasons::lack_of_broker;
 use crate::admin::status::stall;
 use crate::config::{Dialect, OutboxSettings};
 use crate::domain::stall::Stage;
@@ -135,7 +136,7 @@ fn judge_lease(lease: &Lease, findings: &mut Findings) {
             "start `outbox-relay run`, or read its log if it is running",
         );
     } else if !lease.report.has_broker {
-        let cause = format!("the leader, {}, cannot reach the broker", lease.term.holder);
+        let cause = format!("the leader, {}, {}", lease.term.holder, lack_of_broker(&lease.report));
         findings.problem(
             "leader",
             cause,

@@ -11,10 +11,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::Target;
+use super::audit::AUDIT_REMEDY;
+use super::{Target, dead_letter_depth};
 use crate::config::{InboxSettings, OutboxSettings, Settings};
 use crate::error::Error;
-use crate::store::{Database, STALE_PRIMARY_REMEDY};
+use crate::store::{AuditLog, Database, STALE_PRIMARY_REMEDY};
 use crate::telemetry::Collector;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
@@ -75,6 +76,15 @@ impl Findings {
         result.map_err(note).ok()
     }
 
+    /// Only advice, since no message waits for it.
+    async fn check_audit(&mut self, log: AuditLog) {
+        if let Err(error) = log.check_access().await {
+            let cause =
+                format!("actions are refused, since they cannot be recorded: {}", error.cause);
+            self.add(Severity::Advice, "grants", cause, AUDIT_REMEDY);
+        }
+    }
+
     /// Call once the database has been used.
     fn look_for_stale_primaries(&mut self, database: &Database) {
         for host in database.stale_primaries() {
@@ -126,6 +136,7 @@ async fn examine_outbox(outbox: &OutboxSettings, long_transaction: Duration) -> 
     let mut findings = Findings::about(format!("outbox {}", outbox.name));
     let store = Database::new(&outbox.database);
     if database::examine(outbox, &store, long_transaction, &mut findings).await.is_some() {
+        findings.check_audit(AuditLog::of_outbox(&store)).await;
         let exchanges = rows::examine(&Target::Outbox(outbox.clone()), &store, &mut findings).await;
         let exchanges = findings.require("database", exchanges).unwrap_or_default();
         broker::look_for_exchanges(outbox, exchanges, &mut findings).await;
@@ -138,7 +149,11 @@ async fn examine_outbox(outbox: &OutboxSettings, long_transaction: Duration) -> 
 async fn examine_inbox(inbox: &InboxSettings) -> Findings {
     let mut findings = Findings::about(format!("inbox {}", inbox.queue));
     let store = Database::new(&inbox.database);
-    inbox::examine(inbox, &store, &mut findings).await;
+    let dead_letters = dead_letter_depth(inbox).await;
+    let causes = inbox::examine(inbox, &store, dead_letters.clone(), &mut findings).await;
+    if let Ok(depth @ 1..) = dead_letters {
+        inbox::report_dead_letters(inbox, depth, &causes.unwrap_or_default(), &mut findings);
+    }
     findings.look_for_stale_primaries(&store);
     store.close().await;
     broker::look_for_queues(inbox, &mut findings).await;

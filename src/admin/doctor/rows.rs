@@ -2,7 +2,8 @@
 
 use super::{Findings, Severity};
 use crate::admin::Target;
-use crate::admin::rows::{FailureGroup, failures, held_behind};
+use crate::admin::reasons::held_behind;
+use crate::admin::rows::{FailureGroup, failures};
 use crate::domain::failure::FailureKind;
 use crate::domain::filter::State;
 use crate::domain::message::Destination;

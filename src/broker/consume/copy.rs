@@ -11,13 +11,13 @@ use lapin::{BasicProperties, Channel, PublisherConfirm};
 use super::decode::{EXCHANGE_HEADER, ROUTING_KEY_HEADER, as_str, noted_origin, origin};
 use crate::domain::message::BROKER_HEADER_BYTES;
 
-const ERROR_HEADER: &str = "x-outbox-error";
+pub const ERROR_HEADER: &str = "x-outbox-error";
 /// The frame's own bytes, and the content header's.
 const BYTES_BESIDE_PROPERTIES: usize = 20;
 pub const UNSENDABLE: &str = "a name or property in it holds NUL, or its headers outgrow a frame";
 
 /// The exchange and routing key with which a dead letter was first published.
-fn origin_of_dead_letter(delivery: &Delivery) -> Option<(&str, &str)> {
+pub fn origin_of_dead_letter(delivery: &Delivery) -> Option<(&str, &str)> {
     let deaths = delivery.properties.headers().as_ref()?.inner().get("x-death")?.as_array()?;
     let first = deaths.as_slice().last()?.as_field_table()?.inner();
     let routing_key = first.get("routing-keys")?.as_array()?.as_slice().first()?;

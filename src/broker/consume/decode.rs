@@ -66,7 +66,7 @@ pub fn noted_origin(delivery: &Delivery) -> Option<(&str, &str)> {
     noted(EXCHANGE_HEADER).zip(noted(ROUTING_KEY_HEADER))
 }
 
-fn text_header<'a>(properties: &'a BasicProperties, name: &str) -> Option<&'a str> {
+pub fn text_header<'a>(properties: &'a BasicProperties, name: &str) -> Option<&'a str> {
     as_str(properties.headers().as_ref()?.inner().get(name)?)
 }
 

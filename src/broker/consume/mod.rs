@@ -2,6 +2,7 @@
 
 mod copy;
 mod decode;
+mod look;
 mod redrive;
 
 use std::sync::Arc;

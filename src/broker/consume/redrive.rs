@@ -1,14 +1,19 @@
 //! Moves dead letters back to their queue. Each is acked only after its copy is safe.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
+
+use std::time::{Duration, Instant};
 
 use lapin::Confirmation;
-use lapin::options::{BasicAckOptions, BasicGetOptions};
+use lapin::message::Delivery;
+use lapin::options::{BasicAckOptions, BasicGetOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use tokio::time::sleep;
 
-use super::copy::{UNSENDABLE, properties_of_copy, publish_copy};
-use super::decode::ordering_key;
+use super::copy::{ERROR_HEADER, UNSENDABLE, properties_of_copy, publish_copy};
+use super::decode::{ordering_key, text_header};
 use crate::broker::client::{Client, answer, look_at, short};
-use crate::broker::error::{BrokerError, outage};
+use crate::broker::error::{BrokerError, BrokerErrorKind, RESOURCE_LOCKED, outage};
 use crate::domain::topology::dead_letter_queue;
 
 /// Once 32 acks are on their way to a quorum queue, the broker holds further ones back, and forgets
@@ -16,53 +21,100 @@ use crate::domain::topology::dead_letter_queue;
 const BATCH_MESSAGES: usize = 15;
 const BATCH_BYTES: usize = 8 << 20;
 
+const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(30);
+const TURN_POLL: Duration = Duration::from_millis(100);
+
+/// From the front of one queue to the back of another, or of the same.
+pub(super) struct Move<'a> {
+    pub from: &'a str,
+    pub to: &'a str,
+    pub count: u32,
+    /// The first of them, as far as they have been fetched already.
+    pub fetched: VecDeque<Delivery>,
+}
+
 impl Client {
-    /// Moves up to `count`, and reports each move. Stops at the first copy that the queue does not
-    /// take; closing the connection then puts back what was fetched and not moved.
+    /// Waits until no other look or redrive is at this dead-letter queue, since two would take each other's
+    /// messages out of order. The turn is an exclusive queue, and lasts as long as the connection.
+    pub async fn take_turn_at(&mut self, dead_letters: &str) -> Result<(), BrokerError> {
+        let Ok(name) = short(&format!("{dead_letters}.lock")) else { return Ok(()) };
+        let options = QueueDeclareOptions { exclusive: true, ..Default::default() };
+        let mut classic = FieldTable::default();
+        classic.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
+        let started = Instant::now();
+        while started.elapsed() < MAX_WAIT_FOR_TURN {
+            let channel = self.channel().await?;
+            match answer(channel.queue_declare(name.clone(), options, classic.clone())).await {
+                Err(error) if error.kind == BrokerErrorKind::Refused(RESOURCE_LOCKED) => {
+                    sleep(TURN_POLL).await
+                }
+                // Nothing is lost without the turn, so a user who may declare no queue goes on.
+                Err(error @ BrokerError { kind: BrokerErrorKind::Refused(_), .. }) => {
+                    tracing::debug!(%error, "cannot keep other looks and redrives out");
+                    return Ok(());
+                }
+                result => return result.map(drop),
+            }
+        }
+        Err(outage(format!("another look or redrive is running on queue {dead_letters:?}"))
+            .with_remedy("try again later"))
+    }
+
+    /// Moves up to `count` of this queue's dead letters back, and reports each move.
     pub async fn redrive(
         &mut self,
         queue: &str,
         count: u32,
+        moved: impl FnMut(),
+    ) -> Result<(), BrokerError> {
+        let back =
+            Move { from: &dead_letter_queue(queue), to: queue, count, fetched: VecDeque::new() };
+        self.move_messages(back, moved).await
+    }
+
+    /// Stops at the first copy that the queue does not take; closing the connection then puts back what was
+    /// fetched and not moved.
+    pub(super) async fn move_messages(
+        &mut self,
+        Move { from: source, to: queue, count, mut fetched }: Move<'_>,
         mut moved: impl FnMut(),
     ) -> Result<(), BrokerError> {
         let channel = self.channel().await?;
-        let source = dead_letter_queue(queue);
-        let from = short(&source)?;
+        let from = short(source)?;
         let to = short(queue)?;
         let mut left = count;
         let mut skipped = 0;
-        let mut put_off = None;
         while left > 0 {
             let mut batch = Vec::new();
             let mut bytes = 0;
             let mut keys = HashSet::new();
             // Fetched one by one, since a consumer would be sent more than it is to move.
             while left > 0 && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-                let next = match put_off.take() {
-                    None => {
-                        answer(channel.basic_get(from.clone(), BasicGetOptions::default())).await?
-                    }
-                    fetched => fetched,
-                };
-                let Some(message) = next else {
+                if fetched.is_empty() {
+                    let fetching = channel.basic_get(from.clone(), BasicGetOptions::default());
+                    fetched.extend(answer(fetching).await?.map(|message| message.delivery));
+                }
+                let Some(message) = fetched.pop_front() else {
                     left = 0;
                     break;
                 };
                 // A full queue could refuse one copy of a key and take the next.
                 if ordering_key(&message).is_some_and(|key| !keys.insert(key.to_owned())) {
-                    put_off = Some(message);
+                    fetched.push_front(message);
                     break;
                 }
                 left -= 1;
                 bytes += message.data.len();
-                let Some(properties) = properties_of_copy(&message, None, self.frame_max()) else {
+                let error =
+                    text_header(&message.properties, ERROR_HEADER).filter(|_| source == queue);
+                let Some(properties) = properties_of_copy(&message, error, self.frame_max()) else {
                     skipped += 1;
                     continue;
                 };
                 let confirm = answer(publish_copy(&channel, &to, &message, properties)).await?;
                 batch.push((message.delivery_tag, confirm));
             }
-            let fetched = batch.len();
+            let published = batch.len();
             let mut confirmed = Vec::new();
             for (tag, confirm) in batch {
                 match answer(confirm).await? {
@@ -79,8 +131,8 @@ impl Client {
                 moved();
             }
             // The answer shows that the broker has read the acks.
-            look_at(&channel, &source).await?;
-            if confirmed.len() < fetched {
+            look_at(&channel, source).await?;
+            if confirmed.len() < published {
                 return Err(outage(format!(
                     "queue {queue:?} is full or failing, and takes no more"
                 )));

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use super::fields::Fields;
 use super::{Answer, Served};
-use crate::admin::{self, Selection};
+use crate::admin::{self, Change, Selection};
+use crate::domain::audit::{Action, Actor};
 use crate::domain::filter::Filter;
 use crate::http::error::ApiError;
 use crate::store::Amendment;
@@ -34,11 +35,27 @@ struct Counted {
     selection: Arc<Selection>,
 }
 
-struct Running {
-    action: &'static str,
+pub struct Running {
+    action: Action,
     selection: Option<String>,
     matched: u64,
     done: AtomicU64,
+}
+
+impl Running {
+    pub fn new(action: Action, selection: Option<String>, matched: u64) -> Self {
+        // Clients know a redirect by its route.
+        let action = if action == Action::Redirect { Action::Replay } else { action };
+        Self { action, selection, matched, done: AtomicU64::new(0) }
+    }
+
+    pub fn advance(&self, rows: u64) {
+        self.done.fetch_add(rows, Ordering::Relaxed);
+    }
+
+    pub fn done(&self) -> u64 {
+        self.done.load(Ordering::Relaxed)
+    }
 }
 
 impl Actions {
@@ -64,7 +81,7 @@ impl Actions {
     }
 
     /// It is listed for as long as the result lives.
-    fn begin(&self, running: Running) -> Arc<Running> {
+    pub fn begin(&self, running: Running) -> Arc<Running> {
         let running = Arc::new(running);
         let mut all = locked(&self.running);
         all.retain(|it| it.strong_count() > 0);
@@ -73,35 +90,36 @@ impl Actions {
     }
 
     pub fn running(&self) -> Value {
-        let describe = |it: Arc<Running>| {
-            let done = it.done.load(Ordering::Relaxed);
-            json!({ "action": it.action, "selection": it.selection, "matched": it.matched, "done": done })
-        };
+        let describe = |it: Arc<Running>| json!({ "action": it.action.to_string(), "selection": it.selection, "matched": it.matched, "done": it.done() });
         locked(&self.running).iter().filter_map(Weak::upgrade).map(describe).collect()
     }
 }
 
 /// A client that hangs up must not stop a change halfway.
+pub async fn to_its_end(work: impl Future<Output = Answer> + Send + 'static) -> Answer {
+    let ended = tokio::spawn(work).await;
+    ended.map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+}
+
 pub async fn amend(
     served: Arc<Served>,
+    actor: Actor,
     fields: Fields,
-    action: &'static str,
     amendment: Amendment,
 ) -> Answer {
-    tokio::spawn(async move { amend_now(&served, fields, action, &amendment).await })
-        .await
-        .map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+    to_its_end(async move { amend_now(&served, &actor, fields, &amendment).await }).await
 }
 
 async fn amend_now(
     served: &Served,
+    actor: &Actor,
     mut fields: Fields,
-    action: &'static str,
     amendment: &Amendment,
 ) -> Answer {
-    let (ids, dry_run): (_, bool) = (fields.integers("ids")?, fields.take("dry_run")?);
-    let [name, version]: [Option<String>; 2] =
-        [fields.take("selection")?, fields.take("if_version")?];
+    let ids = fields.integers("ids")?;
+    let dry_run: bool = fields.take("dry_run")?;
+    let name: Option<String> = fields.take("selection")?;
+    let version: Option<String> = fields.take("if_version")?;
     let choice = (ids, fields.into_filter()?);
     let _turn = served.turn().await?;
     let Served { target, database, actions, .. } = served;
@@ -120,21 +138,27 @@ async fn amend_now(
         selection.require_version(target, database, &version).await?;
     }
     let matched = selection.rows();
+    let change = Change { target, database, selection: &selection, amendment };
     if dry_run {
         let name = selection.name();
-        actions.keep(Counted { name: name.clone(), choice, selection });
-        return Ok(Json(
-            json!({ "matched": matched, "changed": 0, "dry_run": true, "selection": name }),
-        ));
+        let mut report = json!(change.dry_run());
+        report["selection"] = json!(name);
+        actions.keep(Counted { name, choice, selection });
+        return Ok(Json(report));
     }
     let (outbox, queue) = if target.outbox().is_some() {
         (Some(target.name()), None)
     } else {
         (None, Some(target.name()))
     };
-    tracing::info!(outbox, queue, rows = matched, "{action} through the API");
-    let running = actions.begin(Running { action, selection: name, matched, done: 0.into() });
-    let progress = |rows| _ = running.done.fetch_add(rows, Ordering::Relaxed);
-    let changed = admin::apply(target, database, &selection, amendment, progress).await?;
-    Ok(Json(json!({ "matched": matched, "changed": changed, "dry_run": false })))
+    let running = actions.begin(Running::new(change.action(), name, matched));
+    tracing::info!(
+        outbox,
+        queue,
+        user = actor.name,
+        rows = matched,
+        "{} through the API",
+        running.action
+    );
+    Ok(Json(json!(change.apply(actor, |rows| running.advance(rows)).await?)))
 }

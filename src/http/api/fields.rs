@@ -21,9 +21,10 @@ impl Integer {
     fn value(self) -> Result<i64, ApiError> {
         match self {
             Self::Number(number) => Ok(number),
-            Self::Text(text) => {
-                text.parse().map_err(|_| bad_request(format!("{text:?} is not a whole number")))
-            }
+            Self::Text(text) => text
+                .trim()
+                .parse()
+                .map_err(|_| bad_request(format!("{text:?} is not a whole number"))),
         }
     }
 }
@@ -41,6 +42,11 @@ impl Fields {
         self.take::<Option<Integer>>(name)?.map(Integer::value).transpose()
     }
 
+    pub fn count(&mut self, name: &str) -> Result<Option<u64>, ApiError> {
+        let negative = |_| bad_request(format!("{name} must not be negative"));
+        self.integer(name)?.map(u64::try_from).transpose().map_err(negative)
+    }
+
     pub fn integers(&mut self, name: &str) -> Result<Vec<i64>, ApiError> {
         self.take::<Vec<Integer>>(name)?.into_iter().map(Integer::value).collect()
     }
@@ -54,6 +60,14 @@ impl Fields {
         }
     }
 
+    /// Refuses any field that has not been taken.
+    pub fn finish(self) -> Result<(), ApiError> {
+        match self.0.keys().next() {
+            Some(name) => Err(bad_request(format!("unknown field {name:?}"))),
+            None => Ok(()),
+        }
+    }
+
     /// Whatever is left. A misspelt field is refused, since ignoring it would widen the choice.
     pub fn into_filter(self) -> Result<Filter, ApiError> {
         serde_path_to_error::deserialize(Value::Object(self.0))
@@ -61,6 +75,6 @@ impl Fields {
     }
 }
 
-fn bad_request(cause: String) -> ApiError {
+pub fn bad_request(cause: String) -> ApiError {
     ApiError(StatusCode::BAD_REQUEST, cause)
 }

@@ -1,6 +1,7 @@
 //! The JSON API under `/api/v1`.
 
 mod actions;
+mod dead_letters;
 mod fields;
 mod overview;
 
@@ -10,22 +11,25 @@ use std::time::Duration;
 
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Map, Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use self::actions::{Actions, amend};
-use self::fields::Fields;
+use self::actions::{Actions, amend, to_its_end};
+use self::fields::{Fields, bad_request};
 use self::overview::Glance;
 use super::error::ApiError;
-use crate::admin::{self, AdminError, Request, Target};
-use crate::config::Settings;
-use crate::store::{Amendment, Database};
-use crate::telemetry::Metrics;
+use crate::admin::{self, AdminError, Observer, Request, Target};
+use crate::config::{Settings, User};
+use crate::domain::audit::{Actor, Via};
+use crate::domain::filter::parse_id;
+use crate::store::{Amendment, AuditRequest, Database};
+use crate::telemetry::{InboxHealth, Metrics, OutboxHealth};
 
 const MAX_BODY_BYTES: usize = 64 << 10;
 const DEFAULT_PAGE_ROWS: u64 = 50;
@@ -47,6 +51,13 @@ struct Served {
     turns: Semaphore,
     actions: Actions,
     glance: Glance,
+    health: Health,
+}
+
+/// What this instance knows of it without reading a table.
+enum Health {
+    Outbox(Arc<OutboxHealth>),
+    Inbox(Arc<InboxHealth>),
 }
 
 /// The outbox or inbox that the path names.
@@ -55,22 +66,28 @@ struct Named(Arc<Served>);
 type Shared = State<Arc<Api>>;
 type Answer = Result<Json<Value>, ApiError>;
 type Body = Result<Json<Map<String, Value>>, JsonRejection>;
-type RowPath = Result<Path<(String, i64)>, PathRejection>;
+type Parameters = Result<Query<Map<String, Value>>, QueryRejection>;
+type RowPath = Result<Path<(String, String)>, PathRejection>;
 
 /// The databases are those of the outboxes, and then those of the inboxes.
 pub fn router(settings: &Settings, metrics: Arc<Metrics>, databases: &[Database]) -> Router {
     let outboxes = settings.outboxes.iter().cloned().map(Target::Outbox);
     let targets = outboxes.chain(settings.inboxes.iter().cloned().map(Target::Inbox));
-    let served = targets.zip(databases.iter().cloned()).map(|(target, database)| {
-        let turns = Semaphore::new(MAX_REQUESTS);
-        Arc::new(Served {
-            target,
-            database,
-            turns,
-            actions: Actions::default(),
-            glance: Glance::default(),
-        })
-    });
+    let of_outboxes = metrics.health.outboxes.iter().cloned().map(Health::Outbox);
+    let healths = of_outboxes.chain(metrics.health.inboxes.iter().cloned().map(Health::Inbox));
+    let served = itertools::izip!(targets, databases.iter().cloned(), healths).map(
+        |(target, database, health)| {
+            let turns = Semaphore::new(MAX_REQUESTS);
+            Arc::new(Served {
+                target,
+                database,
+                turns,
+                actions: Actions::default(),
+                glance: Glance::default(),
+                health,
+            })
+        },
+    );
     let (outboxes, inboxes) = served.partition(|it| it.target.outbox().is_some());
     let mut router = Router::new();
     for base in ["/outboxes/{name}", "/inboxes/{queue}"] {
@@ -79,18 +96,22 @@ pub fn router(settings: &Settings, metrics: Arc<Metrics>, databases: &[Database]
             .route(&format!("{base}/failures"), get(failures))
             .route(&format!("{base}/rows"), get(rows))
             .route(&format!("{base}/rows/{{id}}"), get(row))
-            .route(&format!("{base}/actions"), get(running));
+            .route(&format!("{base}/rows/{{id}}/content"), get(content))
+            .route(&format!("{base}/actions"), get(running))
+            .route(&format!("{base}/audit"), get(audit));
     }
     router
         .route("/overview", get(overview::overview))
         .route("/outboxes", get(overview::instance))
         .route("/inboxes/{queue}/retry", post(retry))
-        .route("/inboxes/{queue}/skip", post(|named, body| give_up(named, body, "skip")))
+        .route("/inboxes/{queue}/skip", post(give_up))
+        .route("/inboxes/{queue}/dead_letters", get(dead_letters::list))
+        .route("/inboxes/{queue}/redrive", post(dead_letters::redrive))
         .route("/outboxes/{name}/rows/{id}/preview", get(preview))
         .route("/outboxes/{name}/replay", post(replay))
-        .route("/outboxes/{name}/discard", post(|named, body| give_up(named, body, "discard")))
-        .route("/outboxes/{name}/pause", post(|named| set_paused(named, true)))
-        .route("/outboxes/{name}/resume", post(|named| set_paused(named, false)))
+        .route("/outboxes/{name}/discard", post(give_up))
+        .route("/outboxes/{name}/pause", post(|named, user| set_paused(named, user, true)))
+        .route("/outboxes/{name}/resume", post(|named, user| set_paused(named, user, false)))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(Arc::new(Api { outboxes, inboxes, metrics }))
 }
@@ -124,10 +145,32 @@ impl Served {
         Ok(match &self.target {
             Target::Outbox(outbox) => json!(admin::status(outbox, &self.database).await?),
             Target::Inbox(inbox) | Target::InboxTable(inbox) => {
-                json!(admin::inbox_status(inbox, &self.database).await?)
+                let known = match &self.health {
+                    Health::Inbox(health) => health.get().dead_letters,
+                    Health::Outbox(_) => None,
+                };
+                let dead_letters = known.unwrap_or(Err("the broker has not answered yet".into()));
+                json!(admin::inbox_status(inbox, &self.database, dead_letters).await?)
             }
         })
     }
+
+    fn observer(&self) -> Observer {
+        let database_error = match &self.health {
+            Health::Outbox(health) => health.get().database_error,
+            Health::Inbox(health) => health.get().database_error,
+        };
+        Observer::Instance { database_error }
+    }
+}
+
+fn actor(user: User) -> Actor {
+    Actor { name: user.name, via: Via::Api }
+}
+
+fn row_id(path: RowPath) -> Result<i64, ApiError> {
+    let Path((_, id)) = path?;
+    parse_id(&id).map_err(bad_request)
 }
 
 async fn status(Named(it): Named) -> Answer {
@@ -140,10 +183,7 @@ async fn failures(Named(it): Named) -> Answer {
     Ok(Json(json!({ "failures": admin::failures(&it.target, &it.database).await? })))
 }
 
-async fn rows(
-    Named(it): Named,
-    query: Result<Query<Map<String, Value>>, QueryRejection>,
-) -> Answer {
+async fn rows(Named(it): Named, query: Parameters) -> Answer {
     let mut fields = Fields(query?.0);
     let request = Request {
         after: fields.integer("after")?,
@@ -153,17 +193,41 @@ async fn rows(
         search_time: SEARCH_TIME,
     };
     let _turn = it.turn().await?;
-    Ok(Json(json!(admin::page(&it.target, &it.database, &request, drop).await?)))
+    Ok(Json(json!(admin::page(&it.target, &it.database, &it.observer(), &request, drop).await?)))
 }
 
 async fn row(Named(it): Named, path: RowPath) -> Answer {
-    let Path((_, id)) = path?;
+    let id = row_id(path)?;
     let _turn = it.turn().await?;
-    Ok(Json(json!(admin::row(&it.target, &it.database, id).await?)))
+    Ok(Json(json!(admin::row(&it.target, &it.database, &it.observer(), id).await?)))
+}
+
+/// As a file of no particular type, so that no browser runs it.
+async fn content(Named(it): Named, path: RowPath) -> Result<impl IntoResponse, ApiError> {
+    let id = row_id(path)?;
+    let _turn = it.turn().await?;
+    let body = admin::body(&it.target, &it.database, id).await?;
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
+        (header::CONTENT_DISPOSITION, format!("attachment; filename=\"row-{id}.bin\"")),
+    ];
+    Ok((headers, body))
+}
+
+async fn audit(Named(it): Named, query: Parameters) -> Answer {
+    let mut fields = Fields(query?.0);
+    let request = AuditRequest {
+        before: fields.integer("before")?,
+        older_than: None,
+        limit: fields.count("limit")?.unwrap_or(DEFAULT_PAGE_ROWS),
+    };
+    fields.finish()?;
+    let _turn = it.turn().await?;
+    Ok(Json(json!(admin::audit(&it.target, &it.database, request).await?)))
 }
 
 async fn preview(Named(it): Named, path: RowPath) -> Answer {
-    let Path((_, id)) = path?;
+    let id = row_id(path)?;
     let _turn = it.turn().await?;
     let mut found = None;
     let keep = |preview| {
@@ -180,23 +244,26 @@ async fn running(Named(it): Named) -> Json<Value> {
     Json(json!({ "actions": it.actions.running() }))
 }
 
-async fn replay(Named(it): Named, body: Body) -> Answer {
+async fn replay(Named(it): Named, Extension(user): Extension<User>, body: Body) -> Answer {
     let mut fields = Fields(body?.0);
     let exchange = fields.take("set_exchange")?;
     let routing_key = fields.take("set_routing_key")?;
-    amend(it, fields, "replay", Amendment::Replay { exchange, routing_key }).await
+    amend(it, actor(user), fields, Amendment::Replay { exchange, routing_key }).await
 }
 
-async fn retry(Named(it): Named, body: Body) -> Answer {
-    amend(it, Fields(body?.0), "retry", Amendment::Replay { exchange: None, routing_key: None })
-        .await
+async fn retry(Named(it): Named, Extension(user): Extension<User>, body: Body) -> Answer {
+    let amendment = Amendment::Replay { exchange: None, routing_key: None };
+    amend(it, actor(user), Fields(body?.0), amendment).await
 }
 
-async fn give_up(Named(it): Named, body: Body, action: &'static str) -> Answer {
-    amend(it, Fields(body?.0), action, Amendment::Discard).await
+async fn give_up(Named(it): Named, Extension(user): Extension<User>, body: Body) -> Answer {
+    amend(it, actor(user), Fields(body?.0), Amendment::Discard).await
 }
 
-async fn set_paused(Named(it): Named, paused: bool) -> Answer {
-    let _turn = it.turn().await?;
-    Ok(Json(json!({ "paused": admin::set_paused(&it.database, paused).await? })))
+async fn set_paused(Named(it): Named, Extension(user): Extension<User>, paused: bool) -> Answer {
+    to_its_end(async move {
+        let _turn = it.turn().await?;
+        Ok(Json(json!({ "paused": admin::set_paused(&it.database, paused, &actor(user)).await? })))
+    })
+    .await
 }

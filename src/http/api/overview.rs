@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use futures_util::future::join_all;
 use itertools::izip;
 use serde_json::{Value, json};
@@ -12,8 +12,10 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::{Api, Served, Shared};
-use crate::admin::{self, FailureGroup};
-use crate::config::scrub;
+use crate::admin::{self, FailureGroup, LeaderBroker};
+use crate::config::{User, scrub};
+use crate::domain::filter::State as RowState;
+use crate::domain::trouble::BrokerTrouble;
 use crate::http::error::ApiError;
 use crate::sync::locked;
 use crate::telemetry::{InboxHealth, InboxMetrics, Metrics, OutboxHealth};
@@ -34,7 +36,8 @@ pub struct Glance(Mutex<Reading>);
 #[derive(Clone, Default)]
 struct Reading {
     status: Option<Result<Value, String>>,
-    failure: Option<FailureGroup>,
+    /// The largest first.
+    failures: Vec<FailureGroup>,
     busy_since: Option<Instant>,
     took: Duration,
     rests_until: Option<Instant>,
@@ -48,14 +51,14 @@ struct Line<'a> {
     status: Option<Value>,
 }
 
-pub async fn instance(State(api): Shared) -> Json<Value> {
-    Json(describe(&api, |line| line.view))
+pub async fn instance(State(api): Shared, Extension(user): Extension<User>) -> Json<Value> {
+    Json(describe(&api, &user, |line| line.view))
 }
 
-pub async fn overview(State(api): Shared) -> Json<Value> {
+pub async fn overview(State(api): Shared, Extension(user): Extension<User>) -> Json<Value> {
     let readings: Vec<_> = lines(&api).into_iter().flatten().filter_map(start_reading).collect();
     drop(timeout(GRACE, join_all(readings)).await);
-    Json(describe(&api, |Line { served, mut view, status }| {
+    Json(describe(&api, &user, |Line { served, mut view, status }| {
         let reading = locked(&served.glance.0).clone();
         let waited = reading
             .busy_since
@@ -64,15 +67,18 @@ pub async fn overview(State(api): Shared) -> Json<Value> {
         let overdue =
             waited.map(|it| Err(format!("the database has not answered for {} s", it.as_secs())));
         let status = status.map(Ok).or(overdue).or(reading.status);
-        view["failure"] =
-            json!(reading.failure.filter(|_| status.iter().flatten().any(is_failing)));
+        let failures =
+            if status.iter().flatten().any(is_failing) { &reading.failures[..] } else { &[] };
+        view["failure"] = json!(failures.first());
+        view["dead_failure"] = json!(failures.iter().find(|it| it.state == RowState::Dead));
+        view["retry_failure"] = json!(failures.iter().find(|it| it.state != RowState::Dead));
         view["error"] = json!(status.as_ref().and_then(|it| it.as_ref().err()));
         view["status"] = json!(status.and_then(Result::ok));
         view
     }))
 }
 
-fn describe(api: &Api, entry: impl Fn(Line) -> Value) -> Value {
+fn describe(api: &Api, user: &User, entry: impl Fn(Line) -> Value) -> Value {
     let [outboxes, inboxes] =
         lines(api).map(|lines| Value::from_iter(lines.into_iter().map(&entry)));
     let gaps = api.metrics.health.topology.get().gaps.into_iter().map(|gap| {
@@ -82,6 +88,7 @@ fn describe(api: &Api, entry: impl Fn(Line) -> Value) -> Value {
     });
     json!({
         "version": env!("CARGO_PKG_VERSION"),
+        "user": user,
         "outboxes": outboxes,
         "inboxes": inboxes,
         "topology_gaps": Value::from_iter(gaps),
@@ -104,7 +111,7 @@ fn lines(api: &Api) -> [Vec<Line<'_>>; 2] {
 
 fn outbox_line<'a>(served: &'a Arc<Served>, health: &OutboxHealth) -> Line<'a> {
     let state = health.get();
-    let view = json!({
+    let mut view = json!({
         "name": health.name,
         "leads": state.term.leads,
         "database_up": state.is_database_up(),
@@ -113,6 +120,7 @@ fn outbox_line<'a>(served: &'a Arc<Served>, health: &OutboxHealth) -> Line<'a> {
         "stalled": state.trouble.stall,
         "stale_primaries": state.stale_primaries,
     });
+    add_causes(&mut view, served, &state.database_error, &state.broker_trouble);
     let status =
         state.term.backlog.as_ref().filter(|_| state.term.leads && state.is_database_up()).map(
             |backlog| {
@@ -120,8 +128,11 @@ fn outbox_line<'a>(served: &'a Arc<Served>, health: &OutboxHealth) -> Line<'a> {
                 status["paused"] = state.paused.into();
                 status["stalled"] = json!(state.trouble.stall);
                 status["unwritable"] = json!(state.trouble.unwritable);
-                status["leader_report"] =
-                    json!({ "broker_up": state.broker_up, "broker_blocked": state.broker_blocked });
+                status["leader_report"] = json!(LeaderBroker::new(
+                    state.broker_up,
+                    state.broker_blocked,
+                    state.broker_trouble.as_ref()
+                ));
                 status
             },
         );
@@ -135,7 +146,7 @@ fn inbox_line<'a>(
     counts: &InboxMetrics,
 ) -> Line<'a> {
     let state = health.get();
-    let view = json!({
+    let mut view = json!({
         "queue": health.name,
         "subscribed": state.subscribed,
         "database_up": state.database_up,
@@ -146,7 +157,21 @@ fn inbox_line<'a>(
         "stalled": state.stall(),
         "stale_primaries": state.stale_primaries,
     });
+    add_causes(&mut view, served, &state.database_error, &state.broker_trouble);
     Line { served, view, status: None }
+}
+
+/// The fields that outboxes and inboxes share.
+fn add_causes(
+    view: &mut Value,
+    served: &Served,
+    database_error: &Option<String>,
+    broker: &Option<BrokerTrouble>,
+) {
+    view["database_error"] = json!(database_error.as_deref().map(scrub));
+    view["broker_error"] = json!(broker.as_ref().map(|it| scrub(&it.cause)));
+    view["broker_refused"] = json!(broker.as_ref().is_some_and(|it| it.is_refusal));
+    view["retention_seconds"] = json!(served.target.retention().map(|it| it.as_secs_f64()));
 }
 
 fn is_failing(status: &Value) -> bool {
@@ -169,21 +194,18 @@ fn start_reading(Line { served, status: own, .. }: Line) -> Option<JoinHandle<()
     reading.busy_since = Some(began);
     let served = served.clone();
     Some(tokio::spawn(async move {
-        let (status, failure) = match read(&served, own).await {
-            Ok((status, failure)) => (Ok(status), failure),
-            Err(ApiError(_, cause)) => (Err(scrub(&cause)), None),
+        let (status, failures) = match read(&served, own).await {
+            Ok((status, failures)) => (Ok(status), failures),
+            Err(ApiError(_, cause)) => (Err(scrub(&cause)), Vec::new()),
         };
         let took = if status.is_ok() { began.elapsed() } else { Duration::ZERO };
         let rests_until = Some(Instant::now() + (took * REST_PER_WORK).clamp(MIN_REST, MAX_REST));
         *locked(&served.glance.0) =
-            Reading { status: Some(status), failure, busy_since: None, took, rests_until };
+            Reading { status: Some(status), failures, busy_since: None, took, rests_until };
     }))
 }
 
-async fn read(
-    served: &Served,
-    own: Option<Value>,
-) -> Result<(Value, Option<FailureGroup>), ApiError> {
+async fn read(served: &Served, own: Option<Value>) -> Result<(Value, Vec<FailureGroup>), ApiError> {
     let _turn = served.turn().await?;
     let status = match own {
         Some(status) => status,
@@ -194,5 +216,5 @@ async fn read(
     } else {
         Vec::new()
     };
-    Ok((status, failures.into_iter().next()))
+    Ok((status, failures))
 }

@@ -95,6 +95,7 @@ impl<'a> Instance<'a> {
         let health = &self.outbox.health;
         health.beat();
         health.update(|it| it.lease_readable = result.is_ok());
+        health.update(|it| it.database_error = result.as_ref().err().map(ToString::to_string));
         health.update(|it| it.stale_primaries = self.database.stale_primaries());
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Crowded) {
             self.outbox.database.give_way();
@@ -122,6 +123,7 @@ impl<'a> Instance<'a> {
         let broker = broker.borrow();
         Report {
             has_broker: broker.is_connected(),
+            broker_trouble: health.get().broker_trouble,
             is_blocked: matches!(*broker, BrokerState::Blocked),
             load: balancer.load(),
             delivered: metrics.delivered() as i64,

@@ -30,7 +30,7 @@ impl Instance<'_> {
         health.update(|it| it.term.leads = true);
         let slot = outbox.balancer.take_slot(&outbox.settings.name);
         let wind_down = stop.child_token();
-        let permit = watch::Sender::new((!lease.paused).then(|| asked_at + self.lasts));
+        let permit = watch::Sender::new(lease.allows_publishing().then(|| asked_at + self.lasts));
         let (found_marks, marks) = mpsc::unbounded_channel();
         let swept = watch::Sender::default();
         let has_backlog = watch::Sender::default();
@@ -122,7 +122,7 @@ impl Instance<'_> {
                 return std::future::pending().await;
             }
             renewed_at = asked_at;
-            permit.send_replace((!lease.paused).then(|| asked_at + self.lasts));
+            permit.send_replace(lease.allows_publishing().then(|| asked_at + self.lasts));
             match lease.offer.filter(|_| !wind_down.is_cancelled()) {
                 Some(_) if !self.report().has_broker => {
                     tracing::info!("yielding to a standby that has a broker connection");

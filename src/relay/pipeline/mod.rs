@@ -34,7 +34,7 @@ const QUIET_TIME: Duration = Duration::from_secs(60);
 
 /// What the pipeline hears from, and tells, the other parts of a term.
 pub struct Signals {
-    /// Publishing is allowed until this instant. `None` while paused. Sent at each renewal.
+    /// Publishing is allowed until this instant. `None` while paused or suspended. Sent at each renewal.
     pub permit: watch::Receiver<Option<Instant>>,
     /// Changes when rows may have been discarded since they were read.
     pub recall: watch::Receiver<()>,
@@ -275,7 +275,8 @@ impl<'a> Pipeline<'a> {
             let stall = self.outbox.health.get().trouble.stall;
             return rejected > 0 && stall.is_some_and(|it| it.stage != Stage::Source);
         }
-        let is_paused = self.signals.permit.borrow().is_none();
+        // A suspension ends soon, so a drain waits it out.
+        let is_paused = self.signals.permit.borrow().is_none() && self.outbox.health.get().paused;
         let is_empty = |swept: Instant| {
             let since = swept.max(self.last_change);
             self.window.is_drained(&self.reader.pacer, &self.waking.waker, since)

@@ -22,6 +22,7 @@ pub static INBOX: Shape = Shape {
             version: 1,
             name: "table",
             marker: Marker::Column("spelling"),
+            side_tables: &[],
             script: script!("inbox", "0001_table"),
         },
         // Lets workers say why a row fails, give up on it, and take held rows out of their way.
@@ -29,6 +30,7 @@ pub static INBOX: Shape = Shape {
             version: 2,
             name: "worker states",
             marker: Marker::Column("parked"),
+            side_tables: &[],
             script: script!("inbox", "0002_worker_states"),
         },
         // Lets the inbox notice that the database has lost commits.
@@ -36,7 +38,16 @@ pub static INBOX: Shape = Shape {
             version: 3,
             name: "tally",
             marker: Marker::None,
+            side_tables: &["tally"],
             script: script!("inbox", "0003_tally"),
+        },
+        // What operators did, and why messages were dead-lettered.
+        Step {
+            version: 4,
+            name: "audit",
+            marker: Marker::None,
+            side_tables: &["audit", "causes"],
+            script: script!("inbox", "0004_audit"),
         },
     ],
     check: |schema| {

@@ -1,5 +1,6 @@
 //! The relay's statements on an inbox table.
 
+mod causes;
 pub mod insert;
 pub mod layout;
 mod leases;
@@ -8,6 +9,7 @@ mod rows;
 mod tally;
 mod writer;
 
+pub use causes::DeadLetterCauses;
 pub use layout::{INBOX, lifetime, view};
 pub use leases::{InboxLeases, Presence};
 pub use rows::InboxRows;

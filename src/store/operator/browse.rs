@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::conditions::{conditions, direction, follows};
+use super::conditions::{MAX_TEXT_CHARS, conditions, direction, follows, is_failing, listed_error};
 use crate::domain::filter::{Filter, Order, State};
 use crate::domain::isolator::Attempt;
 use crate::domain::row::{Micros, RowRef};
@@ -13,8 +13,7 @@ use crate::store::sql::{Form, OR_EMPTY, Sql};
 use crate::store::states::{Match, RowSet, TableView};
 use crate::store::{ErrorKind, INBOX, OUTBOX, Result, inbox, outbox};
 
-/// Longer names and errors are cut, so that a page has a bounded size.
-const MAX_TEXT_CHARS: usize = 2000;
+const MAX_WHOLE_ERROR_CHARS: usize = 65_536;
 const RECENT_ROWS: usize = 10_000;
 
 /// A row without its content. Its state is never `Held`, which only a `Match` can tell.
@@ -42,6 +41,9 @@ pub struct Summary {
 pub struct Content {
     pub body: Vec<u8>,
     pub body_size: i64,
+    /// The body is stored as bytes, and not as text.
+    pub is_binary: bool,
+    pub last_error: String,
     pub headers: String,
     pub properties: String,
 }
@@ -112,6 +114,18 @@ impl Browser {
             .await
     }
 
+    /// The held and the scheduled rows between two ids, by id.
+    pub async fn find_postponed(&self, first: i64, last: i64) -> Result<Vec<Match>> {
+        let states = self.view.states(true);
+        let rest = sql!(
+            "{state} AND id + 0 BETWEEN {first} AND {last} ORDER BY id + 0",
+            state = states.is_in(&[State::Held, State::Scheduled]),
+            first,
+            last
+        );
+        self.session.query(states.select(self.matches(true), RowSet::Live, rest)).await
+    }
+
     fn matches(&self, finds_held: bool) -> Query<Match> {
         let standing = columns! {
             state: State = self.view.states(finds_held).name,
@@ -150,6 +164,8 @@ impl Browser {
             let content = columns!(Content {
                 body = cut(&body),
                 body_size = sql!("COALESCE(octet_length({body}), 0)", body),
+                is_binary = "content_bytes IS NOT NULL",
+                last_error = t.abridged(text.of("last_error"), MAX_WHOLE_ERROR_CHARS),
                 headers = cut(&text.of("headers")),
                 properties = cut(&text.of("properties")),
             });
@@ -174,12 +190,13 @@ impl Browser {
             Grouping::Failure => (
                 "MIN(id + 0)",
                 sql!(
-                    "({failed} OR {name} = 'dead') AND NOT ({is_waiting}) GROUP BY {name}, {texts}",
+                    "{is_failing} AND NOT ({is_waiting}) GROUP BY {name}, {destination}, {error}",
                     name,
-                    failed = states.has_failed,
+                    is_failing = is_failing(view),
                     is_waiting = states.is_in(&[State::Scheduled, State::Held]),
-                    texts =
-                        Sql::join(["exchange", view.routing_key, "last_error"].map(exact), ", "),
+                    destination = Sql::join(["exchange", view.routing_key].map(exact), ", "),
+                    // MySQL would group long texts by their first kilobyte.
+                    error = view.table().join_key.of(listed_error(view)),
                 ),
             ),
             Grouping::Blocker => ("first_id", sql!("{name} = 'held' GROUP BY first_id", name)),
@@ -225,7 +242,7 @@ fn summaries_of(view: &TableView, ids: &[i64], spelling: Form) -> Query<Summary>
         routing_key = cut(view.routing_key),
         ordering_key = cut("ordering_key"),
         message_id = cut("message_id"),
-        last_error = cut("last_error"),
+        last_error = t.abridged(spelling.of("last_error"), MAX_TEXT_CHARS),
         attempts,
         deliver_at = view.deliver_at,
         next_attempt_at = t.micros.of("next_attempt_at"),

@@ -3,8 +3,21 @@
 use std::time::Duration;
 
 use crate::domain::filter::{Filter, Order};
-use crate::store::sql::{Form, OR_EMPTY, Sql};
+use crate::store::sql::{Form, OR_EMPTY, Sql, unindexed};
 use crate::store::states::TableView;
+
+/// Longer names and errors are cut, so that a page has a bounded size.
+pub const MAX_TEXT_CHARS: usize = 2000;
+
+/// `last_error` as lists show it. Failing rows are grouped by this, so that a group's text selects that group.
+pub fn listed_error(view: &TableView) -> Sql {
+    view.table().abridged(OR_EMPTY.of("last_error"), MAX_TEXT_CHARS)
+}
+
+/// The rows that count among the failures.
+pub fn is_failing(view: &TableView) -> Sql {
+    Form("(? OR dead_at IS NOT NULL)").of(&view.states(false).has_failed)
+}
 
 pub fn direction(order: Order) -> &'static str {
     if order == Order::NewestFirst { "DESC" } else { "ASC" }
@@ -33,6 +46,14 @@ pub fn conditions(view: &TableView, filter: &Filter) -> Sql {
             [OR_EMPTY.of("last_error"), t.text(text)].map(|it| t.exact.of(Form("lower(?)").of(it)));
         sql!("{position}({whole}, {part}) > 0", position = t.position, whole, part)
     };
+    let fails_with = |text: &String| {
+        sql!(
+            "{is_failing} AND ({as_stored} OR {as_listed})",
+            is_failing = unindexed(is_failing(view)),
+            as_stored = t.equals("last_error", text),
+            as_listed = t.equals(listed_error(view), text)
+        )
+    };
     let conditions = [
         Some(view.scope.clone()),
         equals("exchange", &filter.exchange),
@@ -41,6 +62,7 @@ pub fn conditions(view: &TableView, filter: &Filter) -> Sql {
         age(">", filter.older_than),
         age("<", filter.newer_than),
         filter.error.as_ref().map(has_error),
+        filter.exact_error.as_ref().map(fails_with),
     ];
     Sql::join(conditions.into_iter().flatten(), " AND ")
 }

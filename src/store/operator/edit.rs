@@ -5,39 +5,18 @@ use std::time::Duration;
 use itertools::Itertools;
 use uuid::Uuid;
 
+use super::amend::{Amended, AmendingUpdate, Amendment, LockWaits};
 use crate::domain::failure::FailureKind;
+use crate::domain::filter::State;
 use crate::domain::row::Key;
 use crate::domain::window::WakeRequest;
 use crate::store::outbox::layout::{Layout, MAKE_READY, ROUTING_KEY};
 use crate::store::outbox::states::states;
-use crate::store::schema::CheckedSession;
-use crate::store::session::one;
-use crate::store::sql::Sql;
+use crate::store::sql::{Sql, unindexed};
 use crate::store::states::Match;
 use crate::store::{ErrorKind, Result, lease};
 
-const MAX_LOCK_WAITS: u32 = 10;
 const KEYS_PER_WAKE: usize = 100;
-
-/// In an inbox these are called retry and skip.
-#[derive(Clone)]
-pub enum Amendment {
-    /// With a new destination, as far as one is given.
-    Replay {
-        exchange: Option<String>,
-        routing_key: Option<String>,
-    },
-    Discard,
-}
-
-impl Amendment {
-    pub fn redirects(&self) -> bool {
-        matches!(
-            self,
-            Self::Replay { exchange: Some(_), .. } | Self::Replay { routing_key: Some(_), .. }
-        )
-    }
-}
 
 pub struct NewRow {
     /// Text columns by name.
@@ -74,46 +53,63 @@ impl Editor {
             .unwrap_or(0))
     }
 
-    /// Changes a batch of rows, sorted by id, in one statement, and gives how many it changed.
-    /// `outbox_id` is given for a redirect.
+    /// Replays or discards a batch of rows. `outbox_id` is given for a redirect.
     pub async fn amend(
         &self,
         rows: &[Match],
         amendment: &Amendment,
         outbox_id: Option<Uuid>,
-    ) -> Result<u64> {
+        lock_waits: &LockWaits,
+    ) -> Result<Amended> {
         let t = &self.table;
         let time = self.update_time().await?;
-        let (mut assignments, mut conditions) = match amendment {
-            Amendment::Discard => (vec![t.discard()], vec![t.is_live.clone()]),
-            Amendment::Replay { exchange, routing_key } => {
-                (replay(t, exchange, routing_key), Vec::new())
-            }
+        let assignments = |rows: &[Match]| {
+            let mut assignments = match amendment {
+                Amendment::Discard => vec![t.discard()],
+                Amendment::Replay { exchange, routing_key } => {
+                    let mut all = destination(t, exchange, routing_key);
+                    all.push(schedule(t, rows, amendment));
+                    all.push(fresh_attempts(t));
+                    all
+                }
+            };
+            assignments.extend(outbox_id.map(|outbox_id| new_identity(t, rows, outbox_id)));
+            assignments.push(sql!("update_time = {time}", time));
+            Sql::join(assignments, ", ")
         };
-        if let Some(outbox_id) = outbox_id {
-            assignments.push(new_identity(t, rows, outbox_id));
-            // Such a row may be on its way to the old destination, which is likely not what is wanted.
-            let publishes = lease::is_publishing(t);
-            conditions.push(outbox_sql!(
-                t,
-                "NOT (wake_at + 0 = 0 AND dead_at IS NULL AND {is_live} AND {publishes})",
-                publishes
-            ));
-        }
-        assignments.push(sql!("update_time = {time}", time));
-        conditions.push(states(t, false).is_as_found(rows));
-        conditions.insert(0, t.is_one_of(&rows.iter().map(|found| found.row).collect_vec()));
-        let update = t.update(Sql::join(assignments, ", "), Sql::join(conditions, " AND "));
-        let changed = update_patiently(&self.session, update).await?;
+        let condition = |rows: &[Match]| {
+            let identities = rows.iter().map(|found| found.row).collect_vec();
+            let mut conditions = vec![t.is_one_of(&identities), states(t, false).is_as_found(rows)];
+            if let Amendment::Discard = amendment {
+                conditions.push(t.is_live.clone());
+            }
+            if amendment.redirects() {
+                // A redirect suspends publishing. If that has run out, a ready row may be on its way.
+                conditions.push(outbox_sql!(
+                    t,
+                    "NOT (wake_at + 0 = 0 AND dead_at IS NULL AND {is_live} AND {publishes})",
+                    publishes = lease::is_publishing(t)
+                ));
+            }
+            Sql::join(conditions, " AND ")
+        };
+        let update = AmendingUpdate {
+            session: &self.session,
+            amendment,
+            assignments: &assignments,
+            condition: &condition,
+            lock_waits,
+        };
+        let amended = update.apply(rows).await?;
         if let Amendment::Discard = amendment {
             self.free_keys(rows).await?;
         }
-        Ok(changed)
+        Ok(amended)
     }
 
     /// Wakes the next row of each key, and the relay takes it from there. The sweep would too, later.
     async fn free_keys(&self, rows: &[Match]) -> Result<()> {
-        let ids = self.table.ids(rows.iter().map(|found| found.row.id));
+        let ids = self.table.ids(rows.iter().map(|found| found.row.id).sorted());
         let keys = outbox_sql!(
             self.table,
             "SELECT ordering_key FROM {table} WHERE {ids} AND octet_length(ordering_key) > 0",
@@ -134,25 +130,7 @@ impl Editor {
     }
 }
 
-/// Gives the number of rows. Someone may be at work on one of them.
-pub(in crate::store) async fn update_patiently(
-    session: &CheckedSession,
-    update: Sql,
-) -> Result<u64> {
-    let t = &session.unchecked.table;
-    let mut lock_waits = 0;
-    let update = t.strictly.of(t.counting.of(update));
-    loop {
-        match session.query(update.clone()).await {
-            Err(error) if error.kind == ErrorKind::Locked && lock_waits < MAX_LOCK_WAITS => {
-                lock_waits += 1
-            }
-            result => return one(result?),
-        }
-    }
-}
-
-fn replay(t: &Layout, exchange: &Option<String>, routing_key: &Option<String>) -> Vec<Sql> {
+fn destination(t: &Layout, exchange: &Option<String>, routing_key: &Option<String>) -> Vec<Sql> {
     // MySQL assigns from left to right, so the routing key is worked out from the old exchange.
     let kept = exchange.as_ref().map(|_| Sql::of(ROUTING_KEY));
     let routing_key = routing_key
@@ -161,21 +139,33 @@ fn replay(t: &Layout, exchange: &Option<String>, routing_key: &Option<String>) -
         .or(kept)
         .map(|key| sql!("routing_key = {key}", key));
     let exchange = exchange.as_ref().map(|name| sql!("exchange = {name}", name = t.text(name)));
+    routing_key.into_iter().chain(exchange).collect()
+}
+
+/// To replay a row that waits for its time is to send it now. Any other keeps its `deliver_at`, as does
+/// one that is redirected, unless that is no time and made the row invalid.
+fn schedule(t: &Layout, rows: &[Match], amendment: &Amendment) -> Sql {
+    let is_sent_now = |it: &&Match| it.state == State::Scheduled && !amendment.redirects();
+    sql!(
+        "deliver_at = CASE WHEN {if_a_time} IS NOT NULL AND NOT {sent_now} THEN deliver_at END",
+        if_a_time = t.checked_micros.of("deliver_at"),
+        sent_now = unindexed(t.ids(rows.iter().filter(is_sent_now).map(|it| it.row.id))),
+    )
+}
+
+fn fresh_attempts(t: &Layout) -> Sql {
     // A row that was refused keeps its error, by which it travels alone.
     let [refused, fatal] =
         [FailureKind::Refused, FailureKind::EndedConnection].map(FailureKind::prefix);
-    let state = outbox_sql!(
+    outbox_sql!(
         t,
         "ack = CASE WHEN {is_pending} THEN ack ELSE {no} END, attempts = 0, next_attempt_at = NULL, \
          dead_at = NULL, discarded_at = NULL, {MAKE_READY}, \
-         deliver_at = CASE WHEN {if_a_time} <= {now_micros} THEN deliver_at END, \
          last_error = CASE WHEN last_error LIKE '{refused}%' OR last_error LIKE '{fatal}%' THEN last_error END",
         MAKE_READY,
         refused,
         fatal,
-        if_a_time = t.checked_micros.of("deliver_at"),
-    );
-    routing_key.into_iter().chain(exchange).chain([state]).collect()
+    )
 }
 
 /// A late answer for the old destination must not be written as the new one's. Results are written

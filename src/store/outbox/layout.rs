@@ -13,7 +13,7 @@ use crate::domain::message::builder::derived_id;
 use crate::domain::row::{Columns, RowRef};
 use crate::store::schema::{Base, Marker, Shape, Step};
 use crate::store::session::Query;
-use crate::store::sql::{Form, Part, Sql, Table, unindexed};
+use crate::store::sql::{Form, NO_ID, Part, Sql, Table, unindexed};
 use crate::store::states::identity;
 
 pub static OUTBOX: Shape = Shape {
@@ -24,6 +24,7 @@ pub static OUTBOX: Shape = Shape {
             version: 1,
             name: "relay",
             marker: Marker::Column("wake_at"),
+            side_tables: &[],
             script: script!("outbox", "0001_relay"),
         },
         // The leader's trouble, and the recall of rows after a discard.
@@ -31,7 +32,16 @@ pub static OUTBOX: Shape = Shape {
             version: 2,
             name: "lease report",
             marker: Marker::LeaseColumn("recalled_at"),
+            side_tables: &[],
             script: script!("outbox", "0002_lease_report"),
+        },
+        // What operators did, why the leader has no broker, and the suspension during a redirect.
+        Step {
+            version: 3,
+            name: "audit",
+            marker: Marker::LeaseColumn("suspended_until"),
+            side_tables: &["audit"],
+            script: script!("outbox", "0003_audit"),
         },
     ],
     check: adopt::check,
@@ -225,6 +235,8 @@ impl Layout {
 
     /// Matches exactly these rows, sorted by id, and not others that have since been given their ids.
     pub fn is_one_of(&self, rows: &[RowRef]) -> Sql {
+        // A probe has no rows, and must still be valid SQL.
+        let rows = if rows.is_empty() { &[RowRef { id: NO_ID, inserted_at: 0 }] } else { rows };
         Sql::join(
             [self.ids(rows.iter().map(|row| row.id)), (self.stamp_in)(rows, &self.stamp)],
             " AND ",

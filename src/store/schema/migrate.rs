@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::plan::{Survey, plan, script};
-use super::{Shape, indexes, leaves};
+use super::{Shape, columns, indexes, leaves};
 use crate::config::{DatabaseSettings, Dialect};
 use crate::store::session::{Database, Priority, Session, one};
-use crate::store::sql::Sql;
+use crate::store::sql::{Sql, Table};
 use crate::store::{ErrorKind, Result, StoreError};
 
 /// Rebuilding a large MySQL table takes long, but not this long.
@@ -110,12 +110,30 @@ impl Shape {
                     .await
                     .is_ok_and(|it| !it.is_empty());
         }
+        let done_steps = self.steps.iter().filter(|step| schema.has(step));
+        for suffix in done_steps.flat_map(|step| step.side_tables) {
+            if is_gone(session, &table.sibling(suffix)).await? {
+                survey.lost_tables.push(suffix);
+            }
+        }
         let statements = plan(&schema, &survey);
-        let adds_indexes = outcome == Migrated::Unchanged
-            && self.extra_indexes.is_some()
+        let adds_something = outcome == Migrated::Unchanged
+            && (self.extra_indexes.is_some() || !survey.lost_tables.is_empty())
             && !statements.is_empty();
-        Ok((if adds_indexes { Migrated::Upgraded } else { outcome }, statements))
+        Ok((if adds_something { Migrated::Upgraded } else { outcome }, statements))
     }
+}
+
+/// MySQL's catalogue also leaves out a table on which the user has no right. Only a query tells the two apart.
+async fn is_gone(session: &Session, table: &Table) -> Result<bool> {
+    if !columns(session, table).await?.is_empty() {
+        return Ok(false);
+    }
+    if table.dialect != Dialect::Mysql {
+        return Ok(true);
+    }
+    let read = session.query::<()>(table.fill("SELECT 1 FROM {table} WHERE 1 = 0")).await;
+    Ok(read.is_err_and(|error| error.is_unknown_mysql_table()))
 }
 
 /// Such a tool copies the columns that it saw at its start, so its swap would drop ours, with their values.

@@ -56,6 +56,9 @@ pub struct Step {
     pub version: i64,
     pub name: &'static str,
     pub marker: Marker,
+    /// The suffixes of the tables that it adds and that delivery can do without. Their own statements fail
+    /// if they are gone, and `migrate` makes them again.
+    pub side_tables: &'static [&'static str],
     /// Lines of `COLUMN <definition>`, `LEASE COLUMN <definition>` and `INDEX <definition>`, which are added
     /// online if they are missing. Then statements that are safe to repeat, the last of which records the step.
     pub script: Script,
@@ -67,7 +70,7 @@ pub struct Step {
 pub enum Marker {
     Column(&'static str),
     LeaseColumn(&'static str),
-    /// The step only adds a table, whose own statements fail if it is missing.
+    /// The step only adds side tables.
     None,
 }
 

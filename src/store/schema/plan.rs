@@ -18,6 +18,8 @@ pub struct Survey {
     pub base: Option<&'static str>,
     pub was_adopted: bool,
     pub lacks_lease: bool,
+    /// The suffixes of the side tables that are gone, though their steps are recorded.
+    pub lost_tables: Vec<&'static str>,
     /// If the table is partitioned, on PostgreSQL.
     pub leaves: Option<Vec<Leaf>>,
 }
@@ -86,7 +88,8 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
             statements.extend(alter_for(schema)(&table.sibling("lease"), &lease_columns, &[]));
         }
         // With nothing to do, `run --migrate` needs no right to create tables.
-        if !schema.has(step) || (base.is_some() && survey.lacks_lease) {
+        let has_lost_table = step.side_tables.iter().any(|it| survey.lost_tables.contains(it));
+        if !schema.has(step) || has_lost_table || (base.is_some() && survey.lacks_lease) {
             statements.push(table.fill(finish));
         }
     }

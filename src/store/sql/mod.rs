@@ -63,6 +63,8 @@ impl Table {
         Sql((template.trim_end().replace("{table}", &self.to_string()))
             .replace("{lease}", &self.sibling("lease").to_string())
             .replace("{tally}", &self.sibling("tally").to_string())
+            .replace("{audit}", &self.sibling("audit").to_string())
+            .replace("{causes}", &self.sibling("causes").to_string())
             .replace("{history}", &self.history().to_string())
             .replace("{default}", &self.sibling("default").to_string())
             .replace("{schema}", schema.as_deref().unwrap_or("DATABASE()"))
@@ -85,6 +87,22 @@ impl Table {
     pub fn equals(&self, column: impl Part, value: &str) -> Sql {
         let sides = [self.in_utf8.of(OR_EMPTY.of(column)), self.text(value)];
         Sql::join(sides.map(|side| self.exact.of(side)), " = ")
+    }
+
+    /// A text of more than `max_chars`, cut in the middle, since a traceback names its exception at the end.
+    pub fn abridged(&self, text: impl Part, max_chars: usize) -> Sql {
+        const MARK: &str = " [...] ";
+        let head = max_chars / 4;
+        sql!(
+            "CASE WHEN {length}({text}) > {max_chars} \
+             THEN concat(substr({text}, 1, {head}), '{MARK}', substr({text}, {length}({text}) - {tail} + 1)) ELSE {text} END",
+            length = self.char_length,
+            text,
+            max_chars,
+            head,
+            MARK,
+            tail = max_chars - head - MARK.len()
+        )
     }
 
     /// A name from the server's catalogue, which may hold any character.

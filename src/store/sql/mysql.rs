@@ -26,6 +26,7 @@ pub const SYNTAX: Syntax = Syntax {
     in_utf8: Form("CONVERT(? USING utf8mb4)"),
     utf8_bytes: Form("CAST(CONVERT(? USING utf8mb4) AS BINARY)"),
     hash: Form("CRC32(?)"),
+    char_length: "char_length",
     // MySQL cannot index a subquery's column as wide as a key, and would compare every pair. A long key
     // goes by its hash, which at 64 digits equals no short key.
     join_key: Form(

@@ -56,6 +56,7 @@ pub const SYNTAX: Syntax = Syntax {
     hash: Form("hex(?)"),
     join_key: Form("CAST(? AS blob)"),
     position: "instr",
+    char_length: "length",
     by_id: "NOT INDEXED",
     index_hint: Form("INDEXED BY \"?\""),
     once: SAME,

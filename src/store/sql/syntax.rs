@@ -47,6 +47,7 @@ pub struct Syntax {
     /// Like `exact`, for joining a subquery.
     pub join_key: Form,
     pub position: &'static str,
+    pub(super) char_length: &'static str,
 
     /// Follows a table's name or alias, and keeps the planner to the primary key.
     pub by_id: &'static str,

@@ -1,0 +1,118 @@
+//! What became of the rows of a change, in figures and in the words that the commands and the dashboard show.
+
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::change::Change;
+use crate::domain::audit::Action;
+use crate::store::{Amended, without_values};
+
+const MAX_NAMED_ROWS: usize = 20;
+
+#[derive(Default, Serialize)]
+pub struct ChangeReport {
+    pub matched: u64,
+    pub changed: u64,
+    pub dry_run: bool,
+    /// Rows that wait behind an earlier row of their key, though they were replayed or retried.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) held: u64,
+    #[serde(skip)]
+    pub(super) first_blocker: Option<i64>,
+    /// Rows that keep a time in the future.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(super) scheduled: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub rejected_rows: u64,
+    /// The first few of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    rejected: Vec<RejectedRow>,
+    #[serde(skip)]
+    placeholders: u64,
+    /// All that the count of changed rows does not say.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub note: String,
+}
+
+#[derive(Serialize)]
+struct RejectedRow {
+    id: i64,
+    id_text: String,
+    cause: String,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl ChangeReport {
+    pub(super) fn new(change: &Change, dry_run: bool) -> Self {
+        Self { matched: change.selection.rows(), dry_run, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, batch: Amended) {
+        self.changed += batch.changed;
+        self.placeholders += batch.placeholders;
+        self.rejected_rows += batch.rejected.len() as u64;
+        for (id, cause) in batch.rejected {
+            self.rejected.push(RejectedRow {
+                id,
+                id_text: id.to_string(),
+                cause: without_values(&cause),
+            });
+        }
+        self.rejected.sort_by_key(|row| row.id);
+        self.rejected.truncate(MAX_NAMED_ROWS);
+    }
+
+    /// Names the rows that the database would not change, by cause.
+    pub fn rejection(&self) -> Option<String> {
+        if self.rejected.is_empty() {
+            return None;
+        }
+        let causes = self.rejected.iter().map(|row| &row.cause).unique();
+        let name_rows = |cause: &String| {
+            let ids =
+                self.rejected.iter().filter(|row| row.cause == *cause).map(|row| row.id).join(", ");
+            format!("row {ids} ({cause})")
+        };
+        let more = match self.rejected_rows - self.rejected.len() as u64 {
+            0 => String::new(),
+            more => format!("; and {more} more"),
+        };
+        Some(format!(
+            "{} row(s) could not be changed: {}{more}",
+            self.rejected_rows,
+            causes.map(name_rows).join("; ")
+        ))
+    }
+
+    pub(super) fn with_note(self, change: &Change) -> Self {
+        let action = change.action();
+        let Self { held, scheduled, placeholders, .. } = self;
+        let sentences = [
+            self.first_blocker.map(|blocker| {
+                format!("{held} row(s) stay held until an earlier row of their key is through, such as row {blocker}")
+            }),
+            (scheduled > 0).then(|| format!("{scheduled} row(s) keep their schedule, and go at their deliver_at")),
+            self.rejection(),
+            (placeholders > 0).then(|| {
+                format!("Left {placeholders} that only keep the place of a dead letter, which a redrive brings back")
+            }),
+            self.changed_meanwhile(action),
+            change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0),
+        ];
+        let note = sentences.into_iter().flatten().map(|sentence| format!("{sentence}.")).join(" ");
+        Self { note, ..self }
+    }
+
+    fn changed_meanwhile(&self, action: Action) -> Option<String> {
+        let left =
+            self.matched.saturating_sub(self.changed + self.rejected_rows + self.placeholders);
+        let fates = match action {
+            Action::Retry | Action::Skip => "processed, retried, skipped or deleted",
+            _ => "delivered, replayed, discarded or deleted",
+        };
+        (left > 0 && !self.dry_run).then(|| format!("Left {left} that had been {fates}"))
+    }
+}
