@@ -99,8 +99,7 @@ impl<'a> Purge<'a> {
             sleep_until(self.walk.due_at().into()).await;
             let started = Instant::now();
             match self.table.slice(self.bounds, self.walk.slice()).await {
-                Err(error)
-                    if self.walk.failed(error.is_timeout(), Instant::now()) => {}
+                Err(error) if self.walk.failed(error.is_timeout(), Instant::now()) => {}
                 result => return Ok((result?, started)),
             }
         }

@@ -51,9 +51,10 @@ async fn a_bulk_action_keeps_to_the_rows_that_were_counted(flavor: Flavor) {
     kill(&rig, "1, 4").await;
     rig.succeed(&["replay", "3"]).await;
     assert_eq!(other.post(DISCARD, &counted).await.0, 409);
+    let note = "Left 1 that had been delivered, replayed, discarded or deleted.";
     assert_eq!(
         relay.post(DISCARD, &counted).await,
-        (200, json!({ "matched": 2, "changed": 1, "dry_run": false }))
+        (200, json!({ "matched": 2, "changed": 1, "dry_run": false, "note": note }))
     );
     assert_eq!(discarded(&rig).await, ["2"]);
 

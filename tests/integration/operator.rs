@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 use testkit::broker::message_id;
+use testkit::proxy::{Mode, Proxy};
 use testkit::{Flavor, Relay, Rig, Row, on_databases};
 
 on_databases!(
@@ -10,7 +11,7 @@ on_databases!(
     filters_match_exactly_and_take_text_as_text,
     replay_sends_rows_in_order_and_discard_frees_a_key,
     replay_corrects_a_destination_and_keeps_the_message_id,
-    a_row_in_flight_is_redirected_only_after_a_pause,
+    a_row_in_flight_that_is_redirected_goes_to_its_new_destination_too,
     discarding_a_long_key_sends_none_of_it,
     pause_stops_every_instance_until_resume,
     purge_and_retention_delete_finished_old_rows_only,
@@ -127,7 +128,8 @@ async fn replay_sends_rows_in_order_and_discard_frees_a_key(flavor: Flavor) {
     )
     .await;
     rig.await_count("id = 8 AND attempts = 1", 1).await;
-    assert_eq!(rig.json(&["discard", "1", "8"]).await, changed(2, 1, false));
+    let printed = rig.succeed(&["discard", "1", "8"]).await;
+    assert!(printed.starts_with("Discarded 1 row(s). Left 1 that had been delivered"), "{printed}");
     rig.await_delivered(5 + 391).await;
     assert!(rig.numbers_as_arrived().await.into_iter().eq(9..400));
     assert_eq!(listed(&rig, &["--state", "discarded"]).await, [8]);
@@ -147,18 +149,32 @@ async fn replay_corrects_a_destination_and_keeps_the_message_id(flavor: Flavor) 
     rig.fail(&["replay", "2", "--set-exchange", &"x".repeat(256)], 2, "256 bytes").await;
 }
 
-async fn a_row_in_flight_is_redirected_only_after_a_pause(flavor: Flavor) {
+async fn a_row_in_flight_that_is_redirected_goes_to_its_new_destination_too(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
-    // Too young to be sent, the row stays ready for as long as the test needs.
-    let relay = rig.set("relay.compensate_after", "1h").start().await;
-    relay.await_metric("leader", 1).await;
-    rig.insert([Row::new(1).to("wrong")]).await;
-    let redirect = ["replay", "1", "--set-routing-key", "ok"];
-    assert!(rig.succeed(&redirect).await.contains("pause first"));
-    assert_eq!(rig.count("routing_key = 'wrong'").await, 1);
-    rig.succeed(&["pause"]).await;
-    assert_eq!(relay.metric("paused").await, Some(1.0));
-    assert_eq!(rig.json(&redirect).await, changed(1, 1, false));
+    let broker = Proxy::to(&rig.broker.url).await;
+    let relay = rig.set("broker.url", &broker.url).start().await;
+    // The first message has a channel of its own, and the second opens the shared one.
+    for delivered in [1, 2] {
+        rig.insert([Row::new(0)]).await;
+        rig.await_delivered(delivered).await;
+    }
+    broker.set(Mode::HoldAnswers);
+    rig.insert([1, 2].map(|n| Row::new(n).to("ok.old").key("k"))).await;
+    rig.broker.await_depth(&rig.name, 3).await;
+
+    assert_eq!(
+        rig.json(&["replay", "3", "4", "--set-routing-key", "ok.new"]).await,
+        changed(2, 2, false)
+    );
+    broker.set(Mode::Pass);
+    rig.await_delivered(4).await;
+    relay.stop().await;
+    let arrived = rig.broker.take_all(&rig.name).await;
+    let arrived = arrived
+        .iter()
+        .map(|it| format!("{} {}", testkit::broker::body(it), it.routing_key))
+        .unique();
+    assert_eq!(arrived.collect_vec(), ["0 ok", "1 ok.old", "1 ok.new", "2 ok.new"]);
 }
 
 async fn discarding_a_long_key_sends_none_of_it(flavor: Flavor) {
