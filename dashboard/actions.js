@@ -1,130 +1,128 @@
 // Changes rows of any table, and only those that were shown or counted.
 
-import { ApiError, orError } from './api.js';
-import { element, factList } from './dom.js';
-import { capitalized, count, counted, nameToField } from './format.js';
-import { poll } from './poll.js';
-import { ask } from './question.js';
-import { dismissToast, showToast, tell } from './toast.js';
-import * as view from './view.js';
+import { Counting } from './counting.js';
+import { filterFacts } from './filter-facts.js';
+import { capitalized, counted } from './format.js';
+import { h, html } from './html.js';
+import { factList } from './parts.js';
+import { Question } from './question.js';
 
 /**
- * @import { Change, Filter, Running } from './api.js'
- * @import { Report } from './question.js'
- * @typedef {{id_text: string, version: string}} Shown
+ * @import { Detail, Filter } from './api.js'
+ * @import { Content } from './html.js'
+ * @import { Table } from './table.js'
  * @typedef {object} Action
- * @property {string} name Its route, and the verb on its button.
+ * @property {string} route
+ * @property {string} [verb] If it is not the route's name.
  * @property {string} past The verb that tells its outcome.
  * @property {string} effect
  * @property {boolean} [isDangerous]
- * @property {{nodes: Node[], values: () => object}} [options] What else the question asks.
- * @typedef {object} Cure An action on all rows that match a filter.
- * @property {string} verb
+ * @property {object} [fields] What both its count and its change are sent with.
+ * @property {Content} [more] What else the question shows or asks.
+ * @property {(typed: FormData) => object} [typedFields]
+ * @typedef {object} BulkAction An action on all rows that match a filter.
+ * @property {string} lineLabel On a Failures line.
+ * @property {string} listLabel Below the list.
  * @property {boolean} [isDangerous]
- * @property {boolean} [needsWaitingRows]
+ * @property {(filter: Filter) => boolean} suits
  * @property {(filter: Filter) => unknown} run
- * @typedef {object} Table
- * @property {(action: string, fields: object) => Promise<Change>} count
- * @property {(action: string, fields: object) => Promise<Change>} amend
- * @property {() => Promise<{actions: Running[]}>} running
+ * @typedef {{bulk: BulkAction[], rowButtons: (row: Detail) => Content}} Actions Those of one kind of table.
  */
-
-const PROGRESS_INTERVAL_MS = 300;
 
 /**
  * @param {Table} table
- * @param {() => unknown} onChange Called after every try, since a failure too says that the page is out of date.
+ * @param {Action} action
+ * @param {Detail} row
  */
-export function rowActions(table, onChange) {
-  /**
-   * @param {Action} action
-   * @param {object} choice
-   */
-  async function amend({ name, past, options }, choice) {
-    const { matched, changed } = await table.amend(name, { ...choice, ...options?.values() }).finally(onChange);
-    const rest = changed < matched ? ` ${count(matched - changed)} had changed in the meantime.` : '';
-    return `${past} ${counted(changed, 'row')}.${rest}`;
-  }
+export function doNow(table, action, row) {
+  // The outcome is told on the page, so the row's drawer must not cover it.
+  table.moves.closeRow();
+  return table.changeUnasked(() => amend(table, action, asShown(row)));
+}
+
+/**
+ * @param {Table} table
+ * @param {Action} action
+ * @param {Detail} row
+ */
+export function askFirst(table, action, row) {
+  const deed = (/** @type {FormData} */ typed) => amend(table, action, asShown(row), typed);
+  table.ask(h(Question, { ...wording(action, `row ${row.id_text}`, null), table, deed, onDone: table.moves.closeRow }));
+}
+
+/**
+ * @param {Table} table
+ * @param {Action} action
+ * @param {Filter} filter
+ */
+export function countThenAsk(table, action, filter) {
+  const scope = html`
+    <div class="scope">${factList(filterFacts(filter))}</div>
+    <p class="hint">Only the rows that were counted are changed, not those that come to match later.</p>`;
 
   /**
-   * @param {Action} action
-   * @param {Shown} row
+   * @param {AbortSignal} signal
+   * @returns {Promise<import('./question.js').Wording | null>}
    */
-  const amendRow = (action, row) => amend(action, { ids: [row.id_text], if_version: row.version });
-
-  /**
-   * @param {Action} action
-   * @param {Filter} filter
-   * @param {string | undefined} selection
-   * @param {Report} report
-   */
-  function amendCounted(action, filter, selection, report) {
-    const watching = new AbortController();
-    const watch = async () => {
-      const answer = await orError(table.running());
-      // Behind a load balancer, only some answers come from the instance that does the work.
-      const own = answer instanceof ApiError ? undefined : answer.actions.find((running) => running.selection === selection);
-      if (own) report(own);
+  async function count(signal) {
+    const { matched, selection } = await table.api.count(action.route, { ...filter, ...action.fields }, signal);
+    if (matched === 0) return null;
+    return {
+      ...wording(action, counted(matched, 'row'), scope),
+      deed: (typed) => amend(table, action, { ...filter, selection }, typed),
+      isOwn: (running) => running.selection === selection,
     };
-    setTimeout(poll(() => PROGRESS_INTERVAL_MS, watch, watching.signal), PROGRESS_INTERVAL_MS);
-    return amend(action, { ...filter, selection }).finally(() => watching.abort());
   }
 
-  /**
-   * @param {Action} action
-   * @param {Filter} filter
-   */
-  async function countThenAsk(action, filter) {
-    tell('Counting the rows…');
-    const trial = await orError(table.count(action.name, filter));
-    if (trial instanceof ApiError) return showToast(`Cannot count the rows: ${trial.message}. Nothing was changed.`, true);
-    if (trial.matched === 0) return tell('No row matches any more.');
-    dismissToast();
-    ask({
-      ...wording(action, counted(trial.matched, 'row'), describe(filter)),
-      deed: (report) => amendCounted(action, filter, trial.selection, report),
-      recount: () => countThenAsk(action, filter),
-    });
-  }
+  table.ask(h(Counting, { table, subject: 'the rows', ifNone: 'No row matches.', count }));
+}
 
-  // The outcome is told on the page, so a row's drawer must not cover it.
+/**
+ * The API changes rows in bulk only within one state.
+ * @param {Table} table
+ * @param {string} verb
+ * @param {(filter: Filter) => Action} actionFor
+ * @param {{endsRows?: boolean}} [options] One that ends rows is dangerous, and is not for those that are finished.
+ * @returns {BulkAction}
+ */
+export function bulkAction(table, verb, actionFor, { endsRows = false } = {}) {
   return {
-    countThenAsk,
-    /** @type {(action: Action, row: Shown) => Promise<void>} */
-    async doNow(action, row) {
-      view.closeRow();
-      tell(await orError(amendRow(action, row)));
-    },
-    /** @type {(action: Action, row: Shown) => void} */
-    askFirst(action, row) {
-      const deed = async () => {
-        const outcome = await amendRow(action, row);
-        view.closeRow();
-        return outcome;
-      };
-      ask({ ...wording(action, `row ${row.id_text}`, []), deed });
-    },
+    lineLabel: `${verb}…`,
+    listLabel: `${verb} all matching…`,
+    isDangerous: endsRows,
+    suits: ({ state = 'any' }) => state !== 'any' && !(endsRows && state in table.states.finished),
+    run: (filter) => countThenAsk(table, actionFor(filter), filter),
   };
+}
+
+/**
+ * The way on for a held row lies with the row that holds it.
+ * @param {Detail} row
+ */
+export const emphasis = ({ state }) => ({ class: state === 'held' ? '' : 'primary' });
+
+/** @param {Detail} row */
+function asShown({ id_text, version }) {
+  return { ids: [id_text], if_version: version };
+}
+
+/**
+ * @param {Table} table
+ * @param {Action} action
+ * @param {object} choice
+ * @param {FormData} [typed]
+ * @returns {Promise<import('./notices.js').Result>}
+ */
+async function amend(table, { route, past, fields, typedFields }, choice, typed) {
+  const { matched, changed, note } = await table.api.amend(route, { ...choice, ...fields, ...(typed && typedFields?.(typed)) });
+  return { text: `${past} ${counted(changed, 'row')}.`, note, isWarning: changed < matched };
 }
 
 /**
  * @param {Action} action
  * @param {string} subject
- * @param {Node[]} scope
+ * @param {Content} scope
  */
-function wording({ name, effect, isDangerous, options }, subject, scope) {
-  const verb = capitalized(name);
-  return { title: `${verb} ${subject}?`, body: [element('p', {}, effect), ...scope, ...(options?.nodes ?? [])], verb, isDangerous };
-}
-
-/** @param {Filter} filter */
-function describe(filter) {
-  const conditions = Object.entries(filter).map(([name, value]) => [
-    name === 'error' ? 'Error contains' : capitalized(name.replace('_', ' ')),
-    element('span', { class: 'name clamped' }, nameToField(value)),
-  ]);
-  return [
-    element('div', { class: 'scope' }, factList(Object.fromEntries(conditions))),
-    element('p', { class: 'hint' }, 'Only the rows that were counted are changed, not those that come to match later.'),
-  ];
+function wording({ route, verb = capitalized(route), effect, isDangerous, more }, subject, scope) {
+  return { title: `${verb} ${subject}?`, body: html`<p>${effect}</p>${scope}${more}`, verb, isDangerous };
 }

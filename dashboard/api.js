@@ -1,218 +1,139 @@
-// The relay's JSON API, and the token that opens it.
+// The relay's JSON API: its routes and its answers.
+
+import { ApiError, get, getBytes, keepDigits, post } from './request.js';
 
 /**
+ * The overview.
+ * @typedef {{version: string, user?: User, outboxes: Outbox[], inboxes: Inbox[], topology_gaps: Gap[]}} Overview
+ * @typedef {{name: string, access: 'read' | 'act'}} User
+ * @typedef {{broker_error: string | null, broker_refused: boolean}} BrokerTrouble
+ * @typedef {BrokerTrouble & {broker_up: boolean, broker_blocked: boolean}} BrokerState
+ * @typedef {BrokerTrouble & {database_up: boolean, database_error: string | null, stale_primaries: string[],
+ *   error: string | null, dead_failure: Failure | null, retry_failure: Failure | null,
+ *   retention_seconds: number | null}} Listed It has neither a status nor an error until it is read.
+ * @typedef {Listed & BrokerState & {name: string, leads: boolean, status: Summary | null}} Outbox
+ * @typedef {Listed & {queue: string, subscribed: boolean, stored: number, duplicate: number, dead_lettered: number,
+ *   held: number, stalled: Stall | null, status: InboxStatus | null}} Inbox
+ *   Its own `held` counts messages that await the dead-letter queue, not rows.
+ * @typedef {{from: string, until: string}} Span In RFC 3339.
+ * @typedef {Span & {object: string}} Gap
+ */
+/**
+ * Statuses.
  * @typedef {'unsent' | 'returned' | 'held' | 'scheduled' | 'dead'} BacklogState
  * @typedef {'ready' | 'retrying' | 'held' | 'dead'} InboxState
  * @typedef {BacklogState | InboxState | 'delivered' | 'discarded' | 'processed' | 'skipped'} State
  * @typedef {{stage: string, cause: string, seconds: number}} Stall
  * @typedef {{rows: number, ids: number[], cause: string}} Unwritable
- * @typedef {{from: string, until: string}} Span In RFC 3339.
  * @typedef {Span & {messages: number}} Loss
- * @typedef {Span & {object: string}} Gap
- * @typedef {{name: string, leads: boolean, database_up: boolean, broker_up: boolean, broker_blocked: boolean, stale_primaries: string[],
- *   status: Summary | null, error: string | null, failure: Failure | null}} Outbox With neither a status nor an error until it is read.
- * @typedef {{queue: string, subscribed: boolean, database_up: boolean, stale_primaries: string[], stored: number, duplicate: number,
- *   dead_lettered: number, held: number, stalled: Stall | null, status: InboxStatus | null, error: string | null,
- *   failure: Failure | null}} Inbox Its own `held` counts messages that await the dead-letter queue, not rows.
- * @typedef {Record<InboxState, number> & {oldest_unprocessed_seconds: number, oldest_ready_seconds: number,
- *   instances: number | null, lost: Loss | null,
- *   stalled: Stall | null}} InboxStatus
- * @typedef {{version: string, outboxes: Outbox[], inboxes: Inbox[], topology_gaps: Gap[]}} Overview
- * @typedef {{broker_up: boolean, broker_blocked: boolean}} BrokerState
  * @typedef {Record<BacklogState, number> & {resend: number, oldest_pending_seconds: number, paused: boolean,
  *   leader_report: BrokerState | null, stalled: Stall | null, unwritable: Unwritable | null}} Summary
- * @typedef {Summary & {leader: string | null, leader_report: {delivered: number, at: number} | null}} Status
+ * @typedef {Summary & {leader: string | null, leader_report: {delivered: number, at: number} | null}} OutboxStatus
+ * @typedef {Record<InboxState, number> & {oldest_unprocessed_seconds: number, oldest_due_seconds: number,
+ *   workers_idle_seconds: number, instances: number | null, lost: Loss | null, stalled: Stall | null,
+ *   dead_letters: number | null, dead_letters_error: string | null,
+ *   dead_letter_causes: {cause: string, messages: number}[]}} InboxStatus
+ */
+/**
+ * Rows and messages.
+ * @typedef {Record<string, string>} Filter
  * @typedef {{exchange: string, routing_key: string}} Destination
  * @typedef {Destination & {state: State, error: string, rows: number}} Failure
  * @typedef {Destination & {id_text: string, state: State, why: string, held_by: string | null,
  *   ordering_key: string | null, message_id: string | null, attempts: number, last_error: string | null,
  *   inserted_at: string | null, age_seconds: number | null, next_attempt_at: string | null, dead_at: string | null,
- *   deliver_at?: string | null, delivered_at?: string | null, discarded_at?: string | null, processed_at?: string | null,
- *   skipped_at?: string | null, version: string}} Row Only one kind of table has each of the optional times.
- * @typedef {Row & {headers: string | null, properties: string | null, content: string | null,
- *   content_hex: string | null, body_bytes: number, truncated: boolean}} Detail
- * @typedef {Record<string, string>} Filter
- * @typedef {Destination & {message_id: string | null, headers: object, properties: object, content: string | null,
- *   content_hex: string | null, error: string | null}} Preview
- * @typedef {{matched: number, changed: number, selection?: string}} Change
- * @typedef {{selection: string | null, done: number, matched: number}} Running
- * @typedef {(key: string, value: unknown, context?: {source?: string}) => unknown} Reviver
- * @typedef {ReturnType<typeof tableApi>} TableApi
- * @typedef {ReturnType<typeof outboxApi>} OutboxApi
+ *   deliver_at?: string | null, delivered_at?: string | null, discarded_at?: string | null,
+ *   processed_at?: string | null, skipped_at?: string | null, version: string,
+ *   matched_by?: ('id' | 'message_id' | 'ordering_key')[]}} Row Only one kind of table has each of the optional times.
+ * @typedef {{rows: number, back_to: string | null, complete: boolean, indexed: boolean}} Reach
+ * @typedef {{rows: Row[], has_more: boolean, next_after: string | null, may_be_removed: boolean,
+ *   searched: Reach | null}} RowPage
+ * @typedef {{content: string | null, content_hex: string | null}} Payload
+ * @typedef {Row & Payload & {headers: string | null, properties: string | null, body_bytes: number, binary: boolean,
+ *   truncated: boolean}} Detail
+ * @typedef {Destination & Payload & {message_id: string | null, headers: object, properties: object,
+ *   error: string | null}} Preview
+ * @typedef {Destination & {cause: string, message_id: string | null, ordering_key: string | null,
+ *   body_bytes: number}} DeadLetter
  */
 /**
- * @template Kind
- * @typedef {{rows: Kind[], has_more: boolean, next_after: string | null, may_be_removed: boolean,
- *   searched: {rows: number, back_to: string | null, complete: boolean, indexed: boolean} | null}} RowPage
+ * Actions.
+ * @typedef {{matched: number, changed: number, note?: string, selection?: string}} Change
+ * @typedef {{found: number, moved: number}} Redrive
+ * @typedef {{action: string, selection: string | null, done: number, matched: number}} Running
+ * @typedef {{id: number | string, at: string, actor: string, via: 'command' | 'api', action: string,
+ *   choice: Record<string, unknown>, matched: number | null, rows: number, outcome: 'done' | 'failed' | 'unfinished',
+ *   error: string | null}} AuditEntry
  */
 
-const TOKEN_KEY = 'outbox-relay.token';
-const READ_TIMEOUT_MS = 20_000;
 const OVERVIEW_TIMEOUT_MS = 5000;
+const READ_TIMEOUT_MS = 20_000;
+const LONG_READ_TIMEOUT_MS = 300_000;
 
-export class ApiError extends Error {
+/** @type {(signal: AbortSignal) => Promise<Overview>} */
+export const readOverview = (signal) => get('overview', within(OVERVIEW_TIMEOUT_MS, signal));
+
+/**
+ * The routes of one outbox or inbox. A read takes the signal of the feed that makes it.
+ * @param {import('./address.js').Place} place
+ * @param {AbortSignal} life Once it has ended, no change starts.
+ */
+export function tableApi({ kind, name }, life) {
+  const base = `${kind}es/${encodeURIComponent(name)}`;
+
+  /** @type {(path: string, signal: AbortSignal, reviver?: import('./request.js').Reviver) => Promise<any>} */
+  const read = (path, signal, reviver) => get(`${base}${path}`, within(READ_TIMEOUT_MS, signal), reviver);
+
   /**
-   * @param {number} status 0 if no answer came.
-   * @param {string} message
+   * A change that has started is never given up, since only its answer tells what happened.
+   * @param {string} action
+   * @param {object} fields
    */
-  constructor(status, message) {
-    super(message);
-    this.status = status;
+  async function change(action, fields) {
+    if (life.aborted) throw new ApiError(409, 'its page was left, so nothing was changed');
+    return post(`${base}/${action}`, fields);
   }
-}
 
-export const token = {
-  get: () => sessionStorage.getItem(TOKEN_KEY),
-  set: (/** @type {string} */ value) => sessionStorage.setItem(TOKEN_KEY, value),
-  forget: () => sessionStorage.removeItem(TOKEN_KEY),
-};
+  /** @type {(action: string, fields: object, signal: AbortSignal) => Promise<any>} */
+  const dryRun = (action, fields, signal) => post(`${base}/${action}`, { ...fields, dry_run: true }, signal);
 
-/**
- * Gives a failed request's error as a value, since the page shows it in place of the data.
- * @template T
- * @param {Promise<T>} pending
- * @returns {Promise<T | ApiError>}
- */
-export async function orError(pending) {
-  try {
-    return await pending;
-  } catch (error) {
-    if (error instanceof ApiError) return error;
-    throw error;
-  }
-}
-
-/** @returns {Promise<Overview>} */
-export const overview = () => request('overview', { signal: AbortSignal.timeout(OVERVIEW_TIMEOUT_MS) });
-
-/**
- * @param {string} name
- * @param {AbortSignal} life Abandons every read, but no change.
- */
-export function outboxApi(name, life) {
-  const base = `outboxes/${encodeURIComponent(name)}`;
   return {
-    ...tableApi(base, life),
-    /** @type {() => Promise<Status>} */
-    status: () => read(base, [life]),
-    /** @type {(id: string) => Promise<Preview>} */
-    preview: (id) => read(`${rowPath(base, id)}/preview`, [life], keepDigits),
-    /** @type {(paused: boolean) => Promise<unknown>} */
-    setPaused: (paused) => write(`${base}/${paused ? 'pause' : 'resume'}`, {}),
-  };
-}
-
-/**
- * @param {string} queue
- * @param {AbortSignal} life Abandons every read, but no change.
- */
-export function inboxApi(queue, life) {
-  const base = `inboxes/${encodeURIComponent(queue)}`;
-  return {
-    ...tableApi(base, life),
-    /** @type {() => Promise<InboxStatus>} */
-    status: () => read(base, [life]),
-  };
-}
-
-/**
- * @param {string} base
- * @param {AbortSignal} life
- */
-function tableApi(base, life) {
-  return {
-    /** @type {() => Promise<{failures: Failure[]}>} */
-    failures: () => read(`${base}/failures`, [life]),
-    /** @type {(query: Filter, signal: AbortSignal) => Promise<RowPage<Row>>} */
-    rows: (query, signal) => read(`${base}/rows?${new URLSearchParams(query)}`, [life, signal]),
+    /** @type {<Status>(signal: AbortSignal) => Promise<Status>} */
+    status: (signal) => read('', signal),
+    /** @type {(signal: AbortSignal) => Promise<{failures: Failure[]}>} */
+    failures: (signal) => read('/failures', signal),
+    /** @type {(query: Filter, signal: AbortSignal) => Promise<RowPage>} */
+    rows: (query, signal) => read(`/rows?${new URLSearchParams(query)}`, signal),
     /** @type {(id: string, signal: AbortSignal) => Promise<Detail>} */
-    row: (id, signal) => read(rowPath(base, id), [life, signal]),
-    /** @type {() => Promise<{actions: Running[]}>} */
-    running: () => read(`${base}/actions`, [life]),
+    row: (id, signal) => read(`/rows/${id}`, signal),
+    /** @type {(id: string, signal: AbortSignal) => Promise<Preview>} */
+    preview: (id, signal) => read(`/rows/${id}/preview`, signal, keepDigits),
+    /** @type {(id: string, signal: AbortSignal) => Promise<ArrayBuffer>} */
+    content: (id, signal) => getBytes(`${base}/rows/${id}/content`, within(LONG_READ_TIMEOUT_MS, signal)),
+    /** @type {(signal: AbortSignal) => Promise<{found: number, messages: DeadLetter[]}>} */
+    deadLetters: (signal) => get(`${base}/dead_letters`, within(LONG_READ_TIMEOUT_MS, signal)),
+    /** @type {(query: Filter, signal: AbortSignal) => Promise<{entries: AuditEntry[], has_more: boolean}>} */
+    audit: (query, signal) => read(`/audit?${new URLSearchParams(query)}`, signal),
+    /** @type {(signal: AbortSignal) => Promise<{actions: Running[]}>} */
+    running: (signal) => read('/actions', signal),
+
+    /** @type {(action: string, fields: object, signal: AbortSignal) => Promise<Change>} */
+    count: dryRun,
     /** @type {(action: string, fields: object) => Promise<Change>} */
-    count: (action, fields) => unlessAbandoned(write(`${base}/${action}`, { ...fields, dry_run: true }), [life]),
-    /** @type {(action: string, fields: object) => Promise<Change>} */
-    amend: (action, fields) => write(`${base}/${action}`, fields),
+    amend: change,
+    /** @type {(signal: AbortSignal) => Promise<Redrive>} */
+    countDeadLetters: (signal) => dryRun('redrive', {}, signal),
+    /** @type {(limit: number) => Promise<Redrive>} */
+    redrive: (limit) => change('redrive', { limit }),
+    /** @type {(paused: boolean) => Promise<unknown>} */
+    setPaused: (paused) => change(paused ? 'pause' : 'resume', {}),
   };
 }
 
 /**
- * The id comes from the address, and a browser would resolve one of dots to another route.
- * @param {string} base
- * @param {string} id
+ * @param {number} timeoutMs
+ * @param {AbortSignal} signal
  */
-function rowPath(base, id) {
-  return `${base}/rows/${encodeURIComponent(id).replaceAll('.', '%252E')}`;
-}
-
-/**
- * @param {string} path
- * @param {AbortSignal[]} signals
- * @param {Reviver} [reviver]
- */
-function read(path, signals, reviver) {
-  const signal = AbortSignal.any([...signals, AbortSignal.timeout(READ_TIMEOUT_MS)]);
-  return unlessAbandoned(request(path, { signal }, reviver), signals);
-}
-
-/**
- * Never settles once a signal has aborted, so that a late answer cannot be drawn over another view.
- * @template T
- * @param {Promise<T>} pending
- * @param {AbortSignal[]} signals
- */
-function unlessAbandoned(pending, signals) {
-  return pending.finally(() => signals.some(({ aborted }) => aborted) && new Promise(() => {}));
-}
-
-/**
- * Has no timeout: hanging up would stop a large change halfway.
- * @param {string} path
- * @param {object} fields
- */
-function write(path, fields) {
-  return request(path, { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(fields) });
-}
-
-/**
- * @param {string} path
- * @param {RequestInit} options
- */
-async function request(path, options, reviver = keepIdExact) {
-  const headers = new Headers(options.headers);
-  if (token.get()) headers.set('authorization', `Bearer ${token.get()}`);
-  let response, text;
-  try {
-    // Relative, so that a proxy may serve the page under a prefix.
-    response = await fetch(`api/v1/${path}`, { ...options, headers });
-    text = await response.text();
-  } catch {
-    throw new ApiError(0, 'the relay did not answer');
-  }
-  let answer;
-  try {
-    answer = JSON.parse(text, reviver);
-  } catch {
-    throw new ApiError(response.status, `the answer was HTTP ${response.status}, and not the relay's JSON`);
-  }
-  if (!response.ok) throw new ApiError(response.status, answer?.error ?? `HTTP ${response.status}`);
-  return answer;
-}
-
-/**
- * A rounded id would name another row, so a browser that cannot give the digits gets none.
- * @type {Reviver}
- */
-function keepIdExact(key, value, context) {
-  if (key !== 'held_by' || value === null) return value;
-  return Number.isSafeInteger(value) ? String(value) : (context?.source ?? null);
-}
-
-/**
- * For an answer that is only printed: a header's number keeps the digits that it is sent with.
- * @type {Reviver}
- */
-function keepDigits(_key, value, context) {
-  const { rawJSON } = /** @type {{rawJSON?: (text: string) => object}} */ (JSON);
-  return typeof value === 'number' && rawJSON && context?.source ? rawJSON(context.source) : value;
+function within(timeoutMs, signal) {
+  return AbortSignal.any([signal, AbortSignal.timeout(timeoutMs)]);
 }

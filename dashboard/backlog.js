@@ -1,59 +1,72 @@
 // A table's backlog by state, and its trend.
 
-import { Chart, roundUpCount, roundUpSeconds } from './chart.js';
-import { button, byId, element, update } from './dom.js';
+import { Chart, roundUpCount, roundUpSeconds, Series } from './chart.js';
 import { capitalized, compact, count, counted, duration } from './format.js';
-import { backlogOf } from './states.js';
-
-/** @typedef {{by: string | null, total: number, at: number}} Tally A running total, who keeps it, and its time in seconds. */
+import { h, html } from './html.js';
 
 /**
- * @template {string} Waiting
- * @param {import('./states.js').States<Waiting>} states
- * @param {(state: Waiting) => void} showRows
- * @returns {(counts: Record<Waiting, number> | null, oldestSeconds: number | null) => void} Takes each reading, or nulls while there is none.
+ * @import { Scale } from './chart.js'
+ * @typedef {{by: string | null, total: number, at: number}} Tally A running total, who keeps it, and its time in seconds.
  */
-export function backlogView(states, showRows) {
-  const backlog = new Chart('Backlog', 'unsent', { label: (rows) => counted(rows, 'row'), roundUp: roundUpCount });
-  const age = new Chart('Oldest waiting', 'returned', { label: duration, roundUp: roundUpSeconds });
-  byId('charts').append(backlog.node, age.node);
 
-  /** @param {Record<Waiting, number> | null} counts */
-  function showTiles(counts) {
-    const tiles = states.waiting.map(([state, meaning]) =>
-      button(
-        { class: `card tile ${state}` },
-        () => showRows(state),
-        element('span', { class: 'light' }, capitalized(state)),
-        element('strong', { class: counts?.[state] ? 'some' : 'none' }, counts ? count(counts[state]) : '–'),
-        element('span', { class: 'hint' }, meaning),
-      ),
-    );
-    update(byId('states'), ...tiles);
+/** @type {Scale} */
+const RATE = { label: (rate) => `${compact(rate)}/s`, roundUp: roundUpCount };
+/** @type {Scale} */
+const ROWS = { label: (rows) => counted(rows, 'row'), roundUp: roundUpCount };
+/** @type {Scale} */
+const AGE = { label: duration, roundUp: roundUpSeconds };
+
+/** Makes rates of running totals. */
+export class Throughput {
+  rates = new Series();
+  /** @type {Tally | null} */
+  #before = null;
+
+  /** @param {string} title */
+  constructor(title) {
+    this.title = title;
   }
 
-  showTiles(null);
-  return (counts, oldestSeconds) => {
-    if (counts) showTiles(counts);
-    byId('states').classList.toggle('stale', !counts);
-    backlog.add(counts && backlogOf(states, counts));
-    age.add(oldestSeconds);
-  };
+  /** @param {Tally | null} now */
+  add(now) {
+    const before = this.#before;
+    // Each process counts from its own start.
+    if (!before || !now || before.by !== now.by || now.total < before.total) this.rates.add(null);
+    else if (now.at > before.at) this.rates.add((now.total - before.total) / (now.at - before.at));
+    this.#before = now;
+  }
 }
 
 /**
- * @param {string} title
- * @returns {(tally: Tally | null) => void}
+ * @param {import('./states.js').States<string>} states
+ * @param {Record<string, number> | null} counts
+ * @param {boolean} isStale
+ * @param {(state: string) => void} showRows
  */
-export function throughputView(title) {
-  const chart = new Chart(title, 'delivered', { label: (rate) => `${compact(rate)}/s`, roundUp: roundUpCount });
-  byId('charts').prepend(chart.node);
-  /** @type {Tally | null} */
-  let before = null;
-  return (now) => {
-    // Each process counts from its own start.
-    if (!before || !now || before.by !== now.by || now.total < before.total) chart.add(null);
-    else if (now.at > before.at) chart.add((now.total - before.total) / (now.at - before.at));
-    before = now;
-  };
+export function tiles({ waiting }, counts, isStale, showRows) {
+  const buttons = waiting.map(([state, meaning]) => {
+    const rows = counts?.[state];
+    return html`
+      <button type="button" class="card tile ${state}" onClick=${() => showRows(state)}>
+        <span class="light">${capitalized(state)}</span>
+        <strong class=${rows ? 'some' : 'none'}>${rows === undefined ? '–' : count(rows)}</strong>
+        <span class="hint">${meaning}</span>
+      </button>`;
+  });
+  return html`
+    <section id="states" class=${isStale ? 'states stale' : 'states'} aria-label="Backlog by state">${buttons}</section>`;
+}
+
+/**
+ * @param {Throughput} throughput
+ * @param {Series} backlog
+ * @param {Series} age
+ */
+export function charts(throughput, backlog, age) {
+  return html`
+    <section id="charts" class="charts" aria-label="Since this page was opened">
+      ${h(Chart, { title: throughput.title, tone: 'delivered', scale: RATE, samples: throughput.rates.samples })}
+      ${h(Chart, { title: 'Backlog', tone: 'unsent', scale: ROWS, samples: backlog.samples })}
+      ${h(Chart, { title: 'Oldest waiting', tone: 'returned', scale: AGE, samples: age.samples })}
+    </section>`;
 }

@@ -1,63 +1,58 @@
-// A live line chart of one value. It keeps its own history, which starts when the page opens.
+// A live line chart of one value. Its history starts when the page opens.
 
-import { element, shape, update } from './dom.js';
 import { clock, duration } from './format.js';
+import { html } from './html.js';
+import { View } from './view.js';
 
-/** @typedef {{time: number, value: number | null}} Sample A null value is unknown, and leaves a gap. */
+/**
+ * @typedef {{time: number, value: number | null}} Sample A null value is unknown, and leaves a gap.
+ * @typedef {{label: (value: number) => string, roundUp: (value: number) => number}} Scale
+ */
 
 const SIZE = 100;
 const SPANS_MS = [60_000, 120_000, 300_000, 600_000];
 const LONGEST_SPAN_MS = Math.max(...SPANS_MS);
 
-export class Chart {
+export class Series {
   /** @type {Sample[]} */
-  #samples = [];
-  /** @type {number | null} How far along the plot the pointer is, from 0 to 1. */
-  #pointer = null;
-  #reading = element('span', { class: 'reading' });
-  #ceiling = element('span', { class: 'ceiling' });
-  #axis = element('div', { class: 'axis' });
-  #plot = shape('svg', { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: 'none', 'aria-hidden': 'true' });
-  #scale;
-
-  /**
-   * @param {string} title
-   * @param {string} tone A class that sets the colour.
-   * @param {{label: (value: number) => string, roundUp: (value: number) => number}} scale
-   */
-  constructor(title, tone, scale) {
-    this.#scale = scale;
-    const caption = element('figcaption', {}, element('span', {}, title), this.#reading);
-    this.node = element('figure', { class: `card chart ${tone}` }, caption, this.#ceiling, this.#plot, this.#axis);
-    this.node.addEventListener('pointermove', ({ clientX }) => {
-      const { left, width } = this.#plot.getBoundingClientRect();
-      this.#pointer = (clientX - left) / width;
-      this.#draw();
-    });
-    this.node.addEventListener('pointerleave', () => {
-      this.#pointer = null;
-      this.#draw();
-    });
-  }
+  samples = [];
 
   /** @param {number | null} value */
   add(value) {
     const time = Date.now();
-    this.#samples = [...this.#samples.filter((sample) => time - sample.time <= LONGEST_SPAN_MS), { time, value }];
-    this.#draw();
+    this.samples = [...this.samples.filter((sample) => time - sample.time <= LONGEST_SPAN_MS), { time, value }];
   }
+}
 
-  #draw() {
-    const [first, last] = [this.#samples[0], this.#samples.at(-1)];
-    if (!first || !last) return;
+/** @typedef {{title: string, tone: string, scale: Scale, samples: Sample[]}} ChartProps */
+
+/** @extends {View<ChartProps>} */
+export class Chart extends View {
+  /** @type {number | null} How far along the plot the pointer is, from 0 to 1. */
+  #pointer = null;
+  /** @type {{current: SVGElement | null}} */
+  #plot = { current: null };
+
+  /** @param {PointerEvent} event */
+  #point = ({ type, clientX }) => {
+    const box = this.#plot.current?.getBoundingClientRect();
+    this.#pointer = box && type === 'pointermove' ? (clientX - box.left) / box.width : null;
+    this.redraw();
+  };
+
+  render() {
+    const { title, tone, scale, samples } = this.props;
+    const last = samples.at(-1) ?? { time: 0, value: null };
+    const first = samples[0] ?? last;
     const span = SPANS_MS.find((candidate) => candidate >= last.time - first.time) ?? LONGEST_SPAN_MS;
-    const ceiling = this.#scale.roundUp(Math.max(1, ...this.#samples.map(({ value }) => value ?? 0)));
+    const ceiling = scale.roundUp(Math.max(1, ...samples.map(({ value }) => value ?? 0)));
     const x = (/** @type {Sample} */ { time }) => SIZE * (1 - (last.time - time) / span);
     const y = (/** @type {Sample} */ { value }) => SIZE * (1 - (value ?? 0) / ceiling);
     const point = (/** @type {Sample} */ sample) => `${x(sample).toFixed(2)} ${y(sample).toFixed(2)}`;
 
-    const runs = knownRuns(this.#samples);
-    const pointed = this.#pointer === null ? null : nearest(this.#samples, last.time - span * (1 - this.#pointer));
+    const runs = knownRuns(samples);
+    const pointer = samples.length > 0 ? this.#pointer : null;
+    const pointed = pointer === null ? null : nearest(samples, last.time - span * (1 - pointer));
     const shown = pointed ?? last;
     const paths = {
       grid: [0, SIZE / 2, SIZE].map((level) => `M0 ${level}H${SIZE}`),
@@ -66,10 +61,18 @@ export class Chart {
       cursor: pointed ? [`M${x(pointed)} 0V${SIZE}`] : [],
       dot: shown.value === null ? [] : [`M${point(shown)}h0`],
     };
-    update(this.#plot, ...Object.entries(paths).map(([part, steps]) => shape('path', { class: part, d: steps.join('') })));
-    update(this.#reading, shown.value === null ? '–' : this.#scale.label(shown.value));
-    update(this.#ceiling, this.#scale.label(ceiling));
-    update(this.#axis, element('span', {}, `${duration(span / 1000)} ago`), element('span', {}, pointed ? clock(pointed.time) : 'now'));
+    return html`
+      <figure class="card chart ${tone}" onPointerMove=${this.#point} onPointerLeave=${this.#point}>
+        <figcaption>
+          <span>${title}</span>
+          <span class="reading">${shown.value === null ? '–' : scale.label(shown.value)}</span>
+        </figcaption>
+        <span class="ceiling">${scale.label(ceiling)}</span>
+        <svg ref=${this.#plot} viewBox="0 0 ${SIZE} ${SIZE}" preserveAspectRatio="none" aria-hidden="true">
+          ${Object.entries(paths).map(([part, steps]) => html`<path class=${part} d=${steps.join('')} />`)}
+        </svg>
+        <div class="axis"><span>${duration(span / 1000)} ago</span><span>${pointed ? clock(pointed.time) : 'now'}</span></div>
+      </figure>`;
   }
 }
 

@@ -1,14 +1,17 @@
 // Outboxes and inboxes in one form, for whatever lists them together.
 
-import { inboxFindings, isTrouble, outboxFindings, worstFirst } from './findings.js';
+import { isTrouble, worstFirst } from './findings.js';
 import { count, counted } from './format.js';
+import { inboxFindings } from './inbox-findings.js';
+import { outboxFindings } from './outbox-findings.js';
 import { backlogOf, INBOX_STATES, OUTBOX_STATES } from './states.js';
 
 /**
  * @import { Gap, Inbox, Outbox, Overview } from './api.js'
  * @import { Findings } from './findings.js'
- * @import { Place } from './view.js'
- * @typedef {{place: Place, findings: Findings, backlog: number | null, oldest: number | null, remark?: string}} Entry
+ * @import { Place } from './address.js'
+ * @typedef {{place: Place, findings: Findings, isReadable: boolean, backlog: number | null, oldest: number | null,
+ *   remark?: string}} Entry
  */
 
 /**
@@ -38,6 +41,7 @@ export function outboxEntry(outbox, gaps) {
   return {
     place: { kind: 'outbox', name: outbox.name },
     findings: outboxFindings(outbox, gaps),
+    isReadable: outbox.error === null,
     backlog: status && backlogOf(OUTBOX_STATES, status),
     oldest: status?.oldest_pending_seconds || null,
   };
@@ -50,11 +54,13 @@ export function outboxEntry(outbox, gaps) {
  */
 export function inboxEntry(inbox, gaps) {
   const status = inbox.error === null ? inbox.status : null;
+  const taken = `${count(inbox.stored)} stored, ${counted(inbox.duplicate, 'duplicate')}`;
   return {
     place: { kind: 'inbox', name: inbox.queue },
     findings: inboxFindings(inbox, gaps),
+    isReadable: inbox.error === null,
     backlog: status && backlogOf(INBOX_STATES, status),
     oldest: status?.oldest_unprocessed_seconds || null,
-    remark: `${count(inbox.stored)} stored, ${counted(inbox.duplicate, 'duplicate')} and ${count(inbox.dead_lettered)} dead-lettered since this instance started`,
+    remark: `${taken} and ${count(inbox.dead_lettered)} dead-lettered since this instance started`,
   };
 }

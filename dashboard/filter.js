@@ -1,38 +1,75 @@
-// The search box and the filter's fields, which mirror the view and ask it to change.
+// The filter's fields.
 
-import { byId, byIdAs, element, onSubmit } from './dom.js';
-import { capitalized, fieldToName, nameToField } from './format.js';
-import * as view from './view.js';
+import { filterLabel, filterValue } from './filter-facts.js';
+import { capitalized } from './format.js';
+import { html } from './html.js';
+import { button, VERBATIM } from './parts.js';
+
+/** @typedef {Event & {currentTarget: HTMLInputElement | HTMLSelectElement}} FieldEvent */
+
+const PLACEHOLDERS = {
+  exchange: 'any; "" for default',
+  routing_key: 'any',
+  ordering_key: 'any',
+  error: 'any',
+  older_than: 'such as 15m',
+};
 
 /**
- * @param {import('./states.js').States<string>} states
- * @param {() => string | undefined} impliedState What the list shows while no state is chosen, if not its default.
- * @param {AbortSignal} signal
+ * @param {import('./draft.js').Draft} draft
+ * @param {string[]} states
+ * @param {string | undefined} impliedState What the list shows while no state is chosen, if not its default.
+ * @param {() => void} clear
  */
-export function filterView({ waiting, finished }, impliedState, signal) {
-  const [search, state] = [byIdAs('search', HTMLInputElement), byIdAs('state', HTMLSelectElement)];
-  const fields = [state, ...byId('filter').querySelectorAll('input')];
-  const names = [...waiting.map(([name]) => name), ...Object.keys(finished)];
-  state.append(...names.map((value) => element('option', { value }, capitalized(value))));
-  let shownKey = '';
+export function filterForm(draft, states, impliedState, clear) {
+  const { state, exact_error: exactError } = draft.filter;
 
-  function mirror() {
-    // Opening a row must not undo what is being typed.
-    if (shownKey === view.listKey()) return;
-    shownKey = view.listKey();
-    const { filter } = view.current();
-    search.value = view.current().search;
-    for (const field of fields) field.value = nameToField(filter[field.name]);
-    state.value = filter.state ?? impliedState() ?? '';
-    state.options[0]?.toggleAttribute('disabled', impliedState() !== undefined);
+  /** @type {(name: string, text: string) => void} */
+  const choose = (name, text) => {
+    draft.type(name, text);
+    draft.apply();
+  };
+
+  const exact = exactError !== undefined && html`
+    <div id="exact-error" class="exact">
+      <span class="hint">${filterLabel('exact_error')}</span>
+      ${filterValue('exact_error', exactError)}
+      ${button('Remove', () => choose('exact_error', ''), { class: 'link', 'aria-label': 'Remove the exact error' })}
+    </div>`;
+  return html`
+    <form id="filter" class="filter" aria-label="Filter">
+      <label>
+        State
+        <select id="state" name="state" value=${state ?? impliedState ?? ''}
+          onChange=${(/** @type {FieldEvent} */ event) => choose('state', event.currentTarget.value)}>
+          <option value="" disabled=${impliedState !== undefined}>All waiting</option>
+          <option value="any">Any state</option>
+          ${states.map((name) => html`<option value=${name}>${capitalized(name)}</option>`)}
+        </select>
+      </label>
+      ${Object.entries(PLACEHOLDERS).map(([name, placeholder]) => field(draft, name, placeholder))}
+      ${button('Clear', clear, { id: 'clear-filter' })}
+      ${exact}
+    </form>`;
+}
+
+/**
+ * @param {import('./draft.js').Draft} draft
+ * @param {string} name
+ * @param {string} placeholder
+ */
+function field(draft, name, placeholder) {
+  const type = (/** @type {FieldEvent} */ event) => draft.type(name, event.currentTarget.value);
+
+  /** @param {KeyboardEvent} event */
+  function applyOnEnter({ key, isComposing }) {
+    if (key === 'Enter' && !isComposing) draft.apply();
   }
 
-  for (const field of fields) field.addEventListener('change', () => view.setFilter(field.name, fieldToName(field.value)));
-  onSubmit('search-form', () => view.showList({ search: search.value.trim() }));
-  byId('clear-filter').addEventListener('click', () => {
-    search.value = '';
-    view.showList({});
-  });
-  view.onChange(mirror, signal);
-  mirror();
+  return html`
+    <label>
+      ${filterLabel(name)}
+      <input name=${name} value=${draft.text(name)} placeholder=${placeholder} ...${VERBATIM}
+        onInput=${type} onKeyDown=${applyOnEnter} onBlur=${() => draft.leaveField()} />
+    </label>`;
 }

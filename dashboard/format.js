@@ -1,4 +1,9 @@
-// Numbers, times and names, as people read and type them.
+// Numbers, times and texts, as people read them.
+
+const INSTANT = /\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z/g;
+const MAX_SHOWN_LINES = 4;
+const MAX_SHOWN_CHARACTERS = 320;
+const KEPT_CHARACTERS = 140;
 
 const whole = new Intl.NumberFormat('en', { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat('en', { notation: 'compact' });
@@ -47,19 +52,44 @@ export const clock = (milliseconds) => new Date(milliseconds).toLocaleTimeString
  * In the reader's zone. A table can hold an instant that a `Date` cannot, which is shown as it came.
  * @param {string} timestamp In RFC 3339.
  */
-export const localTime = (timestamp) => (Number.isNaN(Date.parse(timestamp)) ? timestamp : local.format(new Date(timestamp)));
+export function localTime(timestamp) {
+  return Number.isNaN(Date.parse(timestamp)) ? timestamp : local.format(new Date(timestamp));
+}
+
+/** @param {string} text The relay's own words, whose times are in UTC. */
+export const withLocalTimes = (text) => text.replace(INSTANT, localTime);
 
 /** @param {string} text */
 export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** @param {string} hex */
-export const spacedBytes = (hex) => hex.replace(/..(?!$)/g, '$& ');
+/** @param {string} text */
+export const sentence = (text) => (/[.!?]$/.test(text) ? capitalized(text) : `${capitalized(text)}.`);
 
-// An empty field means "not given", so the empty name is typed as two quotes, as in a shell.
-const EMPTY_NAME = '""';
+/** @param {import('./address.js').Place} place */
+export const placeName = ({ kind, name }) => `${capitalized(kind)} ${name}`;
 
-/** @param {string | undefined} name */
-export const nameToField = (name) => (name === '' ? EMPTY_NAME : (name ?? ''));
+/**
+ * Keeps both ends of a long error, since some languages start a traceback with its exception and others end it so.
+ * @param {string} text
+ */
+export function abridged(text) {
+  const [first = '', ...others] = text.trim().split(/\r?\n/);
+  if (others.length < MAX_SHOWN_LINES && text.length <= MAX_SHOWN_CHARACTERS) return text;
+  if (others.length === 0) return withoutMiddle(first);
+  // Frames are indented, and the exception after them may have several lines.
+  const exceptionAt = others.findLastIndex((line) => /^\s/.test(line)) + 1;
+  const ending = exceptionAt < others.length ? others.slice(exceptionAt) : others.slice(-1);
+  const kept = ending.length < MAX_SHOWN_LINES ? ending : [`${ending[0]} […]`, ...ending.slice(-1)];
+  const mark = ending.length < others.length ? ' […]' : '';
+  return `${withoutMiddle(first)}${mark}\n${withoutMiddle(kept.join('\n'))}`;
+}
 
-/** @param {string} typed */
-export const fieldToName = (typed) => (typed === EMPTY_NAME ? '' : typed || undefined);
+/** @param {string} text */
+export const isLong = (text) => abridged(text) !== text;
+
+/** @param {string} text */
+function withoutMiddle(text) {
+  const characters = [...text];
+  if (characters.length <= MAX_SHOWN_CHARACTERS) return text;
+  return `${characters.slice(0, KEPT_CHARACTERS).join('')} […] ${characters.slice(-KEPT_CHARACTERS).join('')}`;
+}

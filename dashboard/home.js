@@ -1,72 +1,72 @@
 // The first page: every outbox and inbox on a line, the worst first.
 
-import { byId, element, mount, update } from './dom.js';
+import { urlOf } from './address.js';
 import { byUrgency, entriesOf } from './entries.js';
-import { isTrouble } from './findings.js';
+import { foremost, isTrouble } from './findings.js';
+import { keepingFocus } from './focus.js';
 import { capitalized, count, duration } from './format.js';
-import { findingBadge, kindHint, pageLink, showFreshness, showLinks, showTitle } from './masthead.js';
-import { showVerdict } from './verdict.js';
-import { addressOf } from './view.js';
+import { frame } from './frame.js';
+import { html } from './html.js';
+import { findingBadges, kindHint, pageLink } from './links.js';
+import { errorText } from './parts.js';
 
 /**
  * @import { Entry } from './entries.js'
  * @import { Finding, Verdict } from './findings.js'
  */
 
-/**
- * @param {import('./view.js').Place | null} cameFrom Its link gets the focus, so that a long list keeps one's place.
- * @returns {import('./main.js').Page}
- */
-export function homePage(cameFrom) {
-  mount('home-page');
-  return {
-    show(overview) {
-      const entries = byUrgency(entriesOf(overview));
-      const verdict = summary(entries.map(({ findings }) => findings[0]));
-      showVerdict([verdict]);
-      showTitle(isTrouble(verdict) && verdict.title);
-      showLinks(entries, null);
-      showFreshness(true);
-      const kinds = [overview.outboxes.length > 0 && 'Outboxes', overview.inboxes.length > 0 && (overview.outboxes.length > 0 ? 'inboxes' : 'Inboxes')];
-      update(byId('home-title'), kinds.filter(Boolean).join(' and '));
-      byId('home-table').classList.remove('stale');
-      update(byId('home-body'), ...entries.map(line));
-      if (cameFrom !== null) [...byId('home-body').querySelectorAll('a')].find((link) => link.dataset.key === addressOf(cameFrom))?.focus();
-      cameFrom = null;
-    },
-    showUnreachable: () => byId('home-table').classList.add('stale'),
-  };
+/** @param {import('./app.js').Relay} relay */
+export function homePage(relay) {
+  const { outboxes, inboxes } = relay.overview;
+  const entries = byUrgency(entriesOf(relay.overview));
+  const verdict = summary(entries);
+  const kinds = [outboxes.length > 0 && 'outboxes', inboxes.length > 0 && 'inboxes'].filter(Boolean);
+  const content = html`
+    <section class="card" aria-labelledby="home-title">
+      <header><h2 id="home-title">${capitalized(kinds.join(' and '))}</h2><p>The worst first</p></header>
+      <table id="home-table" class=${relay.outage ? 'home stale' : 'home'}>
+        <thead>
+          <tr><th>Name</th><th>State</th><th class="number">Backlog</th><th class="number">Oldest</th><th>Cause</th></tr>
+        </thead>
+        <tbody id="home-body">${keepingFocus(entries.map(line))}</tbody>
+      </table>
+    </section>`;
+  const title = [isTrouble(verdict) && verdict.title];
+  return frame({ relay, place: null, entries, verdicts: [verdict], title, isLive: true, content });
 }
 
 /** @param {Entry} entry */
 function line({ place, findings, backlog, oldest, remark }) {
-  const [worst] = findings;
-  const details = [findings.find(({ cause }) => cause)?.cause, remark];
-  return element(
-    'tr',
-    { 'data-key': addressOf(place) },
-    element('td', { class: 'title' }, pageLink(place, {}, element('bdi', {}, place.name)), ...kindHint(place)),
-    element('td', {}, findingBadge(worst)),
-    element('td', { class: 'number', 'data-label': 'Backlog' }, backlog === null ? '–' : count(backlog)),
-    element('td', { class: 'number', 'data-label': 'Oldest' }, oldest === null ? '–' : duration(oldest)),
-    element(
-      'td',
-      { class: 'cause' },
-      worst.tone !== 'good' && findings.map(({ title }) => `${title}.`).join(' '),
-      ...details.map((text) => (text ? element('span', { class: 'hint clamped' }, text) : null)),
-    ),
-  );
+  return html`
+    <tr key=${urlOf(place)}>
+      <td class="title">${pageLink(place, html`<bdi>${place.name}</bdi>`)}${kindHint(place)}</td>
+      <td>${findingBadges(foremost(findings))}</td>
+      <td class="number" data-label="Backlog">${backlog === null ? '–' : count(backlog)}</td>
+      <td class="number" data-label="Oldest">${oldest === null ? '–' : duration(oldest)}</td>
+      <td class="cause">
+        ${findings.filter(({ tone }) => tone !== 'good').map(problem)}
+        ${remark && html`<p class="hint">${remark}</p>`}
+      </td>
+    </tr>`;
+}
+
+/** @param {Finding} finding */
+function problem({ title, cause }) {
+  return html`<p>${title}.${cause && html` <span class="hint">${errorText(cause)}</span>`}</p>`;
 }
 
 /**
- * @param {Finding[]} findings One for each line, the worst first.
+ * @param {Entry[]} entries The worst first.
  * @returns {Verdict}
  */
-function summary(findings) {
-  const labels = findings.map(({ label }) => label);
-  const tally = [...new Set(labels)].map((label) => `${capitalized(label)}: ${count(labels.filter((other) => other === label).length)}`).join(' · ');
-  const troubled = findings.filter(isTrouble);
-  if (troubled[0]) return { tone: troubled[0].tone, title: `${count(troubled.length)} of ${count(findings.length)} in trouble`, advice: tally };
-  if (labels.includes('reading')) return { tone: 'unknown', title: 'Waiting for an answer', advice: tally };
+function summary(entries) {
+  const labels = entries.flatMap(({ findings }) => foremost(findings)).map(({ label }) => label);
+  const tallyOf = (/** @type {string} */ label) => count(labels.filter((other) => other === label).length);
+  const advice = [...new Set(labels)].map((label) => `${capitalized(label)}: ${tallyOf(label)}`).join(' · ');
+  const troubled = entries.map(({ findings }) => findings[0]).filter(isTrouble);
+  if (troubled[0]) {
+    return { tone: troubled[0].tone, title: `${count(troubled.length)} of ${count(entries.length)} in trouble`, advice };
+  }
+  if (labels.includes('reading')) return { tone: 'unknown', title: 'Waiting for an answer', advice };
   return { tone: 'good', title: 'All clear', advice: 'Nothing needs your attention.' };
 }

@@ -1,60 +1,97 @@
-// What the row list asks for and shows.
+// Reads the page of rows that the address asks for.
 
-import { destinationLabel, element, time } from './dom.js';
-import { capitalized, count, duration } from './format.js';
-import { finishedAt } from './states.js';
-import * as view from './view.js';
+import { listKey } from './address.js';
+import { filterMistake, pagesMistake } from './input.js';
+import { ApiError } from './request.js';
+import { stateNames } from './states.js';
+import { LIST_INTERVAL_MS } from './table.js';
 
-/**
- * @import { Cure } from './actions.js'
- * @import { Row, TableApi } from './api.js'
- * @import { States } from './states.js'
- */
+/** @import { Row, RowPage } from './api.js' */
 
-/** Whoever names a key or a message wants its history, finished rows too. */
-export function impliedState() {
-  const { filter, search } = view.current();
-  return search || filter.ordering_key !== undefined ? 'any' : undefined;
-}
+export const PAGE_ROWS = 25;
+// A search that looked at more is not repeated unasked.
+const CHEAP_SEARCH_ROWS = 10_000;
 
-const listedState = () => view.current().filter.state ?? impliedState();
+export class Listing {
+  /** @type {Row[]} While another list is read they are the last one's, so that the page does not jump. */
+  rows = [];
+  #owner;
+  #table;
 
-/**
- * @param {{api: TableApi, states: States<string>, cures: Cure[], removalNote: string}} table
- * @returns {import('./rows.js').Listing<Row>}
- */
-export function listing({ api, states, cures, removalNote }) {
-  // In these, it is the latest rows that people look for.
-  const histories = ['any', ...Object.keys(states.finished)];
-  return {
-    read(query, signal) {
-      const state = listedState();
-      return api.rows({ ...query, ...(state && { state }), ...(histories.includes(state ?? '') && { newest_first: 'true' }) }, signal);
-    },
-    cells: (row) => [
-      element('td', { class: 'destination' }, destinationLabel(row)),
-      element('td', { class: 'cause' }, ...why(states, row)),
-      element('td', { class: 'number', 'data-label': 'Attempts' }, count(row.attempts)),
-      element('td', { class: 'number', 'data-label': 'Age' }, row.age_seconds === null ? '–' : duration(row.age_seconds)),
-    ],
-    isSearch: () => impliedState() !== undefined,
-    bulkActions: cures.map(({ verb, isDangerous, needsWaitingRows, run }) => ({
-      label: `${verb} all matching…`,
-      isDangerous,
-      suits: (state) => !needsWaitingRows || !histories.includes(state),
-      run,
-    })),
-    removalNote: () => histories.includes(listedState() ?? '') && removalNote,
-  };
-}
+  /**
+   * @param {import('./address.js').Addressed} owner
+   * @param {import('./table.js').Table} table
+   */
+  constructor(owner, table) {
+    this.#owner = owner;
+    this.#table = table;
+    /** @type {import('./feed.js').Feed<RowPage | null>} */
+    this.feed = table.feed(owner, (signal) => this.#read(signal), {
+      intervalMs: () => (this.isCostly ? null : LIST_INTERVAL_MS),
+      onAnswer: (answer) => this.#take(answer),
+    });
+  }
 
-/**
- * @param {States<string>} states
- * @param {Row} row
- */
-function why(states, row) {
-  const reason = element('span', { class: 'clamped' }, row.why);
-  if (row.state === 'dead') return [reason, row.dead_at && element('span', { class: 'hint' }, 'Died ', time(row.dead_at))];
-  const settledAt = finishedAt(states, row);
-  return settledAt ? [`${capitalized(row.state)} `, time(settledAt)] : [reason];
+  get #address() {
+    return this.#owner.props.address;
+  }
+
+  /** Whoever names a key or a message wants its history, finished rows too. */
+  get impliedState() {
+    const { filter, search } = this.#address;
+    return search || filter.ordering_key !== undefined ? 'any' : undefined;
+  }
+
+  /** What is wrong with the address, so that there is nothing to ask for. */
+  get mistake() {
+    const { filter, pages } = this.#address;
+    return filterMistake(filter, stateNames(this.#table.states)) ?? pagesMistake(pages);
+  }
+
+  /** @returns {boolean} Until a search has answered, its cost is unknown. */
+  get isCostly() {
+    const page = this.feed.value;
+    if (page) return (page.searched?.rows ?? 0) > CHEAP_SEARCH_ROWS;
+    return !this.mistake && this.impliedState !== undefined;
+  }
+
+  /** Whether it has finished rows. Then it is the latest that people look for. */
+  get isHistory() {
+    const state = this.#address.filter.state ?? this.impliedState ?? '';
+    return state === 'any' || state in this.#table.states.finished;
+  }
+
+  /**
+   * Asking for the list that is on show reads it again.
+   * @param {{filter?: import('./api.js').Filter, search?: string}} wanted
+   */
+  show(wanted) {
+    const isOnShow = listKey({ ...this.#address, filter: {}, search: '', pages: [], ...wanted }) === listKey(this.#address);
+    if (isOnShow) this.feed.restart();
+    else this.#table.moves.showList(wanted);
+  }
+
+  /** @param {AbortSignal} signal */
+  async #read(signal) {
+    if (this.mistake) return null;
+    const { filter, search, pages } = this.#address;
+    const state = filter.state ?? this.impliedState;
+    const after = pages.at(-1);
+    const query = {
+      ...filter,
+      ...(state && { state }),
+      ...(search && { search }),
+      ...(after && { after }),
+      ...(this.isHistory && { newest_first: 'true' }),
+      limit: String(PAGE_ROWS),
+    };
+    return this.#table.api.rows(query, signal);
+  }
+
+  /** @param {RowPage | ApiError | null} answer */
+  #take(answer) {
+    this.rows = this.feed.value?.rows ?? [];
+    if (!answer || answer instanceof ApiError) return;
+    if (answer.rows.length === 0 && !answer.searched && this.#address.pages.length > 0) this.#table.moves.dropPage();
+  }
 }

@@ -1,58 +1,70 @@
 // Replay, discard, pause and resume, and what each one warns of.
 
-import { rowActions } from './actions.js';
-import { orError } from './api.js';
-import { element } from './dom.js';
-import { fieldToName, nameToField } from './format.js';
-import { ask } from './question.js';
-import { tell } from './toast.js';
+import { askFirst, bulkAction, doNow, emphasis } from './actions.js';
+import { corrections, destinationFields } from './destination.js';
+import { duration } from './format.js';
+import { h, html } from './html.js';
+import { button } from './parts.js';
+import { Question } from './question.js';
+import { redirectAction } from './redirect.js';
 
 /**
- * @import { Action, Cure } from './actions.js'
- * @import { OutboxApi, Row } from './api.js'
- * @typedef {ReturnType<typeof outboxActions>} OutboxActions
+ * @import { Action, Actions } from './actions.js'
+ * @import { Table } from './table.js'
  */
 
-/** @type {Action} */
-const DISCARD = {
-  name: 'discard',
-  past: 'Discarded',
-  effect: 'Discarded rows are not sent, and no longer hold back their keys. Nothing is deleted, and a replay brings them back.',
-  isDangerous: true,
-};
+const AT_ONCE = 'Replayed rows are due at once, with fresh attempts and the same message id.';
 
 /** @type {Record<string, string>} */
-const REPLAY_WARNINGS = {
-  delivered: 'The broker has confirmed this before, so consumers will get it again.',
-  scheduled: 'This drops the schedule.',
+const REPLAY_EFFECTS = {
+  delivered: `${AT_ONCE} They count as delivered, so consumers may get them twice.`,
+  scheduled: `${AT_ONCE} This drops the schedule, unless you correct the destination.`,
+  discarded: 'Replayed rows wait to be sent again, with the same message id. One whose time has not come keeps its schedule.',
+  held: 'Replayed rows get fresh attempts, but stay held until the earlier row of their key is delivered or discarded.',
 };
 
 /**
- * @param {OutboxApi} api
- * @param {() => unknown} onChange
+ * @param {Table} table
+ * @returns {Actions}
  */
-export function outboxActions(api, onChange) {
-  const { doNow, askFirst, countThenAsk } = rowActions(api, onChange);
-  /** @param {boolean} paused */
-  const setPaused = (paused) => api.setPaused(paused).finally(onChange).then(() => `Publishing is ${paused ? 'paused' : 'resumed'}.`);
+export function outboxActions(table) {
   return {
-    replayNow: (/** @type {Row} */ row) => doNow(replay(row), row),
-    replayRow: (/** @type {Row} */ row) => askFirst(replay(row), row),
-    discardRow: (/** @type {Row} */ row) => askFirst(DISCARD, row),
-    /** @type {Cure[]} */
-    cures: [
-      { verb: 'Replay', run: (filter) => countThenAsk(replay(filter), filter) },
-      { verb: 'Discard', isDangerous: true, needsWaitingRows: true, run: (filter) => countThenAsk(DISCARD, filter) },
+    bulk: [
+      bulkAction(table, 'Replay', replay),
+      bulkAction(table, 'Discard', () => discard(table), { endsRows: true }),
+      redirectAction(table),
     ],
-    resume: async () => tell(await orError(setPaused(false))),
-    pause: () =>
-      ask({
-        title: 'Pause publishing?',
-        body: [element('p', {}, 'Every instance stops sending from this outbox until someone resumes it. Applications can still insert rows.')],
-        verb: 'Pause',
-        deed: () => setPaused(true),
-      }),
+    rowButtons(row) {
+      const isFinished = row.state in table.states.finished;
+      // Only a question keeps these from going out twice, early, or against an earlier decision.
+      const asksFirst = isFinished || row.state === 'scheduled';
+      return html`
+        ${!asksFirst && button('Replay', () => doNow(table, replay(row), row), emphasis(row))}
+        ${button(asksFirst ? 'Replay…' : 'Change destination…', () => askFirst(table, replay(row), row))}
+        ${!isFinished && button('Discard…', () => askFirst(table, discard(table), row), { class: 'danger' })}`;
+    },
   };
+}
+
+/**
+ * @param {Table} table
+ * @param {boolean} isPaused
+ */
+export function pauseButton(table, isPaused) {
+  /** @param {boolean} paused */
+  async function setPaused(paused) {
+    await table.api.setPaused(paused);
+    return { text: `Publishing is ${paused ? 'paused' : 'resumed'}.` };
+  }
+
+  function askToPause() {
+    const body = html`
+      <p>Every instance stops sending from this outbox until someone resumes it. Applications can still insert rows.</p>`;
+    table.ask(h(Question, { table, title: 'Pause publishing?', body, verb: 'Pause', deed: () => setPaused(true) }));
+  }
+
+  const resume = () => table.changeUnasked(() => setPaused(false));
+  return isPaused ? button('Resume', resume, { id: 'pause', class: 'primary' }) : button('Pause', askToPause, { id: 'pause' });
 }
 
 /**
@@ -60,29 +72,23 @@ export function outboxActions(api, onChange) {
  * @returns {Action}
  */
 function replay(shared) {
-  const exchange = nameField('Send to exchange', shared.exchange);
-  const routingKey = nameField('With routing key', shared.routing_key);
-  const hint = element('p', { class: 'hint' }, 'Edit these to correct the destination. "" is the default exchange, or no key.');
   return {
-    name: 'replay',
+    route: 'replay',
     past: 'Replayed',
-    effect: `Replayed rows are due at once, with fresh attempts and the same message id. ${REPLAY_WARNINGS[shared.state ?? ''] ?? ''}`,
-    options: {
-      nodes: [exchange.node, routingKey.node, hint],
-      values: () => ({ set_exchange: exchange.correction(), set_routing_key: routingKey.correction() }),
-    },
+    effect: REPLAY_EFFECTS[shared.state ?? ''] ?? AT_ONCE,
+    more: destinationFields(shared),
+    typedFields: (typed) => corrections(shared, typed),
   };
 }
 
 /**
- * @param {string} label
- * @param {string | undefined} current Undefined if the rows may differ in it.
+ * @param {Table} table
+ * @returns {Action}
  */
-function nameField(label, current) {
-  const input = element('input', { value: nameToField(current), placeholder: 'unchanged', autocapitalize: 'off', spellcheck: 'false' });
-  const initial = input.value;
-  return {
-    node: element('label', {}, label, input),
-    correction: () => (input.value === initial ? undefined : fieldToName(input.value)),
-  };
+function discard({ retentionSeconds }) {
+  const wayBack = retentionSeconds === null
+    ? 'Nothing is deleted, and a replay brings them back.'
+    : `Retention deletes them ${duration(retentionSeconds)} after their insert, which may be at once. Then they are gone for good.`;
+  const effect = `Discarded rows are not sent, and no longer hold back their keys. ${wayBack}`;
+  return { route: 'discard', past: 'Discarded', effect, isDangerous: true };
 }

@@ -1,82 +1,81 @@
 // What is particular to an outbox's page.
 
-import { outboxApi } from './api.js';
-import { throughputView } from './backlog.js';
-import { byId, update } from './dom.js';
+import { Throughput } from './backlog.js';
 import { outboxEntry } from './entries.js';
-import { outboxActions } from './outbox-actions.js';
-import { outboxDetail } from './outbox-detail.js';
+import { outboxActions, pauseButton } from './outbox-actions.js';
 import { OUTBOX_STATES } from './states.js';
-import { tableView } from './table.js';
+import { StatusWatch } from './status.js';
+import { Table } from './table.js';
+import { tablePage } from './table-page.js';
+import { View } from './view.js';
 
 /**
- * @import { Outbox, Status } from './api.js'
+ * @import { BrokerState, Outbox, OutboxStatus } from './api.js'
  * @import { Light } from './verdict.js'
  */
 
-/**
- * @param {string} name
- * @param {AbortSignal} signal Aborts when the page is left.
- * @param {() => void} redraw
- * @returns {import('./main.js').Page}
- */
-export function outboxPage(name, signal, redraw) {
-  const api = outboxApi(name, signal);
-  const actions = outboxActions(api, () => void table.reload());
-  const table = tableView(
-    {
-      api,
-      states: OUTBOX_STATES,
-      cures: actions.cures,
-      describer: outboxDetail(api, actions),
+/** @extends {View<import('./table.js').PageProps<Outbox>>} */
+export class OutboxPage extends View {
+  /** @type {Table} */
+  #table = new Table(this, OUTBOX_STATES);
+  #throughput = new Throughput('Delivered');
+  /** @type {StatusWatch<OutboxStatus>} */
+  #status = new StatusWatch(this, this.#table, {
+    oldestSeconds: (status) => status.oldest_pending_seconds,
+    // Unsent rows change all the time.
+    listedFigures: ({ dead, resend, held, paused }) => [dead, resend, held, paused],
+    onReading: (status) => {
+      const report = status?.leader_report;
+      this.#throughput.add(report ? { by: status.leader, total: report.delivered, at: report.at } : null);
+    },
+  });
+
+  componentDidUpdate() {
+    this.#status.followOverview();
+  }
+
+  render() {
+    const { relay, listed } = this.props;
+    const table = this.#table;
+    const status = this.#status;
+    const own = status.freshen(listed);
+    const known = own.status ?? status.last;
+    return tablePage({
+      relay,
+      table,
+      status,
+      entry: outboxEntry(own, relay.overview.topology_gaps),
+      lights: connections(own, status.current),
+      throughput: this.#throughput,
+      actions: outboxActions(table),
       removalNote: 'It may have been delivered and removed, since this outbox does not keep delivered rows.',
-      oldestSeconds: (status) => status.oldest_pending_seconds,
-      // Unsent rows change all the time.
-      listedFigures: ({ dead, resend, held, paused }) => [dead, resend, held, paused],
-      onReading(status) {
-        const report = status?.leader_report;
-        showThroughput(report ? { by: status.leader, total: report.delivered, at: report.at } : null);
-      },
-    },
-    signal,
-    redraw,
-  );
-  const showThroughput = throughputView('Delivered');
-  const pause = byId('pause');
-  let isPaused = false;
-
-  pause.addEventListener('click', () => (isPaused ? actions.resume() : actions.pause()), { signal });
-  signal.addEventListener('abort', () => (pause.hidden = true));
-
-  return {
-    show(overview) {
-      const listed = overview.outboxes.find((outbox) => outbox.name === name);
-      if (!listed) return;
-      const own = table.freshen(listed);
-      table.showHealth(overview, outboxEntry(own, overview.topology_gaps), connections(own, table.status()), own.error === null);
-      if (!own.status) return;
-      isPaused = own.status.paused;
-      update(pause, isPaused ? 'Resume' : 'Pause');
-      pause.classList.toggle('primary', isPaused);
-      pause.hidden = false;
-    },
-    showUnreachable: table.showUnreachable,
-  };
+      control: table.canAct && known && pauseButton(table, known.paused),
+    });
+  }
 }
 
 /**
  * @param {Outbox} own
- * @param {Status | null} status
+ * @param {OutboxStatus | null} status
  * @returns {Record<string, Light>}
  */
 function connections(own, status) {
-  // It is the leader's connection that moves rows.
-  const { broker_up, broker_blocked } = own.status?.leader_report ?? own;
+  const isUsable = own.error === null && own.database_up && !own.database_error;
   /** @type {Light} */
   const leader = status?.leader ? ['good', own.leads ? 'This instance' : status.leader] : ['bad', 'None'];
   return {
-    Database: own.error === null && own.database_up ? ['good', 'Connected'] : ['bad', 'Not usable'],
-    Broker: broker_up && !broker_blocked ? ['good', 'Connected'] : ['bad', broker_up ? 'Blocking' : 'Unreachable'],
+    Database: isUsable ? ['good', 'Connected'] : ['bad', 'Not usable'],
+    // It is the leader's connection that moves rows.
+    Broker: brokerLight(own.status?.leader_report ?? own),
     Leader: status ? leader : ['unknown', 'Unknown'],
   };
+}
+
+/**
+ * @param {BrokerState} broker
+ * @returns {Light}
+ */
+function brokerLight({ broker_up, broker_blocked, broker_refused }) {
+  if (!broker_up) return ['bad', broker_refused ? 'Login refused' : 'Unreachable'];
+  return broker_blocked ? ['bad', 'Blocking'] : ['good', 'Connected'];
 }

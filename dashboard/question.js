@@ -1,75 +1,145 @@
 // Asks before a change, and shows its progress.
 
-import { ApiError, orError } from './api.js';
-import { button, element, update } from './dom.js';
-import { count } from './format.js';
-import { failureText, tell } from './toast.js';
+import { Dialog } from './dialog.js';
+import { Feed } from './feed.js';
+import { count, placeName } from './format.js';
+import { h, html } from './html.js';
+import { failureText } from './notices.js';
+import { button } from './parts.js';
+import { ApiError } from './request.js';
+import { View } from './view.js';
 
 /**
- * @typedef {(progress: {done: number, matched: number} | undefined) => void} Report Undefined if it is unknown.
- * @typedef {object} Question
+ * @import { Running } from './api.js'
+ * @import { Content } from './html.js'
+ * @import { Outcome, Result } from './notices.js'
+ * @import { Table } from './table.js'
+ * @typedef {object} Wording
  * @property {string} title
- * @property {Node[]} body
+ * @property {Content} body
  * @property {string} verb
  * @property {boolean} [isDangerous]
- * @property {(report: Report) => Promise<string>} deed Gives the sentence that tells its outcome.
- * @property {() => unknown} [recount] Asks anew, for when what the question showed no longer holds.
+ * @property {(typed: FormData) => Promise<Result>} deed
+ * @property {(running: Running) => boolean} [isOwn] Finds its progress among what the relay is running.
+ * @property {() => unknown} [onDone] Called only if the question is still on show.
  */
 
-/** @type {{dialog: HTMLDialogElement, cancel: HTMLButtonElement} | undefined} */
-let asked;
+const PROGRESS_INTERVAL_MS = 300;
 
-/** Work that has begun stays on show. */
-export function dismissQuestion() {
-  if (!asked?.cancel.disabled) asked?.dialog.close();
+/**
+ * The dialog of every question, which names its outbox or inbox.
+ * @param {Table} table
+ * @param {string} title
+ * @param {Content} body
+ * @param {(typed: FormData) => unknown} [onSubmit]
+ */
+export function questionDialog(table, title, body, onSubmit) {
+  /** @param {SubmitEvent & {currentTarget: HTMLFormElement}} event */
+  function submit(event) {
+    event.preventDefault();
+    onSubmit?.(new FormData(event.currentTarget));
+  }
+  const content = html`
+    <form onSubmit=${submit}>
+      <header><p id="question-place" class="place">${placeName(table.place)}</p><h2>${title}</h2></header>
+      ${body}
+    </form>`;
+  const attributes = { class: 'question', 'aria-label': title, 'aria-describedby': 'question-place' };
+  return h(Dialog, { attributes, content, onDismiss: () => table.withdraw() });
 }
 
-/** @param {Question} question */
-export function ask({ title, body, verb, isDangerous, deed, recount }) {
-  if (asked?.dialog.open) return;
-  const [progress, error] = [element('div', { class: 'progress' }), element('p', { class: 'error', role: 'alert' })];
-  const cancel = button({ autofocus: '' }, () => dialog.close(), 'Cancel');
-  const confirm = element('button', { class: isDangerous ? 'primary danger' : 'primary' }, verb);
-  const buttons = element('div', { class: 'inline' }, cancel, confirm);
-  const form = element('form', {}, element('h2', {}, title), ...body, progress, error, buttons);
-  const dialog = element('dialog', { class: 'question', 'aria-label': title }, form);
+/**
+ * @param {Table} table
+ * @param {Record<string, unknown>} [attributes]
+ */
+export const cancelButton = (table, attributes) => button('Cancel', () => table.withdraw(), attributes);
 
-  /** @type {Report} */
-  function report(state) {
-    if (!confirm.disabled) return;
-    const bar = element('progress', { 'aria-label': 'Progress', ...(state && { value: String(state.done), max: String(state.matched) }) });
-    update(progress, bar, element('span', { class: 'hint' }, state ? `${count(state.done)} of ${count(state.matched)}` : 'Working…'));
+/** @typedef {Wording & {table: Table, recount?: () => unknown}} QuestionProps */
+
+/** @extends {View<QuestionProps>} */
+export class Question extends View {
+  /** @type {Promise<Outcome> | null} */
+  #pending = null;
+  /** @type {ApiError | null} */
+  #failure = null;
+  /** @type {{current: HTMLButtonElement | null}} */
+  #leave = { current: null };
+
+  componentDidMount() {
+    const { table } = this.props;
+    // Closing cannot call a change back, so its outcome must still be told.
+    this.atEnd(() => this.#pending && table.notices.follow(table.place, this.#pending));
   }
 
-  /** @param {ApiError} failure */
-  function showFailure(failure) {
-    update(error, failureText(failure));
-    // Asking the same again could only be refused again.
-    if (failure.status === 409) {
-      confirm.remove();
-      const again = () => [dialog.close(), recount?.()];
-      if (recount) buttons.append(button({ class: 'primary' }, again, 'Count again'));
-    }
-    cancel.focus();
-  }
-
-  form.addEventListener('submit', async (event) => {
-    event.preventDefault();
-    if (!confirm.isConnected) return;
-    confirm.disabled = cancel.disabled = true;
-    update(error);
-    report(undefined);
-    const outcome = await orError(deed(report));
-    confirm.disabled = cancel.disabled = false;
-    update(progress);
+  /** @param {FormData} typed */
+  async #confirm(typed) {
+    const { table, deed, onDone } = this.props;
+    if (this.#pending || this.#isOutdated) return;
+    this.#pending = table.change(() => deed(typed));
+    this.#failure = null;
+    this.#leave.current?.focus();
+    this.redraw();
+    const outcome = await this.#pending;
+    if (this.life.aborted) return;
+    this.#pending = null;
     // The question stays open after a failure, so that what was typed can be corrected.
-    if (outcome instanceof ApiError && dialog.open) return showFailure(outcome);
-    dialog.close();
-    tell(outcome);
+    if (outcome instanceof ApiError) {
+      this.#failure = outcome;
+      return this.redraw();
+    }
+    table.withdraw();
+    table.notices.tell(table.place, outcome);
+    onDone?.();
+  }
+
+  /** Asking the same again could only be refused again. */
+  get #isOutdated() {
+    return this.#failure?.status === 409;
+  }
+
+  render() {
+    const { table, title, body, verb, isDangerous, isOwn, recount } = this.props;
+    const isWorking = this.#pending !== null;
+    const tone = isDangerous ? 'primary danger' : 'primary';
+    const content = html`
+      ${body}
+      ${isWorking && h(Progress, { table, isOwn })}
+      <p class="error lines" role="alert">${this.#failure && failureText(this.#failure)}</p>
+      <div class="inline buttons">
+        ${button(isWorking ? 'Hide' : 'Cancel', () => table.withdraw(), { autofocus: true, ref: this.#leave })}
+        ${!this.#isOutdated && html`<button class=${tone} disabled=${isWorking}>${verb}</button>`}
+        ${this.#isOutdated && recount && button('Count again', recount, { class: 'primary' })}
+      </div>`;
+    return questionDialog(table, title, content, (typed) => this.#confirm(typed));
+  }
+}
+
+/** @typedef {{table: Table, isOwn: Wording['isOwn']}} ProgressProps */
+
+/** @extends {View<ProgressProps>} */
+class Progress extends View {
+  /** @type {Running | undefined} */
+  #own;
+  #running = this.props.isOwn && new Feed(this, this.props.table.api.running, {
+    intervalMs: () => PROGRESS_INTERVAL_MS,
+    onAnswer: (answer) => {
+      if (answer instanceof ApiError) return;
+      // Behind a load balancer, only some answers come from the instance that does the work.
+      this.#own = answer.actions.find((running) => this.props.isOwn?.(running)) ?? this.#own;
+    },
   });
-  dialog.addEventListener('cancel', (event) => cancel.disabled && event.preventDefault());
-  dialog.addEventListener('close', () => dialog.remove());
-  asked = { dialog, cancel };
-  document.body.append(dialog);
-  dialog.showModal();
+
+  render() {
+    const own = this.#own;
+    const error = this.#running?.error;
+    const bar = own
+      ? html`<progress key="known" aria-label="Progress" value=${own.done} max=${own.matched} />`
+      : html`<progress key="unknown" aria-label="Progress" />`;
+    return html`
+      <div class="progress">
+        ${bar}
+        <span class="hint">${own ? `${count(own.done)} of ${count(own.matched)}` : 'Working…'}</span>
+        ${error && html` <span class="hint">Cannot read the progress: ${error.message}.</span>`}
+      </div>`;
+  }
 }

@@ -1,156 +1,142 @@
-// A table's rows, a page at a time, and how far a search among them went.
+// A table's rows, a page at a time, with the search, the filter and the actions on all that match.
 
-import { ApiError, orError } from './api.js';
-import { button, byId, byIdAs, element, showNote, stateBadge, time, update } from './dom.js';
+import { listKey } from './address.js';
+import { Draft } from './draft.js';
+import { filterForm } from './filter.js';
 import { counted } from './format.js';
-import * as view from './view.js';
+import { html } from './html.js';
+import { filterMistake } from './input.js';
+import { Listing, PAGE_ROWS } from './listing.js';
+import { button, note, time, VERBATIM } from './parts.js';
+import { rowsTable } from './rows-table.js';
+import { stateNames } from './states.js';
+import { View } from './view.js';
 
 /**
- * @import { Filter, RowPage } from './api.js'
- * @typedef {{label: string, isDangerous?: boolean, suits: (state: string) => boolean, run: (filter: Filter) => unknown}} BulkAction
- */
-/**
- * @template Row
- * @typedef {object} Listing What the list asks for, and how it shows a row.
- * @property {(query: Filter, signal: AbortSignal) => Promise<RowPage<Row>>} read
- * @property {(row: Row) => Node[]} cells Those after the id and the state.
- * @property {() => boolean} isSearch Whether the view's list may take a scan of the table.
- * @property {BulkAction[]} bulkActions
- * @property {() => string | false} removalNote Why a row that is not found may have been there, if it is in the list's scope.
+ * @import { Reach, RowPage } from './api.js'
+ * @typedef {object} Props
+ * @property {import('./table.js').Table} table
+ * @property {import('./address.js').Address} address
+ * @property {import('./actions.js').BulkAction[]} bulk
+ * @property {string} removalNote Why a finished row that is not found may have been there.
  */
 
-const PAGE_ROWS = 25;
-// A search that looked at more is not repeated unasked.
-const CHEAP_SEARCH_ROWS = 10_000;
+/** @extends {View<Props>} */
+export class Rows extends View {
+  #listing = new Listing(this, this.props.table);
+  #draft = new Draft(this, (filter) => this.#listing.show({ filter, search: this.props.address.search }));
+  /** @type {string | null} What has been typed into the search box since the list was asked for. */
+  #typedSearch = null;
 
-/**
- * @template {{id_text: string, state: string}} Row
- * @param {Listing<Row>} listing
- * @param {AbortSignal} signal
- */
-export function rowsView(listing, signal) {
-  let shownKey = '';
-  /** @type {RowPage<Row> | null} Null until the view's own list has been read. */
-  let shown = null;
-  /** @type {AbortController | null} */
-  let pending = null;
-  let isCostly = false;
+  /** @param {Props} before */
+  componentDidUpdate(before) {
+    if (listKey(before.address) === listKey(this.props.address)) return;
+    this.#typeSearch(null);
+    this.#listing.feed.reset();
+  }
 
-  /** @param {Row} row */
-  function line(row) {
-    const open = () => view.openRow(row.id_text);
-    const node = element(
-      'tr',
-      { 'data-key': row.id_text },
-      element('td', {}, button({ class: 'link', 'aria-label': `Open row ${row.id_text}` }, open, row.id_text)),
-      element('td', {}, stateBadge(row.state)),
-      ...listing.cells(row),
-    );
-    node.addEventListener('click', ({ target }) => {
-      if (!(target instanceof HTMLButtonElement) && getSelection()?.isCollapsed) open();
+  /** @param {string | null} text */
+  #typeSearch(text) {
+    this.#typedSearch = text;
+    this.redraw();
+  }
+
+  #clear = () => {
+    this.#typeSearch(null);
+    this.#draft.drop();
+    this.#listing.show({});
+  };
+
+  #searchForm() {
+    const text = this.#typedSearch ?? this.props.address.search;
+    const type = (/** @type {import('./filter.js').FieldEvent} */ event) => this.#typeSearch(event.currentTarget.value);
+    const submit = (/** @type {Event} */ event) => {
+      event.preventDefault();
+      this.#listing.show({ search: text.trim() });
+    };
+    return html`
+      <form id="search-form" class="inline search" role="search" onSubmit=${submit}>
+        <input id="search" type="search" value=${text} onInput=${type} autocomplete="off" ...${VERBATIM}
+          aria-label="Message id, ordering key or row id" placeholder="Message id, key or row id" />
+        <button>Search</button>
+      </form>`;
+  }
+
+  /** They follow what is typed, since the click that leaves a field may be meant for one of them. */
+  #bulkButtons() {
+    const { table, address, bulk } = this.props;
+    const { filter } = this.#draft;
+    const isUsable = !address.search && !filterMistake(filter, stateNames(table.states));
+    const buttons = bulk.map(({ listLabel, isDangerous, suits, run }) => {
+      const start = () => {
+        this.#draft.leaveField();
+        run(filter);
+      };
+      return button(listLabel, start, { class: isDangerous ? 'danger' : '', disabled: !isUsable || !suits(filter) });
     });
-    return node;
+    const needsState = (filter.state ?? 'any') === 'any' && 'Choose a state first.';
+    const hint = address.search ? 'Not for a search. Open a row to act on it.' : needsState;
+    return html`
+      <div class="inline">
+        <div id="bulk-actions" class="inline">${buttons}</div>
+        <span id="bulk-hint" class="hint">${bulk.length > 0 && hint}</span>
+      </div>`;
   }
 
-  async function reload() {
-    const { filter, search, pages } = view.current();
-    const after = pages.at(-1);
-    pending?.abort();
-    pending = new AbortController();
-    if (!shown || isCostly) showWaiting();
-    const query = { ...filter, ...(search && { search }), ...(after && { after }), limit: String(PAGE_ROWS) };
-    const page = await orError(listing.read(query, pending.signal));
-    pending = null;
-    byId('rows').ariaBusy = 'false';
-    byId('rows-table').classList.toggle('stale', page instanceof ApiError);
-    if (page instanceof ApiError) {
-      if (!shown) showRows([]);
-      showNote('rows-note', `Cannot list the rows: ${page.message}.`, true);
-    } else if (page.rows.length === 0 && after && !page.searched) {
-      return view.dropPage();
-    } else {
-      shown = page;
-      isCostly = (page.searched?.rows ?? 0) > CHEAP_SEARCH_ROWS;
-      showRows(page.rows);
-      showNote('rows-note', page.rows.length === 0 ? whyEmpty(page) : '');
-    }
-    showControls();
+  #pager() {
+    const { table, address } = this.props;
+    const { value: page, isReading } = this.#listing.feed;
+    const isCutShort = page?.searched && page.has_more && page.rows.length < PAGE_ROWS;
+    const next = () => page?.next_after && table.moves.nextPage(page.next_after);
+    // While a page loads the button stays enabled, so that it keeps the focus.
+    const isLast = page ? page.next_after === null : !isReading;
+    return html`
+      <nav class="inline" aria-label="Pages">
+        ${button('Previous', table.moves.previousPage, { id: 'previous-page', disabled: address.pages.length === 0 })}
+        <span id="page-number" class="hint">Page ${address.pages.length + 1}</span>
+        ${button(isCutShort ? 'Search further' : 'Next', next, { id: 'next-page', disabled: isLast })}
+      </nav>`;
   }
 
-  function showWaiting() {
-    byId('rows').ariaBusy = 'true';
-    if (isCostly) showNote('rows-note', 'Searching…');
-    showControls();
-  }
-
-  /** @param {Row[]} rows */
-  function showRows(rows) {
-    byId('rows-table').hidden = rows.length === 0;
-    update(byId('rows-body'), ...rows.map(line));
-  }
-
-  /** @param {RowPage<Row>} page */
-  function whyEmpty({ has_more, may_be_removed }) {
-    const { filter, search, pages } = view.current();
+  /** @param {RowPage} page */
+  #whyEmpty({ has_more, may_be_removed }) {
+    const { filter, search, pages } = this.props.address;
     if (has_more) return 'No match so far. Older rows have not been searched yet.';
     if (!search && Object.keys(filter).length === 0) return 'No row is waiting.';
-    return [pages.length > 0 ? 'No older row matches.' : 'No row matches.', may_be_removed && listing.removalNote()].filter(Boolean).join(' ');
+    const text = pages.length > 0 ? 'No older row matches.' : 'No row matches.';
+    return may_be_removed && this.#listing.isHistory ? `${text} ${this.props.removalNote}` : text;
   }
 
-  function showControls() {
-    const { filter, search, pages } = view.current();
-    const isCutShort = Boolean(shown?.searched && shown.has_more && shown.rows.length < PAGE_ROWS);
-    update(byId('page-number'), `Page ${pages.length + 1}`);
-    update(byId('next-page'), isCutShort ? 'Search further' : 'Next');
-    byIdAs('previous-page', HTMLButtonElement).disabled = pages.length === 0;
-    // While a page loads the button stays enabled, so that it keeps the focus.
-    byIdAs('next-page', HTMLButtonElement).disabled = shown ? shown.next_after === null : !pending;
-    update(byId('search-reach'), shown?.searched ? reach(shown.searched, pages.length > 0) : null, isCostly && button({ class: 'link', 'data-key': 'again' }, reload, 'Search again'));
-
-    // The API changes rows in bulk only within one state.
-    const state = search || filter.state === 'any' ? undefined : filter.state;
-    update(byId('bulk-hint'), !state && (search ? 'Not for a search. Open a row to act on it.' : 'Choose a state first.'));
-    const buttons = listing.bulkActions.map(({ label, isDangerous, suits, run }) => {
-      const node = button({ class: isDangerous ? 'danger' : '' }, () => run(view.current().filter), label);
-      node.disabled = !state || !suits(state) || !shown?.rows.length;
-      return node;
-    });
-    update(byId('bulk-actions'), ...buttons);
+  render() {
+    const { table, address } = this.props;
+    const { feed, rows, mistake, isCostly, impliedState } = this.#listing;
+    const { value: page, error, isReading } = feed;
+    const isSearching = isReading && isCostly;
+    const problem = !isSearching && (mistake ?? (error && `Cannot list the rows: ${error.message}.`));
+    const remark = isSearching ? 'Searching…' : page?.rows.length === 0 && this.#whyEmpty(page);
+    return html`
+      <section id="rows" class="card" aria-labelledby="rows-title" aria-busy=${isSearching || (isReading && !page && !error)}>
+        <header><h2 id="rows-title" tabindex="-1">Rows</h2>${this.#searchForm()}</header>
+        ${filterForm(this.#draft, stateNames(table.states), impliedState, this.#clear)}
+        <p id="search-reach" class="hint inline reach">
+          ${page?.searched && reach(page.searched, address.pages.length > 0)}
+          ${isCostly && (page || error) && button('Search again', () => feed.restart(), { class: 'link' })}
+        </p>
+        ${note('rows-note', problem, remark, 'status')}
+        ${rowsTable(table, rows, error !== null)}
+        <footer>${this.#bulkButtons()}${this.#pager()}</footer>
+      </section>`;
   }
-
-  function followView() {
-    if (shownKey === view.listKey()) return;
-    shownKey = view.listKey();
-    shown = null;
-    // Until a search has answered, its cost is unknown.
-    isCostly = listing.isSearch();
-    reload();
-  }
-
-  byId('previous-page').addEventListener('click', view.previousPage);
-  byId('next-page').addEventListener('click', () => shown?.next_after && view.nextPage(shown.next_after));
-  view.onChange(followView, signal);
-  followView();
-
-  return {
-    reload,
-    refresh: async () => pending || isCostly || reload(),
-    /** @param {Filter} filter */
-    show(filter) {
-      view.showList({ filter });
-      byId('rows-title').focus({ preventScroll: true });
-      byId('rows').scrollIntoView();
-    },
-  };
 }
 
 /**
- * @param {NonNullable<RowPage<unknown>['searched']>} searched
+ * How far a search went.
+ * @param {Reach} searched
  * @param {boolean} isContinued
  */
 function reach({ rows, back_to, complete, indexed }, isContinued) {
-  if (indexed) return element('span', {}, 'Searched by index.');
+  if (indexed) return html`<span>Searched by index.</span>`;
   const amount = counted(rows, isContinued ? 'more row' : 'row');
-  if (complete) return element('span', {}, `Searched ${amount}, to the end of the table.`);
-  return element('span', {}, `Searched ${amount}`, ...(back_to ? [', back to ', time(back_to)] : []), '.');
+  if (complete) return html`<span>Searched ${amount}, to the end of the table.</span>`;
+  return html`<span>Searched ${amount}${back_to && html`, back to ${time(back_to)}`}.</span>`;
 }

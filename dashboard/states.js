@@ -49,3 +49,6 @@ export function finishedAt({ finished }, row) {
   const field = finished[row.state];
   return field ? row[field] : null;
 }
+
+/** @param {States<string>} states */
+export const stateNames = ({ waiting, finished }) => [...waiting.map(([state]) => state), ...Object.keys(finished)];

@@ -11,7 +11,8 @@ describe('an action', { concurrency: 4 }, () => {
   const it = useBrowser();
 
   it('replays a group of failures to a corrected routing key', async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     for (const body of ['a', 'b']) await relay.insert('dead', body, { queue: `${queue}-typo` });
     const bystander = await relay.insert('dead', 'other', { queue: uniqueName() });
     const consumer = await declareQueue(t, queue);
@@ -27,7 +28,9 @@ describe('an action', { concurrency: 4 }, () => {
   });
 
   it('counts and asks before it discards, and the discard frees the key', async (t, open) => {
-    const [relay, queue, missing] = [await startRelay(t), uniqueName(), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
+    const missing = uniqueName();
     const consumer = await declareQueue(t, queue);
     const dead = await relay.insert('dead', 'bad', { queue: missing, 'ordering-key': 'k' });
     const held = await relay.insert('held', 'good', { queue, 'ordering-key': 'k' });
@@ -49,7 +52,8 @@ describe('an action', { concurrency: 4 }, () => {
   });
 
   it('pauses and resumes publishing', async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     const consumer = await declareQueue(t, queue);
     const id = await relay.insert('scheduled', 'waited', { queue, delay: '1h' });
     const page = await open(relay.link());
@@ -96,7 +100,8 @@ describe('an action', { concurrency: 4 }, () => {
   });
 
   it('does nothing to a row that was delivered after it was shown', async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     const id = await relay.insert('dead', 'once', { queue });
     const consumer = await declareQueue(t, queue);
     const page = await open(relay.link(), { failures: /409/ });

@@ -113,7 +113,8 @@ describe('an address', { concurrency: 4 }, () => {
   });
 
   it('shows no rows without the link, and takes one that is pasted, also after a restart', async (t, open) => {
-    const [relay, queue] = [await startRelay(t, { relay: { lease: '3s' } }), uniqueName()];
+    const relay = await startRelay(t, { relay: { lease: '3s' } });
+    const queue = uniqueName();
     const id = await relay.insert('dead', 'private', { queue });
     // The proxy keeps the address through the restart.
     const front = await startProxy(t, relay.url);
@@ -150,7 +151,8 @@ describe('an address', { concurrency: 4 }, () => {
   });
 
   it('shows nothing until the token is entered', async (t, open) => {
-    const [relay, queue] = [await startRelay(t, { token: 'right-token' }), uniqueName()];
+    const relay = await startRelay(t, { token: 'right-token' });
+    const queue = uniqueName();
     const id = await relay.insert('dead', 'private', { queue });
     const page = await open(relay.url, { failures: /401/ });
 

@@ -29,7 +29,8 @@ export function useBrowser() {
 
   return (name, test) =>
     it(name, async (t) => {
-      const [pages, faults] = [[], []];
+      const pages = [];
+      const faults = [];
       async function open(url, { failures, prepare, ...options } = {}) {
         const page = await browser.newPage(options);
         pages.push(page);

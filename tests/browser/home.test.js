@@ -47,7 +47,8 @@ describe('the first page', { concurrency: 4 }, () => {
   it('holds 256 lines, keeps the focus when they are sorted anew, and fits a phone', async (t, open) => {
     const relay = await startRelay(t, { outboxes: { 'shard-200': {} } });
     // One real outbox stands for all, since 256 would take most of a small machine.
-    const [own, status] = [(await relay.call()).outboxes[0], await relay.call('shard-200')];
+    const own = (await relay.call()).outboxes[0];
+    const status = await relay.call('shard-200');
     const outboxes = Array.from({ length: 256 }, (_, index) => ({ ...own, name: `shard-${index}`, status: { ...status }, error: null, failure: null }));
     for (const { status: paused } of outboxes.slice(10, 30)) paused.paused = true;
     const prepare = (page) => page.route('**/overview', (route) => route.fulfill({ json: { version: '0', outboxes, inboxes: [], topology_gaps: [] } }));

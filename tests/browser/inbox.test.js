@@ -2,29 +2,11 @@ import assert from 'node:assert/strict';
 import { describe } from 'node:test';
 
 import { useBrowser } from './browser.js';
-import { dialog, headline, lines, listedIds, openRow, press, region, search } from './page.js';
-import { startRelay } from './relay.js';
-import { sharedQueue, uniqueName } from './servers.js';
-import { becomes, until } from './wait.js';
+import { dialog, headline, lines, listedIds, openRow, press, region, search, tiles } from './page.js';
+import { startInbox } from './relay.js';
+import { becomes } from './wait.js';
 
 const MARKUP = '<img src=x onerror=alert(1)>';
-
-const tiles = (page) => page.locator('#states strong').allTextContents();
-
-/** The queue's name has what could break an address or become markup. */
-async function startInbox(t, settings) {
-  const queue = `${uniqueName()}/?#%&é <b>`;
-  const { publish } = await sharedQueue(t, queue);
-  const relay = await startRelay(t, { outboxes: {}, inboxes: [{ queue }], ...settings });
-  await until('the inbox to be subscribed', async () => (await relay.call()).inboxes[0].subscribed);
-  const sql = (text) => relay.sql(text, 'inbox');
-  /** As the relay and a worker would have left it. The values are SQL. */
-  function insert(values) {
-    const row = { queue: `'${queue}'`, exchange: "''", routing_key: "'orders'", content: "'body'", ...values };
-    return sql(`INSERT INTO rabbitmq_receive_record (${Object.keys(row)}) VALUES (${Object.values(row)})`);
-  }
-  return { url: relay.link(), queue, publish, sql, insert };
-}
 
 describe('an inbox', { concurrency: 3 }, () => {
   const it = useBrowser();
@@ -65,8 +47,7 @@ describe('an inbox', { concurrency: 3 }, () => {
     assert.equal(new URL(page.url()).searchParams.get('inbox'), queue);
     await press(region(page, 'Failures'), 'Retry…');
     await press(dialog(page, 'Retry 1 row?'), 'Retry');
-    // No worker runs here.
-    await headline(page, /^A row has waited 2h.* for a worker$/);
+    await becomes(() => tiles(page), ['1', '0', '0', '0']);
 
     await page.goto(`${page.url()}&row=2`);
     await press(dialog(page, 'Row 2'), 'Retry…');
@@ -80,17 +61,17 @@ describe('an inbox', { concurrency: 3 }, () => {
     await insert({ exchange: 'NULL', routing_key: 'NULL', content: 'NULL', last_error: "'dead-lettered: too long'", dead_at: "datetime('now')" });
     await insert({ last_error: "'id clash: another body'", dead_at: "datetime('now')" });
     const page = await open(url);
-    const cures = async (id) => (await openRow(page, id)).locator('#detail-body').getByRole('button').allTextContents();
+    const buttons = async (id) => (await openRow(page, id)).locator('#detail-body').getByRole('button').allTextContents();
 
-    assert.deepEqual(await cures(2), ['Retry', 'Skip…']);
+    assert.deepEqual(await buttons(2), ['Retry', 'Skip…']);
     await press(page, 'Close');
-    assert.deepEqual(await cures(1), ['Skip…']);
+    assert.deepEqual(await buttons(1), ['Skip…']);
     await press(dialog(page, 'Row 1'), 'Skip…');
     await press(dialog(page, 'Skip row 1?'), 'Skip');
     await page.getByText('Skipped 1 row.').waitFor();
     await region(page, 'Rows').getByLabel('State').selectOption('Skipped');
     await becomes(() => listedIds(page), ['1']);
-    assert.deepEqual(await cures(1), []);
+    assert.deepEqual(await buttons(1), []);
   });
 
   it('tells of messages that the database has lost, also on the first page', async (t, open) => {

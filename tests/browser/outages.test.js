@@ -40,6 +40,12 @@ describe('trouble', { concurrency: 6 }, () => {
     await freshness(own, 'Stale since');
     await page.reload();
     await becomes(() => lines(page), ['far: down', 'us: paused', 'eu: ok']);
+    await own.getByRole('link', { name: 'far down' }).waitFor();
+    const since = await own.locator('#freshness').textContent();
+    await own.getByRole('link', { name: 'eu' }).click();
+    await freshness(own, 'Live');
+    await own.getByRole('link', { name: 'far' }).click();
+    await freshness(own, since);
 
     proxy.restore();
     await becomes(() => lines(page), ['us: paused', 'eu: ok', 'far: ok']);
@@ -67,7 +73,8 @@ describe('trouble', { concurrency: 6 }, () => {
   });
 
   it('shows a broker outage, until it ends', async (t, open) => {
-    const [proxy, queue] = [await startProxy(t, brokerUrl), uniqueName()];
+    const proxy = await startProxy(t, brokerUrl);
+    const queue = uniqueName();
     const relay = await startRelay(t, { broker: { url: proxy.url }, relay: { lease: '3s' } });
     const consumer = await declareQueue(t, queue);
     const page = await open(relay.link());
@@ -85,7 +92,8 @@ describe('trouble', { concurrency: 6 }, () => {
   });
 
   it('shows a stall with its stage and cause, until it ends', async (t, open) => {
-    const [relay, queue] = [await startRelay(t, { relay: { stall_timeout: '1s' } }), uniqueName()];
+    const relay = await startRelay(t, { relay: { stall_timeout: '1s' } });
+    const queue = uniqueName();
     await declareQueue(t, queue);
     await relay.sql("CREATE TRIGGER frozen BEFORE UPDATE ON rabbitmq_send_record BEGIN SELECT RAISE(ABORT, '<b>frozen</b>'); END");
     await relay.insert('unsent', 'stuck', { queue });

@@ -11,7 +11,8 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
   const it = useBrowser();
 
   it('shows a stuck backlog and its cause, and a click on replay delivers it in order', async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     const dead = await relay.insert('dead', 'first', { queue, 'ordering-key': 'order-7' });
     const held = await relay.insert('held', 'second', { queue, 'ordering-key': 'order-7' });
     await relay.insert('scheduled', 'later', { queue, delay: '1h' });
@@ -73,7 +74,8 @@ describe('the page of an outbox', { concurrency: 4 }, () => {
   });
 
   it('fits a phone, even with long names', async (t, open) => {
-    const [relay, long] = [await startRelay(t), 'x'.repeat(200)];
+    const relay = await startRelay(t);
+    const long = 'x'.repeat(200);
     const id = await relay.insert('dead', long, { exchange: long, 'routing-key': long, 'ordering-key': long });
     const page = await open(relay.link(), { viewport: { width: 360, height: 740 }, colorScheme: 'dark' });
     const overflow = (locator) => locator.evaluate((node) => node.scrollWidth - node.clientWidth);

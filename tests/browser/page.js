@@ -4,6 +4,9 @@ export const headline = (page, name) => page.getByRole('heading', { name }).wait
 export const press = (scope, name) => scope.getByRole('button', { name, exact: true }).click();
 export const region = (scope, name) => scope.getByRole('region', { name, exact: true });
 export const dialog = (page, name) => page.getByRole('dialog', { name, exact: true });
+export const notices = (page) => page.locator('#toast p').allInnerTexts();
+export const tiles = (page) => page.locator('#states strong').allTextContents();
+export const failureLine = (page, hasText) => region(page, 'Failures').getByRole('row').filter({ hasText });
 export const listedIds = (page) => page.locator('#rows-body td:first-child').allTextContents();
 
 /** The first page's lines, each as its name and state. */

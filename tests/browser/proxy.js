@@ -8,11 +8,12 @@ const DEFAULT_PORTS = { 'amqp:': 5672, 'postgres:': 5432, 'postgresql:': 5432 };
 export async function startProxy(t, serverUrl) {
   let target = new URL(serverUrl);
   let mode = 'open';
+  let alter = (bytes) => bytes;
   const sockets = new Set();
 
   function forward(from, to) {
     sockets.add(from);
-    from.on('data', (bytes) => to.write(bytes));
+    from.on('data', (bytes) => to.write(alter(bytes)));
     from.on('error', () => to.destroy());
     from.on('close', () => {
       sockets.delete(from);
@@ -47,6 +48,10 @@ export async function startProxy(t, serverUrl) {
     /** Connections stay open, and nothing passes. */
     silence: () => become('silent', (socket) => socket.pause()),
     restore: () => become('open', (socket) => socket.resume()),
+    /** From now on, replaces a text with another of its length in whatever passes. */
+    replace(text, other) {
+      alter = (bytes) => Buffer.from(bytes.toString('latin1').replaceAll(text, other), 'latin1');
+    },
     pointAt: (other) => (target = new URL(other)),
   };
 }

@@ -7,7 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 
-import { brokerUrl } from './servers.js';
+import { brokerUrl, sharedQueue, uniqueName } from './servers.js';
 import { until } from './wait.js';
 
 const binary = process.env.TEST_RELAY_BINARY;
@@ -21,7 +21,7 @@ const SQLITE = 'import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=20).ex
  * `outboxes` has the settings of each by its name, and `prepare` is SQL that runs before the relay does.
  * Inboxes share one file, which `sql` knows as `inbox`. Without a `token`, each instance makes its own.
  */
-export async function startRelay(t, { token, outboxes = { default: {} }, prepare, ...settings } = {}) {
+export async function startRelay(t, { token, users, outboxes = { default: {} }, prepare, ...settings } = {}) {
   const folder = await mkdtemp(join(tmpdir(), 'outbox-relay-browser-'));
   const config = join(folder, 'settings.json');
   const names = Object.keys(outboxes);
@@ -36,7 +36,7 @@ export async function startRelay(t, { token, outboxes = { default: {} }, prepare
     outboxes: names.map((name) => ({ name, url: `sqlite://${join(folder, name)}.db`, ...outboxes[name] })),
     broker: { url: brokerUrl },
     retry: { max_attempts: 1 },
-    http: { listen: '127.0.0.1:0', token },
+    http: { listen: '127.0.0.1:0', token, users },
   };
   const inboxes = settings.inboxes?.map((inbox) => ({ url: `sqlite://${join(folder, 'inbox.db')}`, ...inbox }));
   await writeFile(config, JSON.stringify({ ...defaults, ...settings, inboxes }));
@@ -81,6 +81,13 @@ export async function startRelay(t, { token, outboxes = { default: {} }, prepare
     reaches,
     /** Another process with the same settings. */
     startInstance,
+    /** Runs a command with the relay's settings. */
+    command: (...words) => promisify(execFile)(binary, [...words, '--config', config], { env }),
+    /** Inserts rows as they stand, in one statement. The values are SQL, and each row has the first one's columns. */
+    put(rows, outbox) {
+      const values = rows.map((columns) => `(${Object.values(columns)})`);
+      return sql(`INSERT INTO rabbitmq_send_record (${Object.keys(rows[0])}) VALUES ${values}`, outbox);
+    },
     /** Inserts a row, with flags as `send` names them, and gives its id once it is in that state, if one is given. */
     async insert(state, content, { outbox = names[0], ...flags }) {
       const options = Object.entries({ config, outbox, ...flags }).map(([name, value]) => `--${name}=${value}`);
@@ -96,4 +103,19 @@ export async function startRelay(t, { token, outboxes = { default: {} }, prepare
       return sql(`${numbers} INSERT INTO rabbitmq_send_record (routing_key, content, ${column}) SELECT 'filler', i, ${value} FROM n`, outbox);
     },
   };
+}
+
+/** The queue's name has what could break an address or become markup. */
+export async function startInbox(t, settings) {
+  const queue = `${uniqueName()}/?#%&é <b>`;
+  const { publish } = await sharedQueue(t, queue);
+  const relay = await startRelay(t, { outboxes: {}, inboxes: [{ queue }], ...settings });
+  await until('the inbox to be subscribed', async () => (await relay.call()).inboxes[0].subscribed);
+  const sql = (text) => relay.sql(text, 'inbox');
+  /** As the relay and a worker would have left it. The values are SQL. */
+  function insert(values) {
+    const row = { queue: `'${queue}'`, exchange: "''", routing_key: "'orders'", content: "'body'", ...values };
+    return sql(`INSERT INTO rabbitmq_receive_record (${Object.keys(row)}) VALUES (${Object.values(row)})`);
+  }
+  return { relay, url: relay.link(), queue, publish, sql, insert };
 }

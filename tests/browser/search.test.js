@@ -11,7 +11,8 @@ describe('a search', { concurrency: 4 }, () => {
   const it = useBrowser();
 
   it("shows a key's whole history, and finds a row by its message id or its own", async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     const consumer = await declareQueue(t, queue);
     await relay.insert('delivered', 'placed', { queue, 'ordering-key': 'order-42' });
     await relay.insert('delivered', 'other', { queue, 'message-id': 'given-id' });
@@ -39,7 +40,8 @@ describe('a search', { concurrency: 4 }, () => {
   });
 
   it("says when a row was delivered or died, in the reader's zone, and shows it as sent", async (t, open) => {
-    const [relay, queue] = [await startRelay(t), uniqueName()];
+    const relay = await startRelay(t);
+    const queue = uniqueName();
     await declareQueue(t, queue);
     const sent = await relay.insert('delivered', 'a', { queue, headers: '{"big":9007199254740993}' });
     const dead = await relay.insert('dead', 'b', { queue: uniqueName() });
@@ -53,14 +55,17 @@ describe('a search', { concurrency: 4 }, () => {
       assert.ok((await shown.textContent()).endsWith(`${clock} GMT+5:30`), await shown.textContent());
       assert.equal(await shown.getAttribute('title'), instant);
     }
+    // The application's own later update moves that time.
+    await region(page, 'Rows').getByText('Delivered; last updated').waitFor();
     const detail = await openRow(page, sent);
-    assert.ok((await detail.locator('dt:text-is("Delivered") + dd').textContent()).includes(instants[1]));
+    assert.ok((await detail.locator('dt:text-is("Last updated") + dd').textContent()).includes(instants[1]));
     await detail.getByText('Show as sent').click();
     assert.match(await region(detail, 'Headers as sent').textContent(), /"big": 9007199254740993,.*"x-outbox-id": 1/s);
   });
 
   it('says that a row which is not found may have been delivered and removed', async (t, open) => {
-    const [relay, queue] = [await startRelay(t, { relay: { on_confirm: 'delete' } }), uniqueName()];
+    const relay = await startRelay(t, { relay: { on_confirm: 'delete' } });
+    const queue = uniqueName();
     await declareQueue(t, queue);
     const id = await relay.insert(null, 'gone', { queue, 'message-id': 'm-1' });
     await until('the row to be removed', async () => (await relay.row(id)).error);

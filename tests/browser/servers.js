@@ -34,6 +34,21 @@ export async function sharedQueue(t, name) {
   return { publish: (body, options) => channel.sendToQueue(name, Buffer.from(body), options) };
 }
 
+/** A queue with a dead-letter queue, as the relay's topology would declare them. Both go once they are no longer used. */
+export async function queueWithDeadLetters(t, name) {
+  const connection = await amqp.connect(brokerUrl);
+  t.after(() => connection.close());
+  const channel = await connection.createChannel();
+  const deadLetters = `${name}.dlq`;
+  const expires = 3 * DEADLINE_MS;
+  await channel.assertQueue(deadLetters, { expires, arguments: { 'x-queue-type': 'quorum' } });
+  await channel.assertQueue(name, { expires, deadLetterExchange: '', deadLetterRoutingKey: deadLetters });
+  return {
+    publish: (body, options) => channel.sendToQueue(name, Buffer.from(body), options),
+    depth: async () => (await channel.checkQueue(deadLetters)).messageCount,
+  };
+}
+
 export async function deleteQueue(name) {
   const connection = await amqp.connect(brokerUrl);
   const channel = await connection.createChannel();
