@@ -89,7 +89,11 @@ pub async fn recorded<T, Work: Future<Output = Result<T, AdminError>>>(
     };
     let (result, ()) = tokio::join!(work(Progress(sender)), noting);
     let rows = *rows.borrow();
-    let cause = result.as_ref().err().map(|error| scrub(&without_values(&error.to_string())));
+    let cause = result.as_ref().err().map(|error| match error {
+        // A database quotes the value that it rejects, which may be a body.
+        AdminError::Store(error) => scrub(&without_values(&error.to_string())),
+        other => scrub(&other.to_string()),
+    });
     let outcome = if result.is_ok() { Outcome::Done } else { Outcome::Failed };
     if let Err(error) = log.update(id, rows, outcome, cause.as_deref()).await {
         tracing::warn!(%error, rows, "cannot record how the {action} ended; the audit shows it as unfinished");
@@ -105,7 +109,7 @@ fn unrecordable(error: StoreError) -> StoreError {
     }
 }
 
-pub(super) const AUDIT_REMEDY: &str = "grant SELECT, INSERT, UPDATE and DELETE on <table>_audit, or run `outbox-relay migrate` if that is gone";
+pub(super) const AUDIT_REMEDY: &str = "grant SELECT, INSERT, UPDATE and DELETE on <table>_relay_log, or run `outbox-relay migrate` if that is gone";
 
 /// Newest first.
 pub async fn audit(

@@ -8,7 +8,6 @@ use super::pause::{recall, while_suspended};
 use super::{AdminError, Selection, Target};
 use crate::domain::audit::{Action, Actor};
 use crate::domain::filter::State;
-use crate::domain::isolator::MAX_SET_ASIDE;
 use crate::store::{Amendment, Database, Editor, InboxRows, Leases, LockWaits, StoreError};
 
 const ROWS_PER_WRITE: usize = 500;
@@ -53,7 +52,12 @@ impl Change<'_> {
             Intent { actor, action: self.action(), choice, matched: Some(self.selection.rows()) };
         let mut report = ChangeReport::new(self, false);
         let work = |progress| self.change_rows(&mut report, progress, advance);
-        recorded(&self.target.audit_log(self.database), intent, work).await?;
+        match recorded(&self.target.audit_log(self.database), intent, work).await {
+            // The audit has it as failed. The caller is better served by the whole report.
+            Err(AdminError::Rejected(_))
+                if report.changed > 0 && !report.has_too_many_rejections() => {}
+            result => result?,
+        }
         if report.changed > 0 && matches!(self.amendment, Amendment::Replay { .. }) {
             match self.count_postponed(&mut report).await {
                 Ok(()) => {}
@@ -91,14 +95,9 @@ impl Change<'_> {
         result.map_err(|error| {
             error.about(format!("stopped after changing {changed} of {matched} rows"))
         })?;
-        match report.rejection() {
-            Some(cause) if changed == 0 || report.rejected_rows >= MAX_SET_ASIDE as u64 => {
-                Err(AdminError::Rejected(format!(
-                    "stopped after changing {changed} of {matched} rows: {cause}"
-                )))
-            }
-            _ => Ok(()),
-        }
+        let rejection =
+            report.rejection().map(|cause| format!("changed {changed} of {matched} rows; {cause}"));
+        rejection.map_or(Ok(()), |cause| Err(AdminError::Rejected(cause)))
     }
 
     async fn write_batches(
@@ -112,7 +111,8 @@ impl Change<'_> {
         let lock_waits = LockWaits::default();
         let mut outbox_id = None;
         if self.amendment.redirects() {
-            outbox_id = Some(Leases::new(self.database).read().await?.outbox_id);
+            let id = *outbox_id.insert(Leases::new(self.database).read().await?.outbox_id);
+            editor.keep_stamps_in_order(|row| self.selection.contains(row), id).await?;
         }
         // A replay rises, so that each key keeps its order. A discard falls, or it would free rows that
         // it has yet to reach.
@@ -133,8 +133,7 @@ impl Change<'_> {
             progress.add(amended.changed);
             advance(rows.len() as u64);
             report.add(amended);
-            // Each takes two statements to find, and by now it is likely all of them.
-            if report.rejected_rows >= MAX_SET_ASIDE as u64 {
+            if report.has_too_many_rejections() {
                 break;
             }
         }
@@ -148,13 +147,13 @@ impl Change<'_> {
         let browser = self.target.browser(self.database).await?;
         let mut postponed = browser.find_postponed(first.row.id, last.row.id).await?;
         postponed.retain(|it| self.selection.contains(it.row.id));
-        let scheduled = postponed.iter().filter(|it| it.state == State::Scheduled);
-        let scheduled = BTreeSet::from_iter(scheduled.map(|it| it.row.id));
+        let stuck = postponed.iter().filter(|it| it.state != State::Held);
+        let stuck = BTreeSet::from_iter(stuck.map(|it| it.row.id));
         // Any other blocker that was chosen too is on its way, and the rows behind it follow.
-        let stays =
-            |blocker: &i64| scheduled.contains(blocker) || !self.selection.contains(*blocker);
+        let stays = |blocker: &i64| stuck.contains(blocker) || !self.selection.contains(*blocker);
         let blockers = Vec::from_iter(postponed.iter().filter_map(|it| it.held_by).filter(stays));
-        report.scheduled = scheduled.len() as u64;
+        report.scheduled =
+            postponed.iter().filter(|it| it.state == State::Scheduled).count() as u64;
         report.held = blockers.len() as u64;
         report.first_blocker = blockers.first().copied();
         Ok(())

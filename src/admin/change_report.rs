@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::change::Change;
 use crate::domain::audit::Action;
-use crate::store::{Amended, without_values};
+use crate::domain::isolator::MAX_SET_ASIDE;
+use crate::store::Amended;
 
 const MAX_NAMED_ROWS: usize = 20;
 
@@ -45,6 +46,10 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
 impl ChangeReport {
     pub(super) fn new(change: &Change, dry_run: bool) -> Self {
         Self { matched: change.selection.rows(), dry_run, ..Self::default() }
@@ -58,11 +63,16 @@ impl ChangeReport {
             self.rejected.push(RejectedRow {
                 id,
                 id_text: id.to_string(),
-                cause: without_values(&cause),
+                cause: cause.to_string(),
             });
         }
         self.rejected.sort_by_key(|row| row.id);
         self.rejected.truncate(MAX_NAMED_ROWS);
+    }
+
+    /// Each takes two statements to find, and by now it is likely all of them.
+    pub(super) fn has_too_many_rejections(&self) -> bool {
+        self.rejected_rows >= MAX_SET_ASIDE as u64
     }
 
     /// Names the rows that the database would not change, by cause.
@@ -81,8 +91,8 @@ impl ChangeReport {
             more => format!("; and {more} more"),
         };
         Some(format!(
-            "{} row(s) could not be changed: {}{more}",
-            self.rejected_rows,
+            "{} could not be changed: {}{more}",
+            counted(self.rejected_rows, "row", "rows"),
             causes.map(name_rows).join("; ")
         ))
     }
@@ -92,12 +102,17 @@ impl ChangeReport {
         let Self { held, scheduled, placeholders, .. } = self;
         let sentences = [
             self.first_blocker.map(|blocker| {
-                format!("{held} row(s) stay held until an earlier row of their key is through, such as row {blocker}")
+                let rows = counted(held, "row stays", "rows stay");
+                format!("{rows} held until an earlier row of the same key is through, such as row {blocker}")
             }),
-            (scheduled > 0).then(|| format!("{scheduled} row(s) keep their schedule, and go at their deliver_at")),
+            (scheduled > 0).then(|| counted(scheduled, "row keeps its schedule", "rows keep their schedule")),
             self.rejection(),
+            (self.rejected_rows > 0 && self.changed > 0).then(|| {
+                "The other rows of their keys were changed all the same, so a row that was held may go now".to_owned()
+            }),
             (placeholders > 0).then(|| {
-                format!("Left {placeholders} that only keep the place of a dead letter, which a redrive brings back")
+                let rows = counted(placeholders, "placeholder", "placeholders");
+                format!("Left {rows} of dead letters, which only a redrive brings back")
             }),
             self.changed_meanwhile(action),
             change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0),
@@ -111,6 +126,7 @@ impl ChangeReport {
             self.matched.saturating_sub(self.changed + self.rejected_rows + self.placeholders);
         let fates = match action {
             Action::Retry | Action::Skip => "processed, retried, skipped or deleted",
+            Action::Redirect => "sent, replayed, discarded or deleted, or may be in flight",
             _ => "delivered, replayed, discarded or deleted",
         };
         (left > 0 && !self.dry_run).then(|| format!("Left {left} that had been {fates}"))

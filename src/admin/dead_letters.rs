@@ -3,15 +3,15 @@
 use futures_util::TryFutureExt;
 use serde::Serialize;
 
-use super::AdminError;
 use super::audit::{Intent, Progress, recorded};
+use super::{AdminError, Target};
 use crate::broker::{BrokerError, Client};
 use crate::config::{BrokerSettings, InboxSettings};
 use crate::domain::audit::{Action, Actor, Choice};
 use crate::domain::dead_letters::{DeadLetter, Depth};
 use crate::domain::message::attributes::check_name;
 use crate::domain::topology::dead_letter_queue;
-use crate::store::AuditLog;
+use crate::store::{Database, DeadLetterCauses};
 
 pub const DEFAULT_LISTED: u64 = 20;
 const MAX_LISTED: u64 = 1000;
@@ -78,10 +78,10 @@ impl Redrive {
         self.found.min(self.limit.unwrap_or(u32::MAX))
     }
 
-    /// Calls `moved` for each message. `log` is `None` only where there is no table to record it in.
+    /// Calls `moved` for each message. `table` is the outbox or inbox that records it, if there is any.
     pub async fn run(
         mut self,
-        log: Option<&AuditLog>,
+        table: Option<(&Target, &Database)>,
         actor: &Actor,
         moved: impl Fn(),
     ) -> Result<(), AdminError> {
@@ -89,6 +89,12 @@ impl Redrive {
         let choice = Choice::default().with("queue", Some(&self.queue)).with("limit", self.limit);
         let intent =
             Intent { actor, action: Action::Redrive, choice, matched: Some(wanted.into()) };
+        // A message may die again at once, and its new cause must stay.
+        let mut old_causes = None;
+        if let Some((Target::Inbox(_), database)) = table {
+            let causes = DeadLetterCauses::new(database, &self.queue);
+            old_causes = Some((causes.last_id().await, causes));
+        }
         let work = |progress: Progress| {
             self.client.redrive(&self.queue, wanted, move || {
                 progress.add(1);
@@ -96,10 +102,16 @@ impl Redrive {
             })
         };
         let work = |progress| work(progress).err_into();
-        let result = match log {
-            Some(log) => recorded(log, intent, work).await,
+        let result = match table {
+            Some((target, database)) => recorded(&target.audit_log(database), intent, work).await,
             None => work(Progress::unrecorded()).await,
         };
+        if let Some((last_id, causes)) = old_causes.filter(|_| result.is_ok()) {
+            let forgetting = async { causes.keep_newest(self.found - wanted, last_id?).await };
+            if let Err(error) = forgetting.await {
+                tracing::warn!(%error, "cannot forget the causes of the messages that were moved");
+            }
+        }
         self.close().await;
         result
     }

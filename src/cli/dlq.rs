@@ -10,7 +10,7 @@ use crate::admin::{self, DeadLetterList, Redrive, Target};
 use crate::config::{BrokerSettings, Settings, SettingsError};
 use crate::domain::dead_letters::DeadLetter;
 use crate::domain::topology::dead_letter_queue;
-use crate::store::{AuditLog, Database};
+use crate::store::Database;
 
 const NAME_CHARS: usize = 40;
 const CAUSE_CHARS: usize = 200;
@@ -96,8 +96,8 @@ async fn redrive(
     } else {
         let target = recording_target(queue, settings);
         let database = Database::new(target.database());
-        let log = audit_log(&target, &database).await;
-        result = redrive.run(log.as_ref(), &actor(), || bar.inc(1)).await;
+        let table = must_record(&target, &database).await.then_some((&target, &database));
+        result = redrive.run(table, &actor(), || bar.inc(1)).await;
         database.close().await;
     }
     let moved = bar.position();
@@ -119,13 +119,12 @@ fn recording_target(queue: &str, settings: &Settings) -> Target {
 }
 
 /// A consumer's team may use this command with a broker and no database at all.
-async fn audit_log(target: &Target, database: &Database) -> Option<AuditLog> {
-    let log = target.audit_log(database);
-    match log.check_schema().await {
+async fn must_record(target: &Target, database: &Database) -> bool {
+    match target.audit_log(database).check_schema().await {
         Err(error) if !matches!(target, Target::Inbox(_)) => {
             tracing::warn!(%error, "this redrive will not be in the audit, for lack of a usable table");
-            None
+            false
         }
-        _ => Some(log),
+        _ => true,
     }
 }

@@ -40,6 +40,23 @@ impl CauseCount {
     }
 }
 
+/// Notices that messages have left the queue for good. A look takes some out for a moment.
+#[derive(Default)]
+pub struct Departures {
+    last_depth: Option<u32>,
+    /// The most that it has held since the last departure.
+    peak: u32,
+}
+
+impl Departures {
+    /// Takes each reading in turn. True once a lower depth has been read twice in a row.
+    pub fn have_settled_at(&mut self, depth: u32) -> bool {
+        let has_settled = self.last_depth.replace(depth) == Some(depth) && depth < self.peak;
+        self.peak = if has_settled { depth } else { self.peak.max(depth) };
+        has_settled
+    }
+}
+
 /// Why the broker itself dead-lettered a message, from the reason in its `x-death` header.
 pub fn explain_death(reason: &str) -> String {
     let meaning = match reason {

@@ -102,6 +102,30 @@ impl InsertOrder {
     }
 }
 
+/// A redirect moves the stamps of the `chosen` rows back by `step`. Where stamps tell the order, none may pass an
+/// earlier row of its key in that way, so this gives the other rows whose stamps must move too.
+pub fn must_move_too(
+    mut live: Vec<KeyedRow>,
+    is_chosen: impl Fn(i64) -> bool,
+    step: Micros,
+) -> Vec<RowRef> {
+    live.sort_unstable_by_key(|it| (it.key_hash, it.row.inserted_at, it.row.id));
+    let mut others = Vec::new();
+    for rows in live.chunk_by(|a, b| a.key_hash == b.key_hash) {
+        // The stamp of the next row of the key, if that moves.
+        let mut moving: Option<Micros> = None;
+        for KeyedRow { row, .. } in rows.iter().rev() {
+            let would_be_passed = moving.is_some_and(|next| next - step <= row.inserted_at);
+            if would_be_passed && !is_chosen(row.id) {
+                others.push(*row);
+            }
+            moving = (would_be_passed || is_chosen(row.id)).then_some(row.inserted_at);
+        }
+    }
+    others.sort_unstable_by_key(|row| (row.inserted_at, row.id));
+    others
+}
+
 pub fn is_a_block_below(id: i64, other: i64) -> bool {
     id < other && id.abs_diff(other) >= BLOCK_IDS
 }

@@ -7,6 +7,8 @@ use tokio::time::sleep;
 
 use super::Inbox;
 use crate::broker::{BrokerError, Client};
+use crate::domain::dead_letters::Departures;
+use crate::store::DeadLetterCauses;
 use crate::telemetry::Condition;
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -17,6 +19,9 @@ pub async fn watch_dead_letters(inbox: &Inbox<'_>) -> Infallible {
     let mut condition = Condition::new("count the dead letters");
     let mut client = None;
     let mut interval = INTERVAL;
+    let mut departures = Departures::default();
+    let causes = DeadLetterCauses::new(&inbox.database, &inbox.settings.queue);
+    let mut trimming = Condition::new("forget the causes of dead letters that are gone");
     loop {
         let depth = ask(inbox, &mut client).await;
         interval = match depth {
@@ -31,8 +36,11 @@ pub async fn watch_dead_letters(inbox: &Inbox<'_>) -> Infallible {
         if let Some(client) = client.take_if(|_| depth.is_err() || !is_subscribed) {
             client.close().await;
         }
-        if is_subscribed {
-            condition.observe(depth);
+        if is_subscribed
+            && let Some(depth) = condition.observe(depth)
+            && departures.have_settled_at(depth)
+        {
+            trimming.observe(causes.keep_newest(depth, i64::MAX).await);
         }
         sleep(interval).await;
     }

@@ -1,4 +1,5 @@
-//! The table `<table>_audit` of an outbox or an inbox, which has one entry for each action of an operator.
+//! The table `<table>_relay_log` of an outbox or an inbox, which has one entry for each action of an operator.
+//! It is not called `_audit`, since applications often have such a table of their own.
 
 use std::time::Duration;
 
@@ -56,7 +57,7 @@ impl AuditLog {
 
     fn new(database: &Database, shape: &'static Shape, queue: Option<&str>) -> Self {
         let session = CheckedSession::new(database, Priority::Side, shape);
-        let table = session.unchecked.table.sibling("audit");
+        let table = session.unchecked.table.sibling("relay_log");
         Self { session, table, queue: queue.map(Into::into) }
     }
 

@@ -120,19 +120,28 @@ fn is_about_resources(error: &dyn sqlx::error::DatabaseError) -> bool {
 pub fn without_values(cause: &str) -> String {
     let mut kept = String::new();
     let mut rest = cause;
-    while let Some(at) = rest.find(['"', '\'']) {
+    while let Some(at) = first_quote(rest) {
         let (before, quoted) = rest.split_at(at);
         let is_name = ["column ", "constraint ", "encoding ", "relation ", "table "]
             .iter()
             .any(|it| before.ends_with(it));
         let Some(length) = quoted[1..].find(&quoted[..1]).filter(|_| is_name) else {
-            return format!("{kept}{before}…");
+            return format!("{kept}{before}...");
         };
         let (name, after) = quoted.split_at(length + 2);
         kept = kept + before + name;
         rest = after;
     }
     kept + rest
+}
+
+/// The apostrophe in "can't" or "row's" opens no quotation.
+fn first_quote(text: &str) -> Option<usize> {
+    let is_in_a_word = |at: usize| {
+        text[..at].ends_with(char::is_lowercase)
+            && ["'t ", "'s "].iter().any(|it| text[at..].starts_with(it))
+    };
+    text.match_indices(['"', '\'']).map(|(at, _)| at).find(|at| !is_in_a_word(*at))
 }
 
 impl From<sqlx::Error> for StoreError {

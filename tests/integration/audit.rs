@@ -134,7 +134,7 @@ async fn an_action_that_is_killed_stays_on_record(flavor: Flavor) {
     let mut replay =
         Process::spawn(&mut command, &rig.folder.path().join("replay.log"), Signal::SIGKILL);
     await_that("two batches", async || {
-        rig.column("SELECT row_count FROM {t}_audit").await == ["1000"]
+        rig.column("SELECT row_count FROM {t}_relay_log").await == ["1000"]
     })
     .await;
     replay.kill();
@@ -145,9 +145,9 @@ async fn an_action_that_is_killed_stays_on_record(flavor: Flavor) {
 async fn an_action_that_cannot_be_recorded_does_not_begin(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.insert([Row::new(1)]).await;
-    rig.use_own_user().await.sql("REVOKE ALL ON {t}_audit FROM {t}").await;
+    rig.use_own_user().await.sql("REVOKE ALL ON {t}_relay_log FROM {t}").await;
     for action in [&["discard", "1"][..], &["pause"]] {
-        rig.fail(action, 1, "grant SELECT, INSERT, UPDATE and DELETE on <table>_audit").await;
+        rig.fail(action, 1, "grant SELECT, INSERT, UPDATE and DELETE on <table>_relay_log").await;
     }
     assert!(rig.finding("grants").await.contains("actions are refused"));
     rig.succeed(&["run", "--migrate", "--drain"]).await;
@@ -158,14 +158,14 @@ async fn the_audit_is_bounded_and_comes_back_if_it_is_dropped(flavor: Flavor) {
     let rig = Rig::new(flavor).await;
     let columns = "began_at, actor, via, action, choice, outcome";
     rig.generate_into(
-        "{t}_audit",
+        "{t}_relay_log",
         10_050,
         columns,
         "1, 'a', 'api', 'of a later release', '{}', 'done'",
     )
     .await;
     rig.succeed(&["pause"]).await;
-    let kept: usize = rig.column("SELECT COUNT(*) FROM {t}_audit").await[0].parse().unwrap();
+    let kept: usize = rig.column("SELECT COUNT(*) FROM {t}_relay_log").await[0].parse().unwrap();
     // MySQL leaves a gap in the ids after an insert of many rows.
     assert!((3000..=10_000).contains(&kept), "{kept}");
     assert_eq!(
@@ -173,7 +173,7 @@ async fn the_audit_is_bounded_and_comes_back_if_it_is_dropped(flavor: Flavor) {
         [json!(["of a later release"]), json!(["pause"])]
     );
 
-    rig.sql("DROP TABLE {t}_audit").await;
+    rig.sql("DROP TABLE {t}_relay_log").await;
     rig.fail(&["resume"], 1, "run `outbox-relay migrate` if that is gone").await;
     assert_eq!(rig.json(&["migrate"]).await["tables"][0]["result"], "upgraded");
     rig.succeed(&["resume"]).await;

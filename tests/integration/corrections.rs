@@ -124,7 +124,7 @@ async fn only_the_replay_of_a_scheduled_row_drops_its_schedule(flavor: Flavor) {
     let result = rig.json(&["replay", "1", "2", "4"]).await;
     assert_eq!([&result["changed"], &result["scheduled"]], [3, 2]);
     let printed = rig.succeed(&["replay", "3", "--set-routing-key", "ok.other"]).await;
-    assert!(printed.contains("1 row(s) keep their schedule"), "{printed}");
+    assert!(printed.contains("1 row keeps its schedule"), "{printed}");
     rig.drain().await;
     assert_eq!(rig.numbers().await, [4]);
     assert_eq!(rig.column("SELECT deliver_at FROM {t} WHERE id < 4").await, schedule);
@@ -193,6 +193,23 @@ async fn a_suspension_that_nobody_ends_runs_out_and_a_drain_waits_for_it() {
 }
 
 #[tokio::test]
+async fn a_redirected_row_passes_no_earlier_one_where_stamps_tell_the_order_on_postgres() {
+    let rig = Rig::new(Flavor::Postgres).await;
+    rig.sql("ALTER TABLE {t} ALTER COLUMN id SET CACHE 20").await;
+    rig.insert(
+        (0..30).map(|n| Row::new(n).key("k").exchange(if n % 3 == 2 { "{t}x" } else { "{t}" })),
+    )
+    .await;
+    rig.sql("UPDATE {t} SET inserted_at = now() - interval '1 minute' + id * interval '600 microseconds'").await;
+    assert_eq!(
+        rig.json(&["replay", "--exchange", "{t}x", "--set-exchange", "{t}", "--yes"]).await["changed"],
+        10
+    );
+    rig.drain().await;
+    assert_eq!(rig.numbers_as_arrived().await, (0..30).collect_vec());
+}
+
+#[tokio::test]
 async fn a_redirect_leaves_a_pause_in_force() {
     let rig = Rig::new(Flavor::Sqlite).await;
     rig.insert([Row::new(1).exchange("{t}x")]).await;
@@ -228,7 +245,7 @@ async fn a_retry_says_that_a_placeholder_needs_a_redrive() {
     let printed = rig.succeed(&["inbox", "retry", "1"]).await;
     assert_eq!(
         printed,
-        "Retried 0 row(s). Left 1 that only keep the place of a dead letter, which a redrive brings back.\n"
+        "Retried 0 row(s). Left 1 placeholder of dead letters, which only a redrive brings back.\n"
     );
 }
 
@@ -247,7 +264,7 @@ async fn a_bulk_action_names_the_rows_that_reject_it_and_goes_on(flavor: Flavor)
         .fail(
             &["replay", "--state", "dead", "--yes", "--json"],
             1,
-            "100 row(s) could not be changed: row 7, 19,",
+            "100 rows could not be changed: row 7, 19,",
         )
         .await;
     let result: Value = serde_json::from_str(&printed).unwrap();
@@ -257,6 +274,11 @@ async fn a_bulk_action_names_the_rows_that_reject_it_and_goes_on(flavor: Flavor)
     );
     assert!(result["rejected"][0]["cause"].as_str().unwrap().contains("flawed"), "{result}");
     assert_eq!(ids(&rig, "dead_at IS NOT NULL").await, flawed);
+    let entry = rig.json(&["audit"]).await["entries"][0].take();
+    assert!(
+        entry["rows"] == 1100 && entry["error"].as_str().unwrap().contains("row 7, 19,"),
+        "{entry}"
+    );
 
     let relay = rig.start().await;
     let (status, result) =
@@ -275,6 +297,12 @@ async fn a_row_that_ignores_an_action_is_named_too() {
         let rig = Rig::new(flavor).await;
         rig.insert([Row::new(1), Row::new(2).flawed(Flaw::IgnoresAnyUpdate)]).await;
         rig.install_flaws().await;
+        rig.fail(
+            &["replay", "1", "2", "--set-routing-key", "other"],
+            1,
+            "row 2 (an UPDATE succeeds",
+        )
+        .await;
         let printed = rig
             .fail(&["discard", "1", "2"], 1, "row 2 (an UPDATE succeeds and changes nothing")
             .await;
@@ -296,8 +324,7 @@ async fn a_bulk_action_goes_round_many_locked_rows(flavor: Flavor) {
             .run(&rig.fill(&format!("UPDATE {{t}} SET content = 'mine' WHERE id = {id}")))
             .await;
     }
-    rig.fail(&["replay", "--state", "dead", "--yes"], 1, "row(s) could not be changed: row 1")
-        .await;
+    rig.fail(&["replay", "--state", "dead", "--yes"], 1, "rows could not be changed: row 1").await;
     application.run("COMMIT").await;
     let left = ids(&rig, "dead_at IS NOT NULL").await;
     assert!(locked.iter().all(|id| left.contains(id)) && left.len() < 3000);

@@ -42,9 +42,23 @@ async fn dead_letters_show_in_status_doctor_the_metrics_and_the_api(flavor: Flav
     rig.broker.await_depth(&format!("{queue}.dlq"), 51).await;
     rig.succeed(&["dlq", "redrive", &queue, "--limit", "50"]).await;
     assert_eq!(status(&rig).await["dead_letter_causes"][0]["messages"], 1);
+    assert_eq!(rig.column("SELECT COUNT(*) FROM {t}_causes").await, ["1"]);
     rig.set("broker.url", format!("amqp://127.0.0.1:{}", testkit::server::free_port()));
     let unknown = status(&rig).await;
     assert!(unknown["dead_letters"].is_null() && unknown["dead_letters_error"].is_string());
+}
+
+#[tokio::test]
+async fn the_causes_of_dead_letters_that_were_taken_away_are_forgotten() {
+    let (rig, queue) = inbox(Flavor::Sqlite, "", "").await;
+    reject_poison(&rig).await;
+    rig.broker.publish(&queue, [message("poison")]).await;
+    let relay = rig.start().await;
+    let kept = async || rig.sql("SELECT id FROM {t}_causes").await.len();
+    relay.await_metric("inbox_dead_letters", 1).await;
+    await_value("the cause", 1, kept).await;
+    rig.broker.take_all(&format!("{queue}.dlq")).await;
+    await_value("no cause", 0, kept).await;
 }
 
 fn field<'a>(list: &'a Value, name: &str) -> Vec<&'a str> {

@@ -133,7 +133,8 @@ async fn a_replay_leaves_rows_that_were_finished_after_they_were_chosen(flavor: 
     let chosen = Browser::of_outbox(&database).await.unwrap().find_ids(&[1, 2, 3]).await.unwrap();
     rig.sql("UPDATE {t} SET ack = 1 WHERE id = 1; UPDATE {t} SET discarded_at = CURRENT_TIMESTAMP WHERE id = 2").await;
     let replay = Amendment::Replay { exchange: None, routing_key: None };
-    assert_eq!(Editor::new(&database).amend(&chosen, &replay, None).await.unwrap(), 1);
+    let amended = Editor::new(&database).amend(&chosen, &replay, None, &Default::default()).await;
+    assert_eq!(amended.unwrap().changed, 1);
     assert_eq!(rig.column("SELECT id FROM {t} WHERE attempts = 0").await, ["3"]);
 }
 

@@ -73,10 +73,14 @@ fn judge_workers(status: &InboxStatus, findings: &mut Findings) {
     let backlog = format!("{ready} row(s) are ready and {retrying} retrying");
     if idle_for >= LONG_WAIT {
         let cause = format!(
-            "{backlog}, and no worker has taken one that was due for {}",
+            "{backlog}, and none has been processed for {}, though some were due",
             format_duration(idle_for)
         );
-        findings.problem("idle_workers", cause, "check that the workers are running");
+        findings.problem(
+            "idle_workers",
+            cause,
+            "check that the workers are running, and that their work succeeds",
+        );
     } else if due_for >= LONG_WAIT {
         let cause = format!(
             "{backlog}; they are being worked off, but the oldest has waited {}",

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use lapin::message::Delivery;
 use tokio::time::{sleep, timeout};
 
-use super::copy::{ERROR_HEADER, origin_of_dead_letter};
+use super::copy::{ERROR_HEADER, UNSENDABLE, origin_of_dead_letter};
 use super::decode::{as_str, ordering_key, origin, text_header};
 use super::redrive::Move;
 use crate::broker::client::{Client, answer, short};
@@ -44,8 +44,12 @@ impl Client {
             self.fetch_first(&source, limit.min(depth.try_into().unwrap_or(u16::MAX))).await?;
         let letters = fetched.iter().map(describe).collect();
         if fetched.iter().any(was_given_back) {
-            self.move_messages(Move { from: &source, to: &source, count: depth, fetched }, || {})
-                .await?;
+            let renewal = Move { from: &source, to: &source, count: depth, fetched };
+            if let uncopied @ 1.. = self.move_messages(renewal, || {}).await? {
+                tracing::warn!(
+                    "each look uses up a delivery of {uncopied} message(s) in {source:?}, since {UNSENDABLE}; move them with another client"
+                );
+            }
         } else {
             self.give_back(&source, depth).await?;
         }

@@ -69,16 +69,20 @@ impl Client {
     ) -> Result<(), BrokerError> {
         let back =
             Move { from: &dead_letter_queue(queue), to: queue, count, fetched: VecDeque::new() };
-        self.move_messages(back, moved).await
+        match self.move_messages(back, moved).await? {
+            0 => Ok(()),
+            left => Err(outage(format!("left {left} message(s), each because {UNSENDABLE}"))
+                .with_remedy("move them with another client")),
+        }
     }
 
     /// Stops at the first copy that the queue does not take; closing the connection then puts back what was
-    /// fetched and not moved.
+    /// fetched and not moved. Gives the number of messages that cannot be copied, which go back too.
     pub(super) async fn move_messages(
         &mut self,
         Move { from: source, to: queue, count, mut fetched }: Move<'_>,
         mut moved: impl FnMut(),
-    ) -> Result<(), BrokerError> {
+    ) -> Result<u32, BrokerError> {
         let channel = self.channel().await?;
         let from = short(source)?;
         let to = short(queue)?;
@@ -138,10 +142,6 @@ impl Client {
                 )));
             }
         }
-        match skipped {
-            0 => Ok(()),
-            _ => Err(outage(format!("left {skipped} message(s), each because {UNSENDABLE}"))
-                .with_remedy("move them with another client")),
-        }
+        Ok(skipped)
     }
 }

@@ -56,8 +56,9 @@ async fn redrive_now(
         );
         let running =
             served.actions.begin(Running::new(Action::Redrive, None, redrive.wanted().into()));
-        let log = served.target.audit_log(&served.database);
-        let result = redrive.run(Some(&log), &actor, || running.advance(1)).await;
+        let result = redrive
+            .run(Some((&served.target, &served.database)), &actor, || running.advance(1))
+            .await;
         moved = running.done();
         result.map_err(|error| {
             let ApiError(status, cause) = error.into();

@@ -9,7 +9,7 @@ use super::layout::INBOX;
 use crate::domain::dead_letters::CauseCount;
 use crate::store::Result;
 use crate::store::schema::CheckedSession;
-use crate::store::session::{Database, Priority};
+use crate::store::session::{Database, Priority, one};
 use crate::store::sql::{Sql, Table};
 
 /// For each queue.
@@ -42,16 +42,37 @@ impl DeadLetterCauses {
             let cause = String::from_iter(cause.chars().take(MAX_CAUSE_CHARS));
             sql!("({queue}, {cause})", queue = t.text(&self.queue), cause = t.text(cause))
         });
-        // MySQL deletes by a subquery on the same table only if that is wrapped in another.
-        let statements = sql!(
-            "INSERT INTO {t} (queue, cause) VALUES {values}; DELETE FROM {t} WHERE {is_ours} AND id <= \
-             (SELECT id FROM (SELECT id FROM {t} WHERE {is_ours} ORDER BY id DESC LIMIT 1 OFFSET {MAX_KEPT}) oldest)",
+        let insert = sql!(
+            "INSERT INTO {t} (queue, cause) VALUES {values}",
             t,
-            values = Sql::join(values, ", "),
-            is_ours = t.equals("queue", &self.queue),
-            MAX_KEPT
+            values = Sql::join(values, ", ")
         );
-        self.session.query::<()>(statements).await.map(drop)
+        self.session
+            .query::<()>(Sql::join([insert, self.trimming(MAX_KEPT, i64::MAX)], "; "))
+            .await
+            .map(drop)
+    }
+
+    /// Forgets the causes of messages that have left the queue, or they would pass for those of later ones.
+    /// Keeps so many of those up to the id `last`, and all that came after.
+    pub async fn keep_newest(&self, messages: u32, last: i64) -> Result<()> {
+        self.session.query::<()>(self.trimming(messages as usize, last)).await.map(drop)
+    }
+
+    pub async fn last_id(&self) -> Result<i64> {
+        one(self.session.query(self.table.fill("SELECT COALESCE(MAX(id), 0) FROM {table}")).await?)
+    }
+
+    fn trimming(&self, kept: usize, last: i64) -> Sql {
+        // MySQL deletes by a subquery on the same table only if that is wrapped in another.
+        sql!(
+            "DELETE FROM {t} WHERE {is_ours} AND id <= \
+             (SELECT id FROM (SELECT id FROM {t} WHERE {is_ours} AND id <= {last} ORDER BY id DESC LIMIT 1 OFFSET {kept}) oldest)",
+            last,
+            t = self.table,
+            is_ours = self.table.equals("queue", &self.queue),
+            kept
+        )
     }
 
     /// Of the newest so many. Messages leave a queue oldest first, so those are the ones that are still there.

@@ -46,7 +46,7 @@ pub static INBOX: Shape = Shape {
             version: 4,
             name: "audit",
             marker: Marker::None,
-            side_tables: &["audit", "causes"],
+            side_tables: &["relay_log", "causes"],
             script: script!("inbox", "0004_audit"),
         },
     ],

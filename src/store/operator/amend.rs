@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use itertools::Itertools;
 
-use crate::domain::filter::State;
 use crate::domain::isolator::{Attempt, NO_EFFECT};
 use crate::store::batch::BatchStatement;
 use crate::store::schema::CheckedSession;
@@ -38,9 +37,11 @@ impl Amendment {
         )
     }
 
-    /// A row that was found in this state no longer matches once it has been changed.
-    fn changes_state_of(&self, state: State) -> bool {
-        matches!(self, Self::Discard) || !state.is_waiting()
+    /// Whether the row no longer matches once it has been changed: it has a new state, or a new identity.
+    fn is_visible_in(&self, found: &Match) -> bool {
+        matches!(self, Self::Discard)
+            || !found.state.is_waiting()
+            || (self.redirects() && found.row.inserted_at > 0)
     }
 }
 
@@ -92,9 +93,8 @@ impl AmendingUpdate<'_> {
     async fn ignored(&self, rows: &[Match], amended: &Amended) -> Result<Vec<i64>> {
         let t = &self.session.unchecked.table;
         let rejected = BTreeSet::from_iter(amended.rejected.iter().map(|(id, _)| *id));
-        let should_differ = |it: &&Match| {
-            self.amendment.changes_state_of(it.state) && !rejected.contains(&it.row.id)
-        };
+        let should_differ =
+            |it: &&Match| self.amendment.is_visible_in(it) && !rejected.contains(&it.row.id);
         let rows = by_id(rows.iter().filter(should_differ));
         let condition = (self.condition)(&rows);
         self.session

@@ -114,12 +114,12 @@ impl Browser {
             .await
     }
 
-    /// The held and the scheduled rows between two ids, by id.
+    /// The held, scheduled and dead rows between two ids, by id.
     pub async fn find_postponed(&self, first: i64, last: i64) -> Result<Vec<Match>> {
         let states = self.view.states(true);
         let rest = sql!(
             "{state} AND id + 0 BETWEEN {first} AND {last} ORDER BY id + 0",
-            state = states.is_in(&[State::Held, State::Scheduled]),
+            state = states.is_in(&[State::Held, State::Scheduled, State::Dead]),
             first,
             last
         );

@@ -5,10 +5,11 @@ use std::time::Duration;
 use itertools::Itertools;
 use uuid::Uuid;
 
-use super::amend::{Amended, AmendingUpdate, Amendment, LockWaits};
+use super::amend::{Amended, AmendingUpdate, Amendment, LockWaits, update_patiently};
 use crate::domain::failure::FailureKind;
 use crate::domain::filter::State;
-use crate::domain::row::Key;
+use crate::domain::insert_order::must_move_too;
+use crate::domain::row::{Key, Micros, RowRef};
 use crate::domain::window::WakeRequest;
 use crate::store::outbox::layout::{Layout, MAKE_READY, ROUTING_KEY};
 use crate::store::outbox::states::states;
@@ -17,6 +18,9 @@ use crate::store::states::Match;
 use crate::store::{ErrorKind, Result, lease};
 
 const KEYS_PER_WAKE: usize = 100;
+const ROWS_PER_MOVE: usize = 500;
+/// As in `Syntax::a_moment_before`.
+const STAMP_STEP: Micros = 1000;
 
 pub struct NewRow {
     /// Text columns by name.
@@ -73,13 +77,14 @@ impl Editor {
                     all
                 }
             };
-            assignments.extend(outbox_id.map(|outbox_id| new_identity(t, rows, outbox_id)));
+            assignments
+                .extend(outbox_id.map(|outbox_id| new_identity(t, &identities(rows), outbox_id)));
             assignments.push(sql!("update_time = {time}", time));
             Sql::join(assignments, ", ")
         };
         let condition = |rows: &[Match]| {
-            let identities = rows.iter().map(|found| found.row).collect_vec();
-            let mut conditions = vec![t.is_one_of(&identities), states(t, false).is_as_found(rows)];
+            let mut conditions =
+                vec![t.is_one_of(&identities(rows)), states(t, false).is_as_found(rows)];
             if let Amendment::Discard = amendment {
                 conditions.push(t.is_live.clone());
             }
@@ -107,6 +112,26 @@ impl Editor {
         Ok(amended)
     }
 
+    /// Goes before a redirect, which moves its rows' stamps back. It does the same for each earlier row of
+    /// their keys that they would pass. That reads every waiting row, so only if the catalogue speaks against the ids.
+    pub async fn keep_stamps_in_order(
+        &self,
+        is_chosen: impl Fn(i64) -> bool,
+        outbox_id: Uuid,
+    ) -> Result<()> {
+        let t = &self.table;
+        if self.id_disorder().await?.is_none() {
+            return Ok(());
+        }
+        let others = must_move_too(self.live_keyed_rows().await?, is_chosen, STAMP_STEP);
+        for rows in others.chunks(ROWS_PER_MOVE) {
+            let rows = rows.iter().copied().sorted_by_key(|row| row.id).collect_vec();
+            let update = t.update(new_identity(t, &rows, outbox_id), t.is_one_of(&rows));
+            update_patiently(&self.session, update, &LockWaits::default()).await?;
+        }
+        Ok(())
+    }
+
     /// Wakes the next row of each key, and the relay takes it from there. The sweep would too, later.
     async fn free_keys(&self, rows: &[Match]) -> Result<()> {
         let ids = self.table.ids(rows.iter().map(|found| found.row.id).sorted());
@@ -128,6 +153,10 @@ impl Editor {
         }
         Ok(())
     }
+}
+
+fn identities(rows: &[Match]) -> Vec<RowRef> {
+    rows.iter().map(|found| found.row).collect()
 }
 
 fn destination(t: &Layout, exchange: &Option<String>, routing_key: &Option<String>) -> Vec<Sql> {
@@ -172,11 +201,11 @@ fn fresh_attempts(t: &Layout) -> Sql {
 /// by id and stamp, so a new stamp turns it away. The message id, which was derived from the old
 /// stamp, is kept in its column. The new stamp is earlier, so that where stamps tell the order, the
 /// row stays ahead of those that it holds back.
-fn new_identity(t: &Layout, rows: &[Match], outbox_id: Uuid) -> Sql {
+fn new_identity(t: &Layout, rows: &[RowRef], outbox_id: Uuid) -> Sql {
     outbox_sql!(
         t,
         "{message_id}, inserted_at = CASE WHEN {stamp} > 0 THEN {earlier} ELSE inserted_at END",
-        message_id = t.store_message_ids(&rows.iter().map(|it| it.row).collect_vec(), outbox_id),
+        message_id = t.store_message_ids(rows, outbox_id),
         earlier = t.a_moment_before.of("inserted_at"),
     )
 }

@@ -145,7 +145,7 @@ impl OutboxTable {
     }
 
     /// Ready and parked ones alike.
-    async fn live_keyed_rows(&self) -> Result<Vec<KeyedRow>> {
+    pub(in crate::store) async fn live_keyed_rows(&self) -> Result<Vec<KeyedRow>> {
         let t = &self.table;
         let hasher = RandomState::new();
         let key = columns! { key_bytes: Vec<u8> = t.stored_bytes.of("ordering_key") };

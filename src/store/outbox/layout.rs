@@ -40,7 +40,7 @@ pub static OUTBOX: Shape = Shape {
             version: 3,
             name: "audit",
             marker: Marker::LeaseColumn("suspended_until"),
-            side_tables: &["audit"],
+            side_tables: &["relay_log"],
             script: script!("outbox", "0003_audit"),
         },
     ],

@@ -63,7 +63,7 @@ impl Table {
         Sql((template.trim_end().replace("{table}", &self.to_string()))
             .replace("{lease}", &self.sibling("lease").to_string())
             .replace("{tally}", &self.sibling("tally").to_string())
-            .replace("{audit}", &self.sibling("audit").to_string())
+            .replace("{audit}", &self.sibling("relay_log").to_string())
             .replace("{causes}", &self.sibling("causes").to_string())
             .replace("{history}", &self.history().to_string())
             .replace("{default}", &self.sibling("default").to_string())

@@ -110,7 +110,7 @@ impl Rig {
         ))
         .await;
         self.sql("GRANT SELECT, UPDATE ON {t} TO {t}; GRANT SELECT, UPDATE ON {t}_lease TO {t}; GRANT SELECT ON {t}_migrations TO {t}").await;
-        self.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON {t}_audit TO {t}").await;
+        self.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON {t}_relay_log TO {t}").await;
         let mut url = url::Url::parse(&self.database_url).unwrap();
         url.set_username(&self.name).and(url.set_password(Some("relay"))).unwrap();
         self.has_own_user = true;
@@ -315,14 +315,14 @@ impl Rig {
                 "_lease",
                 "_migrations",
                 "_tally",
-                "_audit",
+                "_relay_log",
                 "_causes",
                 "_source",
                 "_in",
                 "_in_migrations",
                 "_in_lease",
                 "_in_tally",
-                "_in_audit",
+                "_in_relay_log",
                 "_in_causes",
             ] {
                 connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
