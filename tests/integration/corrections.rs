@@ -326,8 +326,7 @@ async fn a_bulk_action_goes_round_many_locked_rows(flavor: Flavor) {
     }
     rig.fail(&["replay", "--state", "dead", "--yes"], 1, "rows could not be changed: row 1").await;
     application.run("COMMIT").await;
-    let left = ids(&rig, "dead_at IS NOT NULL").await;
-    assert!(locked.iter().all(|id| left.contains(id)) && left.len() < 3000);
+    assert_eq!(ids(&rig, "dead_at IS NOT NULL").await, locked);
 }
 
 async fn giving_up_promises_nothing_that_retention_takes_away(flavor: Flavor) {
