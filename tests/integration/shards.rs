@@ -121,7 +121,10 @@ async fn commands_and_the_api_choose_an_outbox_and_a_broken_one_stops_no_other()
     eu.await_delivered(1).await;
     relay.await_metric("backlog_rows:us", 1).await;
     assert!(relay.get("/api/v1/outboxes/us/rows/1").await.1.contains(r#""content":"us""#));
-    assert_eq!(rig.fail(&["status"], 1, "new: ").await.lines().count(), 3);
+    let status = rig.fail(&["status"], 1, "new: ").await;
+    let first_words = status.lines().filter_map(|line| line.split(' ').next());
+    // The cause for `us` follows the table once its leader has reported it.
+    assert!(first_words.filter(|word| *word != "us:").eq(["outbox", "eu", "us"]), "{status}");
 
     rig.succeed(&["pause", "--outbox", "eu"]).await;
     rig.succeed(&["migrate", "--outbox", "new"]).await;

@@ -194,7 +194,7 @@ impl Stage {
             let result = output(self.rig.command(&["replay", "--state", state, "--yes"])).await;
             let stderr = String::from_utf8_lossy(&result.stderr);
             // A row that rejects every write rejects the operator's too, and the command must say so.
-            let met_a_flaw = stderr.contains("stopped after") && stderr.contains("flawed");
+            let met_a_flaw = stderr.contains("could not be changed") && stderr.contains("flawed");
             assert!(result.status.success() || met_a_flaw, "{}\n{stderr}", result.status);
         }
     }

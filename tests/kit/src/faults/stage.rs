@@ -121,6 +121,7 @@ impl Stage {
             .await;
             // The grants that the operations page lists, and no more.
             rig.sql("GRANT SELECT, UPDATE ON {t} TO relay; GRANT SELECT, UPDATE ON {t}_lease TO relay; GRANT SELECT ON {t}_migrations TO relay").await;
+            rig.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON {t}_relay_log TO relay").await;
             database.url().replace("outbox:outbox", "relay:relay")
         };
         for grant in setup.prepare_modes(&mut rig).await.into_iter().filter(|_| !setup.pooled) {
