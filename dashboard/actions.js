@@ -14,6 +14,7 @@ import { Question } from './question.js';
  * @typedef {object} Action
  * @property {string} route
  * @property {string} [verb] If it is not the route's name.
+ * @property {(subject: string) => string} [title] If the verb and the rows do not say it all.
  * @property {string} past The verb that tells its outcome.
  * @property {string} effect
  * @property {boolean} [isDangerous]
@@ -21,7 +22,7 @@ import { Question } from './question.js';
  * @property {Content} [more] What else the question shows or asks.
  * @property {(typed: FormData) => object} [typedFields]
  * @typedef {object} BulkAction An action on all rows that match a filter.
- * @property {string} lineLabel On a Failures line.
+ * @property {string} [lineLabel] On a Failures line. One without is rare, and shows only below a list that it suits.
  * @property {string} listLabel Below the list.
  * @property {boolean} [isDangerous]
  * @property {(filter: Filter) => boolean} suits
@@ -114,8 +115,12 @@ function asShown({ id_text, version }) {
  * @returns {Promise<import('./notices.js').Result>}
  */
 async function amend(table, { route, past, fields, typedFields }, choice, typed) {
-  const { matched, changed, note } = await table.api.amend(route, { ...choice, ...fields, ...(typed && typedFields?.(typed)) });
-  return { text: `${past} ${counted(changed, 'row')}.`, note, isWarning: changed < matched };
+  const request = { ...choice, ...fields, ...(typed && typedFields?.(typed)) };
+  const { matched, changed, note, replay_id: replay } = await table.api.amend(route, request);
+  const rows = counted(changed, 'row');
+  // A replay in the background has sent nothing yet.
+  const text = replay ? `Queued ${rows} as replay ${replay}.` : `${past} ${rows}.`;
+  return { text, note, isWarning: changed < matched };
 }
 
 /**
@@ -123,6 +128,7 @@ async function amend(table, { route, past, fields, typedFields }, choice, typed)
  * @param {string} subject
  * @param {Content} scope
  */
-function wording({ route, verb = capitalized(route), effect, isDangerous, more }, subject, scope) {
-  return { title: `${verb} ${subject}?`, body: html`<p>${effect}</p>${scope}${more}`, verb, isDangerous };
+function wording({ route, verb = capitalized(route), title, effect, isDangerous, more }, subject, scope) {
+  const body = html`<p>${effect}</p>${scope}${more}`;
+  return { title: title?.(subject) ?? `${verb} ${subject}?`, body, verb, isDangerous };
 }

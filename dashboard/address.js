@@ -1,5 +1,7 @@
 // What the page shows, kept in its address. Only this module touches the location and the history.
 
+import { DELIVERY_FILTERS } from './delivery-filters.js';
+
 /**
  * @import { Filter } from './api.js'
  * @import { Owner } from './view.js'
@@ -14,7 +16,7 @@
  */
 
 const KINDS = /** @type {const} */ (['outbox', 'inbox']);
-const FILTERS = ['state', 'exchange', 'routing_key', 'ordering_key', 'error', 'exact_error', 'older_than'];
+const FILTERS = ['state', 'exchange', 'routing_key', 'ordering_key', 'error', 'exact_error', 'older_than', ...DELIVERY_FILTERS];
 const TOKEN_FRAGMENT = '#token=';
 /** @type {Address} */
 const HOME = { place: null, filter: {}, search: '', pages: [], row: null };

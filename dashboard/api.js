@@ -26,7 +26,10 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
  * @typedef {{stage: string, cause: string, seconds: number}} Stall
  * @typedef {{rows: number, ids: number[], cause: string}} Unwritable
  * @typedef {Span & {messages: number}} Loss
- * @typedef {Record<BacklogState, number> & {resend: number, oldest_pending_seconds: number, paused: boolean,
+ * @typedef {{queue: string, awaiting: number, lost: number, unrepaired: number, oldest_awaited_seconds: number}} Receiver
+ * @typedef {{receivers?: Receiver[], awaiting_receipt: number, to_replay: number, receipt_error: string | null,
+ *   receipt_timeout_seconds: number}} Owed During an upgrade, an older instance may answer without these.
+ * @typedef {Record<BacklogState, number> & Owed & {resend: number, oldest_pending_seconds: number, paused: boolean,
  *   leader_report: BrokerState | null, stalled: Stall | null, unwritable: Unwritable | null}} Summary
  * @typedef {Summary & {leader: string | null, leader_report: {delivered: number, at: number} | null}} OutboxStatus
  * @typedef {Record<InboxState, number> & {oldest_unprocessed_seconds: number, oldest_due_seconds: number,
@@ -39,11 +42,13 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
  * @typedef {Record<string, string>} Filter
  * @typedef {{exchange: string, routing_key: string}} Destination
  * @typedef {Destination & {state: State, error: string, rows: number}} Failure
+ * @typedef {{queue: string, received_at: string | null, repairs: number, last_error: string | null,
+ *   state: 'unsent' | 'awaited' | 'lost' | 'unrepaired' | 'received' | 'dead_lettered' | 'given_up'}} Receipt
  * @typedef {Destination & {id_text: string, state: State, why: string, held_by: string | null,
  *   ordering_key: string | null, message_id: string | null, attempts: number, last_error: string | null,
  *   inserted_at: string | null, age_seconds: number | null, next_attempt_at: string | null, dead_at: string | null,
  *   deliver_at?: string | null, delivered_at?: string | null, discarded_at?: string | null,
- *   processed_at?: string | null, skipped_at?: string | null, version: string,
+ *   processed_at?: string | null, skipped_at?: string | null, version: string, receipts?: Receipt[],
  *   matched_by?: ('id' | 'message_id' | 'ordering_key')[]}} Row Only one kind of table has each of the optional times.
  * @typedef {{rows: number, back_to: string | null, complete: boolean, indexed: boolean}} Reach
  * @typedef {{rows: Row[], has_more: boolean, next_after: string | null, may_be_removed: boolean,
@@ -58,7 +63,10 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
  */
 /**
  * Actions.
- * @typedef {{matched: number, changed: number, note?: string, selection?: string}} Change
+ * @typedef {{matched: number, changed: number, note?: string, selection?: string, replay_id?: number}} Change
+ * @typedef {{id: number, state: 'running' | 'done' | 'stopped', began_at: string, actor: string, to_queue: string | null,
+ *   rate: number | null, rows: number, sent: number, skipped: number, skip_cause: string | null,
+ *   error: string | null}} Replay
  * @typedef {{found: number, moved: number}} Redrive
  * @typedef {{action: string, selection: string | null, done: number, matched: number}} Running
  * @typedef {{id: number | string, at: string, actor: string, via: 'command' | 'api', action: string,
@@ -116,6 +124,8 @@ export function tableApi({ kind, name }, life) {
     audit: (query, signal) => read(`/audit?${new URLSearchParams(query)}`, signal),
     /** @type {(signal: AbortSignal) => Promise<{actions: Running[]}>} */
     running: (signal) => read('/actions', signal),
+    /** @type {(signal: AbortSignal) => Promise<{replays: Replay[]}>} */
+    replays: (signal) => read('/replays', signal),
 
     /** @type {(action: string, fields: object, signal: AbortSignal) => Promise<Change>} */
     count: dryRun,
@@ -125,6 +135,8 @@ export function tableApi({ kind, name }, life) {
     countDeadLetters: (signal) => dryRun('redrive', {}, signal),
     /** @type {(limit: number) => Promise<Redrive>} */
     redrive: (limit) => change('redrive', { limit }),
+    /** @type {(id: number) => Promise<Replay>} */
+    stopReplay: (id) => change(`replays/${id}/stop`, {}),
     /** @type {(paused: boolean) => Promise<unknown>} */
     setPaused: (paused) => change(paused ? 'pause' : 'resume', {}),
   };

@@ -65,7 +65,7 @@ export class Audit extends View {
 function line({ id, at, actor, via, action, choice, matched, rows, outcome, error }) {
   const chosen = Object.entries(choice).map(([name, value]) => [name, choiceText(value)]);
   const amount = matched === null || matched === rows ? count(rows) : `${count(rows)} of ${count(matched)}`;
-  const hasRows = action !== 'pause' && action !== 'resume';
+  const hasRows = !['pause', 'resume', 'stop'].includes(action);
   return html`
     <tr key=${id}>
       <td class="when">${time(at)}</td>

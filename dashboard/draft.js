@@ -2,6 +2,7 @@
 
 import { onAddressChange } from './address.js';
 import { fieldToName, nameToField } from './input.js';
+import { fieldToMoment, MOMENT_FILTERS, momentToField } from './moment.js';
 
 export class Draft {
   /** @type {Map<string, string>} Only the fields that were edited, so that the others keep their exact values. */
@@ -30,14 +31,20 @@ export class Draft {
     for (const [name, text] of this.#typed) {
       const value = fieldToName(text);
       if (value === undefined) delete filter[name];
-      else filter[name] = value;
+      else filter[name] = MOMENT_FILTERS.includes(name) ? fieldToMoment(value) : value;
     }
     return filter;
   }
 
   /** @param {string} name */
   text(name) {
-    return this.#typed.get(name) ?? nameToField(this.#owner.props.address.filter[name]);
+    const applied = nameToField(this.#owner.props.address.filter[name]);
+    return this.#typed.get(name) ?? (MOMENT_FILTERS.includes(name) ? momentToField(applied) : applied);
+  }
+
+  /** @param {string} name */
+  isInUse(name) {
+    return this.#typed.has(name) || name in this.#owner.props.address.filter;
   }
 
   /**

@@ -7,6 +7,7 @@ import { count, counted, isLong, placeName, sentence } from './format.js';
 import { h, html } from './html.js';
 import { rowMistake } from './input.js';
 import { block, button, destinationLabel, errorText, factList, name, note, stateBadge, time } from './parts.js';
+import { receiptsInFull } from './receipts.js';
 import { View } from './view.js';
 import { whyOf } from './why.js';
 
@@ -61,6 +62,7 @@ function parts(table, row, buttons) {
       <p>${errorText(whyOf(row))}</p>
       ${holder !== null && button(`Open row ${holder}`, () => table.moves.openRow(holder), { class: 'link' })}
     </div>
+    ${receiptsInFull(row)}
     <div key=${state} class="inline row-actions">${buttons}</div>
     ${facts(row, error !== null && !isInReason && !isLongError && errorText(error))}
     ${isLongError && block('Last error', error, [counted([...error].length, 'character')])}

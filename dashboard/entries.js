@@ -44,7 +44,20 @@ export function outboxEntry(outbox, gaps) {
     isReadable: outbox.error === null,
     backlog: status && backlogOf(OUTBOX_STATES, status),
     oldest: status?.oldest_pending_seconds || null,
+    remark: status ? owedRemark(status) : undefined,
   };
+}
+
+/**
+ * Work that is no trouble, and no part of the backlog.
+ * @param {import('./api.js').Owed} owed
+ */
+function owedRemark({ awaiting_receipt: awaited, to_replay: toReplay }) {
+  const parts = [
+    awaited > 0 && `${counted(awaited, 'row')} awaiting a receipt`,
+    toReplay > 0 && `${counted(toReplay, 'row')} left to replay`,
+  ];
+  return parts.filter(Boolean).join(', ');
 }
 
 /**

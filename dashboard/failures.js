@@ -26,7 +26,7 @@ export class Failures extends View {
     const { state, exchange, routing_key, error, rows } = failure;
     const filter = { state, exchange, routing_key, exact_error: error };
     const buttons = bulk.map(({ lineLabel, isDangerous, run }) => {
-      return button(lineLabel, () => run(filter), { class: isDangerous ? 'danger' : '' });
+      return lineLabel && button(lineLabel, () => run(filter), { class: isDangerous ? 'danger' : '' });
     });
     return html`
       <tr key=${JSON.stringify(filter)}>

@@ -3,15 +3,19 @@
 import { capitalized } from './format.js';
 import { html } from './html.js';
 import { nameToField } from './input.js';
-import { errorText } from './parts.js';
+import { isInstant, MOMENT_FILTERS } from './moment.js';
+import { errorText, time } from './parts.js';
 
 /** @type {Record<string, string>} */
 const LABELS = {
+  awaiting: 'Awaiting receipt from',
   error: 'Error contains',
   exact_error: 'Error is exactly',
   ids: 'Row ids',
+  rate: 'Rows a second',
   set_exchange: 'To exchange',
   set_routing_key: 'To routing key',
+  unrepaired: 'Unrepaired at',
 };
 
 /** @param {string} name */
@@ -30,6 +34,7 @@ export function filterFacts(filter) {
  * @param {string} value
  */
 export function filterValue(name, value) {
+  if (MOMENT_FILTERS.includes(name)) return isInstant(value) ? time(value) : `${value} ago`;
   if (name !== 'exact_error') return html`<span class="name">${errorText(nameToField(value))}</span>`;
   return value ? html`<span class="name">${errorText(value)}</span>` : html`<span>No cause was recorded</span>`;
 }

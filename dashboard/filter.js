@@ -1,8 +1,10 @@
 // The filter's fields.
 
+import { RECEIPT_FILTERS } from './delivery-filters.js';
 import { filterLabel, filterValue } from './filter-facts.js';
 import { capitalized } from './format.js';
 import { html } from './html.js';
+import { exampleTime, MOMENT_FILTERS } from './moment.js';
 import { button, VERBATIM } from './parts.js';
 
 /** @typedef {Event & {currentTarget: HTMLInputElement | HTMLSelectElement}} FieldEvent */
@@ -19,10 +21,13 @@ const PLACEHOLDERS = {
  * @param {import('./draft.js').Draft} draft
  * @param {string[]} states
  * @param {string | undefined} impliedState What the list shows while no state is chosen, if not its default.
+ * @param {boolean} hasReceivers
  * @param {() => void} clear
  */
-export function filterForm(draft, states, impliedState, clear) {
+export function filterForm(draft, states, impliedState, hasReceivers, clear) {
   const { state, exact_error: exactError } = draft.filter;
+  const momentFilters = states.includes('delivered') ? MOMENT_FILTERS : [];
+  const receiptFilters = RECEIPT_FILTERS.filter((name) => hasReceivers || draft.isInUse(name));
 
   /** @type {(name: string, text: string) => void} */
   const choose = (name, text) => {
@@ -37,7 +42,7 @@ export function filterForm(draft, states, impliedState, clear) {
       ${button('Remove', () => choose('exact_error', ''), { class: 'link', 'aria-label': 'Remove the exact error' })}
     </div>`;
   return html`
-    <form id="filter" class="filter" aria-label="Filter">
+    <form id="filter" class=${momentFilters.length > 0 ? 'filter long' : 'filter'} aria-label="Filter">
       <label>
         State
         <select id="state" name="state" value=${state ?? impliedState ?? ''}
@@ -48,6 +53,8 @@ export function filterForm(draft, states, impliedState, clear) {
         </select>
       </label>
       ${Object.entries(PLACEHOLDERS).map(([name, placeholder]) => field(draft, name, placeholder))}
+      ${momentFilters.map((name) => field(draft, name, `30m, or ${exampleTime()}`))}
+      ${receiptFilters.map((name) => field(draft, name, 'a queue'))}
       ${button('Clear', clear, { id: 'clear-filter' })}
       ${exact}
     </form>`;
@@ -67,7 +74,7 @@ function field(draft, name, placeholder) {
   }
 
   return html`
-    <label>
+    <label key=${name}>
       ${filterLabel(name)}
       <input name=${name} value=${draft.text(name)} placeholder=${placeholder} ...${VERBATIM}
         onInput=${type} onKeyDown=${applyOnEnter} onBlur=${() => draft.leaveField()} />

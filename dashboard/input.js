@@ -1,5 +1,8 @@
 // What people type, into a field or into the address.
 
+import { isAboutDelivery } from './delivery-filters.js';
+import { exampleTime, isInstant, MOMENT_FILTERS } from './moment.js';
+
 const AGE_UNITS = [
   'nanos|nsec|ns|usec|us|µs|millis|msec|ms',
   'seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h',
@@ -40,13 +43,36 @@ export function rowMistake(id) {
  * @param {import('./api.js').Filter} filter
  * @param {string[]} states Those that the table has.
  */
-export function filterMistake({ state, older_than: age }, states) {
+export function filterMistake(filter, states) {
+  const { state } = filter;
   if (state !== undefined && state !== 'any' && !states.includes(state)) {
     return `There is no state “${state}” here. Choose one from the list.`;
   }
+  return ageMistake(filter.older_than) ?? deliveryMistake(filter, states);
+}
+
+/** @param {string | undefined} age */
+function ageMistake(age) {
   if (age === undefined || AGE.test(age.trim())) return null;
   if (/^\d+$/.test(age)) return `“Older than” needs a unit, such as ${age}s, ${age}m, ${age}h or ${age}d.`;
   return `“${age}” is not an age. Write a number and a unit, such as 30s, 15m, 2h or 7d.`;
+}
+
+/**
+ * @param {import('./api.js').Filter} filter
+ * @param {string[]} states
+ */
+function deliveryMistake(filter, states) {
+  if (!isAboutDelivery(filter)) return null;
+  if (!states.includes('delivered')) return 'Only an outbox has filters by delivery or receipt. Clear removes them.';
+  const { state = 'any' } = filter;
+  if (state !== 'any' && state !== 'delivered') {
+    return 'A filter by delivery or receipt finds only delivered rows. Choose the state Delivered.';
+  }
+  const moments = MOMENT_FILTERS.flatMap((name) => filter[name] ?? []);
+  const wrong = moments.find((moment) => !AGE.test(moment.trim()) && !isInstant(moment));
+  if (wrong === undefined) return null;
+  return `“${wrong}” is not a time. Write an age, such as 30m, or a date and time in your zone, such as ${exampleTime()}.`;
 }
 
 /** @param {string[]} pages */

@@ -1,6 +1,7 @@
 // Reads the page of rows that the address asks for.
 
 import { listKey } from './address.js';
+import { isAboutDelivery } from './delivery-filters.js';
 import { filterMistake, pagesMistake } from './input.js';
 import { ApiError } from './request.js';
 import { stateNames } from './states.js';
@@ -36,10 +37,15 @@ export class Listing {
     return this.#owner.props.address;
   }
 
-  /** Whoever names a key or a message wants its history, finished rows too. */
-  get impliedState() {
+  get #isLookup() {
     const { filter, search } = this.#address;
-    return search || filter.ordering_key !== undefined ? 'any' : undefined;
+    return search !== '' || filter.ordering_key !== undefined;
+  }
+
+  get impliedState() {
+    if (isAboutDelivery(this.#address.filter)) return 'delivered';
+    // Whoever names a key or a message wants its history, finished rows too.
+    return this.#isLookup ? 'any' : undefined;
   }
 
   /** What is wrong with the address, so that there is nothing to ask for. */
@@ -52,7 +58,7 @@ export class Listing {
   get isCostly() {
     const page = this.feed.value;
     if (page) return (page.searched?.rows ?? 0) > CHEAP_SEARCH_ROWS;
-    return !this.mistake && this.impliedState !== undefined;
+    return !this.mistake && this.#isLookup;
   }
 
   /** Whether it has finished rows. Then it is the latest that people look for. */

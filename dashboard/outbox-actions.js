@@ -1,12 +1,16 @@
 // Replay, discard, pause and resume, and what each one warns of.
 
 import { askFirst, bulkAction, doNow, emphasis } from './actions.js';
+import { owingQueue } from './delivery-filters.js';
 import { corrections, destinationFields } from './destination.js';
 import { duration } from './format.js';
 import { h, html } from './html.js';
 import { button } from './parts.js';
 import { Question } from './question.js';
+import { giveUpAction, receiptButtons } from './receipt-actions.js';
 import { redirectAction } from './redirect.js';
+import { queueField, rateField, replayOptions } from './replay-options.js';
+import { ApiError } from './request.js';
 
 /**
  * @import { Action, Actions } from './actions.js'
@@ -14,6 +18,9 @@ import { redirectAction } from './redirect.js';
  */
 
 const AT_ONCE = 'Replayed rows are due at once, with fresh attempts and the same message id.';
+const RATE_ALONE = 'With a rate, they go bit by bit in the background. Replays shows the progress, and can stop it.';
+const QUEUE_OR_RATE = 'Rows that go to one queue stay as they are, keep their order, and hold back no live row. '
+  + 'With a queue or a rate, they go in the background. Replays shows the progress, and can stop it.';
 
 /** @type {Record<string, string>} */
 const REPLAY_EFFECTS = {
@@ -25,14 +32,16 @@ const REPLAY_EFFECTS = {
 
 /**
  * @param {Table} table
+ * @param {string[]} receivers
  * @returns {Actions}
  */
-export function outboxActions(table) {
+export function outboxActions(table, receivers) {
   return {
     bulk: [
-      bulkAction(table, 'Replay', replay),
+      bulkAction(table, 'Replay', (filter) => bulkReplay(filter, receivers)),
       bulkAction(table, 'Discard', () => discard(table), { endsRows: true }),
       redirectAction(table),
+      giveUpAction(table),
     ],
     rowButtons(row) {
       const isFinished = row.state in table.states.finished;
@@ -41,6 +50,7 @@ export function outboxActions(table) {
       return html`
         ${!asksFirst && button('Replay', () => doNow(table, replay(row), row), emphasis(row))}
         ${button(asksFirst ? 'Replay…' : 'Change destination…', () => askFirst(table, replay(row), row))}
+        ${row.state === 'delivered' && receiptButtons(table, row)}
         ${!isFinished && button('Discard…', () => askFirst(table, discard(table), row), { class: 'danger' })}`;
     },
   };
@@ -79,6 +89,35 @@ function replay(shared) {
     more: destinationFields(shared),
     typedFields: (typed) => corrections(shared, typed),
   };
+}
+
+/**
+ * Many rows at once can bury live messages, so they may go at a rate, and delivered ones to one queue.
+ * @param {import('./api.js').Filter} filter
+ * @param {string[]} receivers
+ * @returns {Action}
+ */
+function bulkReplay(filter, receivers) {
+  const isDelivered = filter.state === 'delivered';
+  const more = html`
+    <div class="pair">
+      ${isDelivered && queueField(receivers, owingQueue(filter), { placeholder: 'every bound queue' })}
+      ${rateField()}
+    </div>
+    <p class="hint">${isDelivered ? QUEUE_OR_RATE : RATE_ALONE}</p>
+    ${destinationFields(filter)}`;
+
+  /** @param {FormData} typed */
+  function typedFields(typed) {
+    const options = replayOptions(typed);
+    const destination = corrections(filter, typed);
+    if (Object.keys(options).length > 0 && Object.keys(destination).length > 0) {
+      throw new ApiError(400, 'a replay to one queue or at a rate cannot also change the destination');
+    }
+    return { ...options, ...destination };
+  }
+
+  return { ...replay(filter), more, typedFields };
 }
 
 /**

@@ -4,6 +4,7 @@ import {
   deadRows, explained, finding, ranked, refusal, retrying, serverTroubles, slow, SLOW_SECONDS, stall, unread,
 } from './findings.js';
 import { counted, sentence } from './format.js';
+import { receiptTroubles } from './receipt-findings.js';
 
 /**
  * @import { BrokerState, Gap, Outbox, Summary, Unwritable } from './api.js'
@@ -17,7 +18,7 @@ import { counted, sentence } from './format.js';
 export function outboxFindings(outbox, gaps) {
   const { status, error } = outbox;
   const troubles = error === null && status
-    ? [...connectionTroubles(outbox, status.leader_report), ...rowTroubles(outbox, status)]
+    ? [...connectionTroubles(outbox, status.leader_report), ...rowTroubles(outbox, status), ...receiptTroubles(status)]
     : [unread('outbox', error)];
   return ranked([...troubles, ...serverTroubles(outbox, gaps)], 'Rows are delivered as they come due.');
 }

@@ -2,7 +2,10 @@
 
 import { Throughput } from './backlog.js';
 import { outboxEntry } from './entries.js';
+import { h, html } from './html.js';
 import { outboxActions, pauseButton } from './outbox-actions.js';
+import { receiversCard } from './receivers.js';
+import { Replays } from './replays.js';
 import { OUTBOX_STATES } from './states.js';
 import { StatusWatch } from './status.js';
 import { Table } from './table.js';
@@ -22,8 +25,11 @@ export class OutboxPage extends View {
   /** @type {StatusWatch<OutboxStatus>} */
   #status = new StatusWatch(this, this.#table, {
     oldestSeconds: (status) => status.oldest_pending_seconds,
-    // Unsent rows change all the time.
-    listedFigures: ({ dead, resend, held, paused }) => [dead, resend, held, paused],
+    // Unsent and awaited rows change all the time.
+    listedFigures: ({ dead, resend, held, paused, to_replay, receivers = [] }) => {
+      const missing = receivers.flatMap(({ lost, unrepaired }) => [lost, unrepaired]);
+      return [dead, resend, held, paused, to_replay > 0, ...missing];
+    },
     onReading: (status) => {
       const report = status?.leader_report;
       this.#throughput.add(report ? { by: status.leader, total: report.delivered, at: report.at } : null);
@@ -40,6 +46,11 @@ export class OutboxPage extends View {
     const status = this.#status;
     const own = status.freshen(listed);
     const known = own.status ?? status.last;
+    const receivers = known?.receivers?.map(({ queue }) => queue) ?? [];
+    const isStale = Boolean(relay.outage) || own.error !== null;
+    const extra = html`
+      ${receiversCard(table, known, isStale)}
+      ${h(Replays, { table, isPaused: known?.paused ?? false })}`;
     return tablePage({
       relay,
       table,
@@ -47,9 +58,11 @@ export class OutboxPage extends View {
       entry: outboxEntry(own, relay.overview.topology_gaps),
       lights: connections(own, status.current),
       throughput: this.#throughput,
-      actions: outboxActions(table),
+      actions: outboxActions(table, receivers),
+      hasReceivers: receivers.length > 0,
       removalNote: 'It may have been delivered and removed, since this outbox does not keep delivered rows.',
       control: table.canAct && known && pauseButton(table, known.paused),
+      extra,
     });
   }
 }

@@ -4,6 +4,7 @@ import { keepingFocus } from './focus.js';
 import { capitalized, count, duration } from './format.js';
 import { html } from './html.js';
 import { button, destinationLabel, errorText, stateBadge, time } from './parts.js';
+import { receiptsInBrief } from './receipts.js';
 import { finishedAt } from './states.js';
 import { whyOf } from './why.js';
 
@@ -50,7 +51,11 @@ function line(table, row) {
       <td>${button(row.id_text, open, { class: 'link', 'aria-label': `Open row ${row.id_text}` })}</td>
       <td>${stateBadge(row.state)}</td>
       <td class="destination">${destinationLabel(row)}</td>
-      <td class="cause">${why(table, row)}${matches && html`<p class="hint match">Matched by its ${matches}</p>`}</td>
+      <td class="cause">
+        ${why(table, row)}
+        ${receiptsInBrief(row)}
+        ${matches && html`<p class="hint match">Matched by its ${matches}</p>`}
+      </td>
       <td class="number" data-label="Attempts">${count(row.attempts)}</td>
       <td class="number" data-label="Age">${row.age_seconds === null ? '–' : duration(row.age_seconds)}</td>
     </tr>`;

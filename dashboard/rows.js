@@ -1,6 +1,7 @@
 // A table's rows, a page at a time, with the search, the filter and the actions on all that match.
 
 import { listKey } from './address.js';
+import { withImpliedState } from './delivery-filters.js';
 import { Draft } from './draft.js';
 import { filterForm } from './filter.js';
 import { counted } from './format.js';
@@ -18,6 +19,7 @@ import { View } from './view.js';
  * @property {import('./table.js').Table} table
  * @property {import('./address.js').Address} address
  * @property {import('./actions.js').BulkAction[]} bulk
+ * @property {boolean} hasReceivers
  * @property {string} removalNote Why a finished row that is not found may have been there.
  */
 
@@ -65,9 +67,10 @@ export class Rows extends View {
   /** They follow what is typed, since the click that leaves a field may be meant for one of them. */
   #bulkButtons() {
     const { table, address, bulk } = this.props;
-    const { filter } = this.#draft;
+    const filter = withImpliedState(this.#draft.filter);
     const isUsable = !address.search && !filterMistake(filter, stateNames(table.states));
-    const buttons = bulk.map(({ listLabel, isDangerous, suits, run }) => {
+    const offered = bulk.filter(({ lineLabel, suits }) => lineLabel || suits(filter));
+    const buttons = offered.map(({ listLabel, isDangerous, suits, run }) => {
       const start = () => {
         this.#draft.leaveField();
         run(filter);
@@ -108,7 +111,7 @@ export class Rows extends View {
   }
 
   render() {
-    const { table, address } = this.props;
+    const { table, address, hasReceivers } = this.props;
     const { feed, rows, mistake, isCostly, impliedState } = this.#listing;
     const { value: page, error, isReading } = feed;
     const isSearching = isReading && isCostly;
@@ -117,7 +120,7 @@ export class Rows extends View {
     return html`
       <section id="rows" class="card" aria-labelledby="rows-title" aria-busy=${isSearching || (isReading && !page && !error)}>
         <header><h2 id="rows-title" tabindex="-1">Rows</h2>${this.#searchForm()}</header>
-        ${filterForm(this.#draft, stateNames(table.states), impliedState, this.#clear)}
+        ${filterForm(this.#draft, stateNames(table.states), impliedState, hasReceivers, this.#clear)}
         <p id="search-reach" class="hint inline reach">
           ${page?.searched && reach(page.searched, address.pages.length > 0)}
           ${isCostly && (page || error) && button('Search again', () => feed.restart(), { class: 'link' })}
