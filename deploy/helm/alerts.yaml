@@ -59,6 +59,30 @@ groups:
           summary: "Outbox {{ $labels.outbox }}: {{ $value }} dead row(s) wait for a replay or a discard."
           command: outbox-relay list --state dead --outbox {{ $labels.outbox }}
 
+      - alert: OutboxReceiptOverdue
+        # Five times the default relay.receipt_timeout, so that a loss which is repaired stays quiet.
+        expr: max by (namespace, job, outbox, queue) (last_over_time(outbox_oldest_awaited_seconds{job="outbox-relay"}[2m])) > 300
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: queue {{ $labels.queue }} has owed a receipt for {{ $value | humanizeDuration }}."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
+      - alert: OutboxUnrepairedRows
+        expr: max by (namespace, job, outbox, queue) (last_over_time(outbox_unrepaired_rows{job="outbox-relay"}[2m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: {{ $value }} row(s) have no receipt from queue {{ $labels.queue }}, and their repairs have ended."
+          command: outbox-relay list --unrepaired {{ $labels.queue }} --outbox {{ $labels.outbox }}
+
+      - alert: OutboxReceiptsFailing
+        expr: max by (namespace, job, outbox) (outbox_task_failing{job="outbox-relay", task="receipts"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Outbox {{ $labels.outbox }}: the leader cannot read receipts, or cannot send repairs or replays."
+          command: outbox-relay doctor --outbox {{ $labels.outbox }}
+
       - alert: OutboxNoLeader
         # Looks back, so that an outbox whose instances have all gone is still named.
         expr: |
@@ -117,7 +141,7 @@ groups:
         expr: increase(outbox_topology_gaps_total{job="outbox-relay"}[1h]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "Instance {{ $labels.instance }}: a declared queue or exchange was deleted. Replay the messages of that time, which its log and its dashboard give."
+          summary: "Instance {{ $labels.instance }}: a declared queue or exchange was deleted. For a queue without receipts, replay the messages of that time, which its log and its dashboard give."
           command: outbox-relay dashboard
 
       - alert: OutboxTopologyMissing
@@ -161,6 +185,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Inbox {{ $labels.queue }}: the database has lost messages that were stored and acked. Have the senders replay them."
+          command: outbox-relay doctor
+
+      - alert: InboxReceiptsFailing
+        expr: max by (namespace, job, queue) (outbox_inbox_task_failing{job="outbox-relay", task="receipts"}) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Inbox {{ $labels.queue }}: an instance cannot send receipts, so its senders will repeat messages. Its log has the cause."
           command: outbox-relay doctor
 
       - alert: InboxBacklogOld

@@ -102,6 +102,67 @@ tests:
               command: outbox-relay list --state dead --outbox eu
       - { alertname: OutboxDeadRows, eval_time: 5m }
 
+  - name: an overdue receipt fires for its queue, also across a failover, but not for a loss that is repaired
+    interval: 1m
+    input_series:
+      - { series: 'outbox_oldest_awaited_seconds{job="outbox-relay", outbox="eu", queue="billing", instance="a"}', values: 0+60x7 stale }
+      - { series: 'outbox_oldest_awaited_seconds{job="outbox-relay", outbox="eu", queue="billing", instance="b"}', values: _x9 540 600 }
+      - { series: 'outbox_oldest_awaited_seconds{job="outbox-relay", outbox="eu", queue="busy"}', values: 290x10 }
+      - { series: 'outbox_oldest_awaited_seconds{job="outbox-relay", outbox="eu", queue="repaired"}', values: 0x2 60+60x6 0 }
+    alert_rule_test:
+      - { alertname: OutboxReceiptOverdue, eval_time: 8m }
+      - alertname: OutboxReceiptOverdue
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: eu, queue: billing }
+            exp_annotations:
+              summary: "Outbox eu: queue billing has owed a receipt for 10m 0s."
+              command: outbox-relay doctor --outbox eu
+
+  - name: unrepaired rows fire until they are settled, also in the gap of a failover
+    interval: 1m
+    input_series:
+      - { series: 'outbox_unrepaired_rows{job="outbox-relay", outbox="eu", queue="billing"}', values: 0 2 2 stale 2 0 }
+      - { series: 'outbox_unrepaired_rows{job="outbox-relay", outbox="eu", queue="slow"}', values: 0x5 }
+      - { series: 'outbox_awaiting_receipt_rows{job="outbox-relay", outbox="eu", queue="slow"}', values: 900x5 }
+    alert_rule_test:
+      - alertname: OutboxUnrepairedRows
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: outbox-relay, outbox: eu, queue: billing }
+            exp_annotations:
+              summary: "Outbox eu: 2 row(s) have no receipt from queue billing, and their repairs have ended."
+              command: outbox-relay list --unrepaired billing --outbox eu
+      - { alertname: OutboxUnrepairedRows, eval_time: 5m }
+
+  - name: failing receipts fire on either side if they last, and no other task does
+    interval: 1m
+    input_series:
+      - { series: 'outbox_task_failing{job="outbox-relay", outbox="eu", task="receipts", instance="a"}', values: 1x5 }
+      - { series: 'outbox_task_failing{job="outbox-relay", outbox="eu", task="receipts", instance="b"}', values: 0x5 }
+      - { series: 'outbox_task_failing{job="outbox-relay", outbox="us", task="receipts"}', values: 1 1 0 1 1 1 }
+      - { series: 'outbox_task_failing{job="outbox-relay", outbox="us", task="retention"}', values: 1x5 }
+      - { series: 'outbox_inbox_task_failing{job="outbox-relay", queue="bad", task="receipts"}', values: 1x5 }
+      - { series: 'outbox_inbox_task_failing{job="outbox-relay", queue="good", task="receipts"}', values: 1 1 0 1 1 1 }
+      - { series: 'outbox_inbox_task_failing{job="outbox-relay", queue="good", task="retention"}', values: 1x5 }
+    alert_rule_test:
+      - { alertname: OutboxReceiptsFailing, eval_time: 4m }
+      - { alertname: InboxReceiptsFailing, eval_time: 4m }
+      - alertname: OutboxReceiptsFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, outbox: eu }
+            exp_annotations:
+              summary: "Outbox eu: the leader cannot read receipts, or cannot send repairs or replays."
+              command: outbox-relay doctor --outbox eu
+      - alertname: InboxReceiptsFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, queue: bad }
+            exp_annotations:
+              summary: "Inbox bad: an instance cannot send receipts, so its senders will repeat messages. Its log has the cause."
+              command: outbox-relay doctor
+
   - name: no leader fires if all stand by or all are gone, but not for a failover
     interval: 1m
     input_series:
@@ -314,7 +375,7 @@ tests:
         exp_alerts: &gap
           - exp_labels: { severity: critical, job: outbox-relay, instance: a }
             exp_annotations:
-              summary: "Instance a: a declared queue or exchange was deleted. Replay the messages of that time, which its log and its dashboard give."
+              summary: "Instance a: a declared queue or exchange was deleted. For a queue without receipts, replay the messages of that time, which its log and its dashboard give."
               command: outbox-relay dashboard
       - { alertname: OutboxTopologyGap, eval_time: 60m, exp_alerts: *gap }
       - { alertname: OutboxTopologyGap, eval_time: 63m }

@@ -49,6 +49,7 @@ class Monitoring(RelayCase):
             "database": {"url": self.database_url},
             "broker": {"url": AMQP_URL},
             "inboxes": [{"queue": self.queue}],
+            "routes": [{"exchange": "", "receivers": [self.queue]}],
             # The broker deletes the queue once it is no longer used.
             "topology": {"queues": [queue | {"arguments": {"x-expires": 30_000}}]},
         }
@@ -58,7 +59,12 @@ class Monitoring(RelayCase):
         """The values of each label of each metric."""
         self.start(["run", "--migrate", *self.config])
         self.until("it is ready", lambda: self.get("/readyz").status == 200)
-        counts = ["outbox_backlog_rows{", "outbox_inbox_backlog_rows{", "outbox_inbox_dead_letters{"]
+        counts = [
+            "outbox_backlog_rows{",
+            "outbox_awaiting_receipt_rows{",
+            "outbox_inbox_backlog_rows{",
+            "outbox_inbox_dead_letters{",
+        ]
         self.until("it has counted", lambda: all(it in self.get("/metrics").text for it in counts))
         exported = {}
         for name, labels in re.findall(r"(?m)^(\w+)(?:\{(.*)\})? ", self.get("/metrics").text):
