@@ -1,6 +1,7 @@
 """Usage: consumer.py QUEUE
 
 Adds each order to its customer's balance once, however often the message arrives.
+Sends a receipt for each message that asks for one.
 """
 
 import json
@@ -13,6 +14,8 @@ import pika
 import psycopg
 from pika.adapters.blocking_connection import BlockingChannel
 from pika.spec import Basic, BasicProperties
+
+RECEIPT_QUEUE_PREFIX = "outbox-relay.receipts."
 
 log = logging.getLogger("consumer")
 
@@ -33,8 +36,18 @@ def handle(database: psycopg.Connection, message_id: str | bytes | None, body: b
         )
 
 
+def send_receipt(channel: BlockingChannel, queue: str, properties: BasicProperties) -> None:
+    headers = properties.headers or {}
+    receipt_to, token = headers.get("x-outbox-receipt-to"), headers.get("x-outbox-receipt")
+    # Without the check of the prefix, a message could make this program write to any queue.
+    if isinstance(receipt_to, str) and receipt_to.startswith(RECEIPT_QUEUE_PREFIX) and isinstance(token, str):
+        # It needs no confirm: if it is lost, the message comes again and gets another.
+        channel.basic_publish("", receipt_to, json.dumps({"queue": queue, "received": [token]}))
+
+
 def on_message(
     database: psycopg.Connection,
+    queue: str,
     channel: BlockingChannel,
     delivery: Basic.Deliver,
     properties: BasicProperties,
@@ -50,6 +63,8 @@ def on_message(
         # The broker counts rejections, and dead-letters at the queue's delivery_limit.
         channel.basic_reject(delivery.delivery_tag, requeue=True)
     else:
+        # Only after the commit, and for a repeat too, since the first receipt may have been lost.
+        send_receipt(channel, queue, properties)
         channel.basic_ack(delivery.delivery_tag)
 
 
@@ -61,7 +76,7 @@ def consume(queue: str) -> None:
     ):
         channel = broker.channel()
         channel.basic_qos(prefetch_count=20)
-        channel.basic_consume(queue, partial(on_message, database), auto_ack=False)
+        channel.basic_consume(queue, partial(on_message, database, queue), auto_ack=False)
         channel.start_consuming()
 
 

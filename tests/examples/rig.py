@@ -7,7 +7,9 @@ import subprocess
 import time
 import tomllib
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import pika
@@ -61,8 +63,12 @@ class Rig(contextlib.ExitStack):
         path = self.folder / "relay.json"
         path.write_text(json.dumps(settings))
         self.callback(self.delete_topology, settings["topology"])
-        relay = [os.environ["TEST_RELAY_BINARY"], "--config", path]
+        relay = self.relay = [os.environ["TEST_RELAY_BINARY"], "--config", path]
         self.succeed(*relay, "migrate")
+        if any("receivers" in route for route in settings.get("routes", [])):
+            [lease] = self.rows("SELECT outbox_id FROM rabbitmq_send_record_lease")
+            self.receipt_queue = f"outbox-relay.receipts.{lease['outbox_id']}"
+            self.callback(lambda: self.broker.channel().queue_delete(self.receipt_queue))
         self.succeed(*relay, "topology", "apply")
         return relay
 
@@ -143,6 +149,23 @@ class Rig(contextlib.ExitStack):
 
         return self.wait_for(f"a message in {queue}", get)
 
+    def receipt(self, row_id: int) -> dict[str, Any]:
+        """What `show` says of the row's only receiver."""
+        result = self.run(*self.relay, "show", str(row_id), "--json")
+        assert result.returncode == 0, result.stdout
+        # The line that names the database comes first.
+        [receipt] = json.loads(result.stdout.splitlines()[-1])["receipts"]
+        return receipt
+
+    def await_delivery(self) -> None:
+        unsent = "SELECT id FROM rabbitmq_send_record WHERE ack = 0"
+        self.wait_for("the confirms", lambda: not self.rows(unsent))
+
+    def await_receipt(self, row_id: int) -> dict[str, Any]:
+        self.await_delivery()
+        self.wait_for(f"the receipt for row {row_id}", lambda: self.receipt(row_id)["state"] == "received")
+        return self.receipt(row_id)
+
     def count_messages(self, queue):
         return self.channel.queue_declare(queue, passive=True).method.message_count
 
@@ -155,14 +178,16 @@ def open_rig(folder):
 
 
 @contextlib.contextmanager
-def open_shop(folder):
+def open_shop(folder: Path, receipts: bool = False) -> Iterator[Rig]:
     """A rig with the examples' schema and settings, and a prefix on each of the broker's names."""
     with open_rig(folder) as rig:
         rig.exchange, rig.queue = f"{rig.name}.orders", f"{rig.name}.billing"
         text = (EXAMPLES / "relay.toml").read_text()
+        if receipts:
+            text = text.replace("#receivers", "receivers")
         settings = tomllib.loads(text.replace('"orders"', f'"{rig.exchange}"').replace('"billing"', f'"{rig.queue}"'))
         # The sweep is what notices a flag that was reset by hand.
-        rig.start_relay({**settings, "relay": {"sweep_interval": "200ms"}})
+        rig.start_relay({**settings, "relay": {"sweep_interval": "200ms", "receipt_timeout": "1s"}})
         rig.database.execute((EXAMPLES / "schema.sql").read_text())
         # The examples name their exchange literally, and run unchanged.
         rig.database.execute(f"""
