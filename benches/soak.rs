@@ -23,6 +23,9 @@ struct Arguments {
     /// Pass the messages on into an inbox in this database, and judge them there
     #[arg(long, value_parser = ["postgres", "mysql", "mariadb"], conflicts_with = "cluster")]
     inbox: Option<String>,
+    /// Use two such inboxes that owe receipts, and have the broker lose messages
+    #[arg(long, requires = "inbox", conflicts_with = "failovers")]
+    receipts: bool,
     /// Use three broker nodes instead of one
     #[arg(long)]
     cluster: bool,
@@ -61,6 +64,7 @@ async fn main() {
         seed,
         database,
         inbox,
+        receipts,
         cluster,
         failovers,
         source,
@@ -77,6 +81,7 @@ async fn main() {
         broker_nodes: if cluster { 3 } else { 1 },
         pooled: false,
         inbox: inbox.as_deref().map(Flavor::named),
+        receipts,
         replicated: failovers,
         lasting: inbox.is_none() && !failovers,
         source,

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use futures_util::StreamExt;
+use lapin::message::Delivery;
 use lapin::options::{BasicConsumeOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Consumer, ExchangeKind};
-use testkit::broker::{Broker, body, message_id};
+use testkit::broker::{Broker, body, message_id, text_header};
 use testkit::database::Connection;
 use testkit::guardian::temporary_folder;
 use testkit::relay::program;
@@ -77,9 +79,38 @@ async fn tour(broker_url: &str, is_private: bool) -> lapin::Result<()> {
     shop.run("list --state delivered").await;
 
     relay.stop().await;
-    billing.close().await?;
+
+    println!(
+        "\n6. The shop asks billing for receipts, so that not even the broker can lose a message."
+    );
+    shop.configure(&format!(
+        "relay.receipt_timeout = \"1s\"\n[[routes]]\nexchange = \"{exchange}\"\nreceivers = [\"{queue}\"]"
+    ));
+    billing.go_away().await?;
+    println!("$ outbox-relay run &");
+    let relay = Relay::spawn(&mut shop.command("run"), &folder.path().join("second.log")).await;
+    shop.place_order(3, "Cy", "COMMIT").await;
+    shop.await_rows("ack = 1 AND return_message = 1", 3).await;
+    println!("\n   The broker has confirmed Cy's order. Then someone purges the queue.");
+    billing.purge().await?;
+
+    println!(
+        "\n7. The queue is empty and no receipt has come, so the relay sends the order again."
+    );
+    billing.come_back().await?;
+    let message = billing.receive().await?;
+    let receipt_queue = billing.send_receipt(&message).await?;
+    shop.await_rows(
+        &format!("id IN (SELECT id FROM {OUTBOX}_receipts WHERE state = 'received')"),
+        1,
+    )
+    .await;
+    shop.run("show 3").await;
+
+    relay.stop().await;
+    billing.close(&receipt_queue).await?;
     println!("\nBilling heard of all that was committed, and of nothing else.");
-    println!("The demo's database, exchange and queue are removed.");
+    println!("The demo's database, exchange and queues are removed.");
     Ok(())
 }
 
@@ -89,17 +120,27 @@ struct Shop<'a> {
     database: Connection,
     broker_url: &'a str,
     exchange: &'a str,
+    settings_file: Option<PathBuf>,
 }
 
 impl<'a> Shop<'a> {
     async fn open(folder: PathBuf, broker_url: &'a str, exchange: &'a str) -> Self {
         let database_url = format!("sqlite://{}/shop.db", folder.display());
         let database = Connection::open(&database_url).await;
-        Self { folder, database_url, database, broker_url, exchange }
+        Self { folder, database_url, database, broker_url, exchange, settings_file: None }
+    }
+
+    fn configure(&mut self, settings: &str) {
+        println!("$ cat relay.toml\n{settings}");
+        let file = self.settings_file.insert(self.folder.join("relay.toml"));
+        std::fs::write(file, settings).expect("the demo's folder is writable");
     }
 
     fn command(&self, arguments: &str) -> Command {
         let mut command = program();
+        command.args(
+            self.settings_file.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]),
+        );
         command.args(arguments.split(' ')).current_dir(&self.folder).envs([
             ("OUTBOX_DATABASE__URL", self.database_url.as_str()),
             ("OUTBOX_BROKER__URL", self.broker_url),
@@ -144,8 +185,8 @@ impl<'a> Shop<'a> {
     }
 }
 
-/// However the demo ends, the broker deletes the queue with the connection, and the exchange with
-/// its last binding.
+/// However the demo ends, the broker deletes the queue once it has gone unused for a while, and the
+/// exchange with its last binding.
 struct Billing<'a> {
     channel: Channel,
     consumer: Consumer,
@@ -156,12 +197,48 @@ struct Billing<'a> {
 impl<'a> Billing<'a> {
     async fn open(url: &str, exchange: &'a str, queue: &'a str) -> lapin::Result<Self> {
         let channel = Broker::new(url).try_channel().await?;
-        let exclusive = QueueDeclareOptions { exclusive: true, ..Default::default() };
-        channel.queue_declare(queue.into(), exclusive, Default::default()).await?;
-        let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
-        let consumer =
-            channel.basic_consume(queue.into(), "".into(), no_ack, Default::default()).await?;
-        Ok(Self { channel, consumer, exchange, queue })
+        // It is not exclusive, since the relay must be able to ask for its length.
+        let durable = QueueDeclareOptions { durable: true, ..Default::default() };
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-expires".into(), AMQPValue::LongInt(60_000));
+        channel.queue_declare(queue.into(), durable, arguments).await?;
+        Ok(Self { consumer: consume(&channel, queue).await?, channel, exchange, queue })
+    }
+
+    async fn go_away(&self) -> lapin::Result<()> {
+        println!("billing is down for a while");
+        self.channel.basic_cancel(self.consumer.tag(), Default::default()).await
+    }
+
+    async fn purge(&self) -> lapin::Result<()> {
+        let lost = self.channel.queue_purge(self.queue.into(), Default::default()).await?;
+        println!("the queue loses {lost} message");
+        Ok(())
+    }
+
+    async fn come_back(&mut self) -> lapin::Result<()> {
+        println!("billing is back");
+        self.consumer = consume(&self.channel, self.queue).await?;
+        Ok(())
+    }
+
+    /// Gives the queue that it went to.
+    async fn send_receipt(&self, message: &Delivery) -> lapin::Result<String> {
+        let receipt_to = text_header(message, "x-outbox-receipt-to");
+        let token = text_header(message, "x-outbox-receipt");
+        let receipt = serde_json::json!({ "queue": self.queue, "received": [token] }).to_string();
+        println!("billing sends {receipt}");
+        let queue = receipt_to.as_str().into();
+        self.channel
+            .basic_publish(
+                "".into(),
+                queue,
+                Default::default(),
+                receipt.as_bytes(),
+                Default::default(),
+            )
+            .await?;
+        Ok(receipt_to)
     }
 
     /// Declares the exchange only now, since one that was never bound is never deleted.
@@ -178,15 +255,25 @@ impl<'a> Billing<'a> {
         channel.queue_bind(queue.into(), exchange.into(), pattern.into(), options, arguments).await
     }
 
-    async fn receive(&mut self) -> lapin::Result<()> {
+    async fn receive(&mut self) -> lapin::Result<Delivery> {
         let next = tokio::time::timeout(DEADLINE, self.consumer.next()).await;
         let message = next.map_err(std::io::Error::from)?.expect("the queue is there")?;
-        println!("billing receives {} {}", message.routing_key, body(&message));
+        let routing_key = match message.exchange.as_str() {
+            "" => text_header(&message, "x-outbox-routing-key"),
+            _ => message.routing_key.to_string(),
+        };
+        println!("billing receives {routing_key} {}", body(&message));
         println!("      with message_id {}", message_id(&message));
-        Ok(())
+        Ok(message)
     }
 
-    async fn close(self) -> lapin::Result<()> {
+    async fn close(self, receipt_queue: &str) -> lapin::Result<()> {
+        self.channel.queue_delete(receipt_queue.into(), Default::default()).await?;
         self.channel.queue_delete(self.queue.into(), Default::default()).await.map(drop)
     }
+}
+
+async fn consume(channel: &Channel, queue: &str) -> lapin::Result<Consumer> {
+    let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
+    channel.basic_consume(queue.into(), "".into(), no_ack, Default::default()).await
 }

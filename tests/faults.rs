@@ -17,6 +17,7 @@ fn setup(flavor: Flavor) -> Setup {
         broker_nodes: 1,
         pooled: false,
         inbox: None,
+        receipts: false,
         replicated: false,
         lasting: false,
         source: false,
@@ -142,6 +143,22 @@ async fn run_in_turn(setup: Setup) -> Summary {
     let summary = stage.judge().await;
     println!("{summary:?}");
     summary
+}
+
+async fn through_losses_in_the_broker(from: Flavor, to: Flavor, deletes: bool) {
+    let setup =
+        Setup { inbox: Some(to), receipts: true, deletes, rows_per_second: 200, ..setup(from) };
+    assert_eq!(run_in_turn(setup).await.repeats, 0);
+}
+
+#[tokio::test]
+async fn each_effect_happens_once_and_in_order_whatever_the_broker_loses() {
+    through_losses_in_the_broker(Flavor::Postgres, Flavor::Postgres, false).await;
+}
+
+#[tokio::test]
+async fn each_effect_happens_once_and_in_order_whatever_the_broker_loses_of_private_mysql_rows() {
+    through_losses_in_the_broker(Flavor::Mysql, Flavor::Postgres, true).await;
 }
 
 async fn table_to_table(from: Flavor, to: Flavor, replicated: bool) {

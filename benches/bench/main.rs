@@ -7,6 +7,7 @@ mod fairness;
 mod inbox;
 mod latency;
 mod operator;
+mod receipts;
 mod report;
 mod trouble;
 mod writers;
@@ -61,6 +62,8 @@ enum Scenario {
     Inbox,
     InboxLargeBodies,
     InboxWorkers,
+    Receipts,
+    MillionAwaited,
     Operator,
     Search,
     Purge,
@@ -104,6 +107,12 @@ async fn main() {
             drains(flavor, &wanted, ahead, &mut report).await;
             costs(flavor, &wanted, parked, &mut report).await;
             beside_relaying(flavor, &wanted, history.as_ref(), &mut report).await;
+            if wanted(Scenario::Receipts) {
+                receipts::from_table_to_inbox(flavor, &mut report).await;
+            }
+            if wanted(Scenario::MillionAwaited) {
+                receipts::with_a_million_awaited(flavor, &mut report).await;
+            }
         }
     }
     println!("{report}");

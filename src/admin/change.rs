@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use super::audit::{Intent, Progress, recorded};
 use super::change_report::ChangeReport;
 use super::pause::{recall, while_suspended};
-use super::{AdminError, Selection, Target};
+use super::{AdminError, Selection, Target, replays};
 use crate::domain::audit::{Action, Actor};
 use crate::domain::filter::State;
-use crate::store::{Amendment, Database, Editor, InboxRows, Leases, LockWaits, StoreError};
+use crate::store::{
+    Amendment, Database, Editor, InboxRows, Leases, LockWaits, Match, Receipts, ReplayPlan,
+    StoreError,
+};
 
 const ROWS_PER_WRITE: usize = 500;
 
@@ -17,6 +20,8 @@ pub struct Change<'a> {
     pub database: &'a Database,
     pub selection: &'a Selection,
     pub amendment: &'a Amendment,
+    /// For a replay that the leader is to run in the background.
+    pub plan: Option<&'a ReplayPlan>,
 }
 
 impl Change<'_> {
@@ -48,17 +53,33 @@ impl Change<'_> {
                 .with("set_exchange", exchange.as_ref())
                 .with("set_routing_key", routing_key.as_ref());
         }
+        if let Some(ReplayPlan { queue, rate }) = self.plan {
+            choice = choice.with("to_queue", queue.as_ref()).with("rate", *rate);
+        }
         let intent =
             Intent { actor, action: self.action(), choice, matched: Some(self.selection.rows()) };
         let mut report = ChangeReport::new(self, false);
-        let work = |progress| self.change_rows(&mut report, progress, advance);
+        let work = async |progress| match self.plan {
+            Some(_) if self.selection.rows() == 0 => Ok(()),
+            Some(plan) => {
+                let starting =
+                    replays::start(self.database, plan, self.selection, actor, &progress, advance);
+                report.replay_id = Some(starting.await?);
+                report.changed = report.matched;
+                Ok(())
+            }
+            None => self.change_rows(&mut report, progress, advance).await,
+        };
         match recorded(&self.target.audit_log(self.database), intent, work).await {
             // The audit has it as failed. The caller is better served by the whole report.
             Err(AdminError::Rejected(_))
                 if report.changed > 0 && !report.has_too_many_rejections() => {}
             result => result?,
         }
-        if report.changed > 0 && matches!(self.amendment, Amendment::Replay { .. }) {
+        if report.changed > 0
+            && self.plan.is_none()
+            && matches!(self.amendment, Amendment::Replay { .. })
+        {
             match self.count_postponed(&mut report).await {
                 Ok(()) => {}
                 Err(error) => {
@@ -85,7 +106,8 @@ impl Change<'_> {
             writing.await
         };
         // Also if it stopped halfway, or repeats one that did.
-        if self.selection.rows() > 0 && matches!(self.amendment, Amendment::Discard) {
+        let may_be_read = self.selection.matches().iter().any(|it| it.state != State::Delivered);
+        if may_be_read && matches!(self.amendment, Amendment::Discard) {
             result = result.and(match self.target.outbox() {
                 Some(_) => recall(self.database).await,
                 None => InboxRows::new(self.database, self.target.queue()).wake().await,
@@ -126,6 +148,12 @@ impl Change<'_> {
             if falls {
                 rows.reverse();
             }
+            if falls {
+                let given_up = self.give_up_on_receipts(&rows).await?;
+                progress.add(given_up);
+                report.changed += given_up;
+                report.receipts_given_up += given_up;
+            }
             let amended = match self.target.outbox() {
                 Some(_) => editor.amend(&rows, self.amendment, outbox_id, &lock_waits).await?,
                 None => inbox.amend(&rows, self.amendment, &lock_waits).await?,
@@ -138,6 +166,20 @@ impl Change<'_> {
             }
         }
         Ok(())
+    }
+
+    /// That is all that a discard can mean for a delivered row. Gives the number of rows that lacked one.
+    async fn give_up_on_receipts(&self, rows: &[Match]) -> Result<u64, StoreError> {
+        let delivered =
+            Vec::from_iter(rows.iter().filter(|it| it.state == State::Delivered).map(|it| it.row));
+        if delivered.is_empty() {
+            return Ok(0);
+        }
+        let receipts = Receipts::new(self.database);
+        match receipts.are_in_use().await? {
+            true => receipts.give_up(&delivered, self.selection.owing_queue.as_deref()).await,
+            false => Ok(0),
+        }
     }
 
     /// Finds the chosen rows that do not go now after all.

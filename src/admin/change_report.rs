@@ -15,6 +15,12 @@ pub struct ChangeReport {
     pub matched: u64,
     pub changed: u64,
     pub dry_run: bool,
+    /// Of a replay that runs in the background. Its rows count as changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_id: Option<i64>,
+    /// Those of the changed rows that stay delivered.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub receipts_given_up: u64,
     /// Rows that wait behind an earlier row of their key, though they were replayed or retried.
     #[serde(skip_serializing_if = "is_zero")]
     pub(super) held: u64,
@@ -100,7 +106,12 @@ impl ChangeReport {
     pub(super) fn with_note(self, change: &Change) -> Self {
         let action = change.action();
         let Self { held, scheduled, placeholders, .. } = self;
+        let only_gives_up_receipts = change.selection.owing_queue.is_some()
+            || (self.changed > 0 && self.changed == self.receipts_given_up);
         let sentences = [
+            self.replay_id.map(|id| format!("The running relay sends them in the background, as replay {id}")),
+            (action == Action::Discard && self.matched > 0 && (only_gives_up_receipts || self.receipts_given_up > 0))
+                .then(|| "Delivered rows stay delivered; no receipt is awaited for them any more, and a lost one is not sent again".to_owned()),
             self.first_blocker.map(|blocker| {
                 let rows = counted(held, "row stays", "rows stay");
                 format!("{rows} held until an earlier row of the same key is through, such as row {blocker}")
@@ -115,7 +126,7 @@ impl ChangeReport {
                 format!("Left {rows} of dead letters, which only a redrive brings back")
             }),
             self.changed_meanwhile(action),
-            change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0),
+            change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0 && !only_gives_up_receipts),
         ];
         let note = sentences.into_iter().flatten().map(|sentence| format!("{sentence}.")).join(" ");
         Self { note, ..self }
@@ -127,6 +138,7 @@ impl ChangeReport {
         let fates = match action {
             Action::Retry | Action::Skip => "processed, retried, skipped or deleted",
             Action::Redirect => "sent, replayed, discarded or deleted, or may be in flight",
+            Action::Discard => "delivered and lack no receipt, or replayed, discarded or deleted",
             _ => "delivered, replayed, discarded or deleted",
         };
         (left > 0 && !self.dry_run).then(|| format!("Left {left} that had been {fates}"))

@@ -56,8 +56,10 @@ pub async fn page(
     check(request).and(target.check_state(filter))?;
     let is_newest_first = request.newest_first || filter.is_lookup();
     let order = if is_newest_first { Order::NewestFirst } else { Order::OldestFirst };
-    let is_search = match filter.state {
+    let is_search = match filter.state_meant() {
         _ if filter.is_lookup() => true,
+        // An index has these, however far back they lie.
+        _ if filter.owing_queue().is_some() => false,
         // Oldest first, scripts count on a full page.
         Some(StateFilter::Only(State::Delivered)) => is_newest_first,
         Some(StateFilter::Only(state)) => matches!(state, State::Processed | State::Skipped),
@@ -65,6 +67,9 @@ pub async fn page(
         None => false,
     };
     let browser = target.browser(database).await?;
+    if filter.goes_by_delivery_time() {
+        browser.require_delivery_times().await?;
+    }
     let leadership = Leadership::read(target, database, observer).await?;
     let mut found = Found::default();
     if is_search {
@@ -90,7 +95,7 @@ pub async fn page(
             by_id.filter(|it| filter.only_state().is_none_or(|state| it.state == state)),
         );
     }
-    let mut explained = explain(target, &browser, leadership.as_ref(), &matches).await?;
+    let mut explained = explain(target, database, &browser, leadership.as_ref(), &matches).await?;
     if let Some(text) = &filter.search {
         explained.iter_mut().for_each(|row| row.matched_by = fields_with(text, row));
     }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::reasons::{Leadership, Observer, held_behind, why_unprocessed, why_unsent};
+use super::receipts::{Entries, RowReceipt};
 use super::selection::by_ids;
 use super::{AdminError, Target};
 use crate::domain::filter::State;
@@ -54,6 +55,7 @@ pub enum Side {
         deliver_at: Option<String>,
         delivered_at: Option<String>,
         discarded_at: Option<String>,
+        receipts: Vec<RowReceipt>,
     },
     Inbox {
         queue: String,
@@ -99,7 +101,7 @@ pub async fn row(
     let browser = target.browser(database).await?;
     let matches = browser.find_ids(&[id]).await?;
     let leadership = Leadership::read(target, database, observer).await?;
-    let row = explain(target, &browser, leadership.as_ref(), &matches).await?.pop();
+    let row = explain(target, database, &browser, leadership.as_ref(), &matches).await?.pop();
     let (row, content) = row
         .zip(browser.content(id, MAX_SHOWN_BYTES).await?)
         .ok_or_else(|| target.no_such_row(id))?;
@@ -160,6 +162,7 @@ pub async fn failures(
 
 pub(super) async fn explain(
     target: &Target,
+    database: &Database,
     browser: &Browser,
     leadership: Option<&Leadership>,
     matches: &[Match],
@@ -171,6 +174,10 @@ pub(super) async fn explain(
         .collect_vec();
     let summaries: HashMap<i64, Summary> =
         browser.summaries(ids).await?.into_iter().map(|it| (it.row.id, it)).collect();
+    let entries = match leadership {
+        Some(leadership) => Entries::read(database, &leadership.lease, matches).await?,
+        None => Entries::default(),
+    };
     let describe = |found: &Match| {
         let own = summaries.get(&found.row.id)?;
         let blocker = found.held_by.and_then(|id| summaries.get(&id));
@@ -186,6 +193,7 @@ pub(super) async fn explain(
                     deliver_at: instant(own.deliver_at),
                     delivered_at: done_at,
                     discarded_at: given_up_at,
+                    receipts: entries.receipts_of(own, outbox),
                 },
             ),
             None => (

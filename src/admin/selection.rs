@@ -19,6 +19,8 @@ pub struct Selection {
     matches: Vec<Match>,
     /// How they were chosen.
     choice: Choice,
+    /// They were chosen for lacking this queue's receipt.
+    pub(super) owing_queue: Option<String>,
 }
 
 impl Selection {
@@ -102,8 +104,11 @@ pub fn check_choice(
             "name the rows by their ids, by a state, or by their present exchange or routing key"
         }
         ([], None, _) => "name the rows by their ids, or by a state and filters",
+        ([], Some(State::Delivered), Amendment::Discard) if filter.owing_queue().is_some() => {
+            return Ok(());
+        }
         ([], Some(State::Delivered | State::Discarded), Amendment::Discard) => {
-            "delivered and discarded rows need no discarding; purge deletes them"
+            "delivered and discarded rows need no discarding; purge deletes them, and --awaiting gives up on receipts"
         }
         ([], Some(State::Processed | State::Skipped), Amendment::Discard) => {
             "processed and skipped rows need no skipping"
@@ -122,6 +127,9 @@ pub async fn select(
     filter: &Filter,
 ) -> Result<Selection, AdminError> {
     let browser = target.browser(database).await?;
+    if filter.goes_by_delivery_time() {
+        browser.require_delivery_times().await?;
+    }
     let matches = match ids {
         [] => browser.find(filter, Order::OldestFirst, None, MAX_MATCHES + 1).await?,
         ids => by_ids(target, &browser, ids).await?,
@@ -131,7 +139,8 @@ pub async fn select(
             "more than {MAX_MATCHES} rows match; narrow the filters, as by age"
         )));
     }
-    Ok(Selection { matches, choice: describe(ids, filter) })
+    let owing_queue = filter.owing_queue().map(Into::into);
+    Ok(Selection { matches, choice: describe(ids, filter), owing_queue })
 }
 
 fn describe(ids: &[i64], filter: &Filter) -> Choice {
@@ -143,6 +152,10 @@ fn describe(ids: &[i64], filter: &Filter) -> Choice {
         .with("ordering_key", filter.ordering_key.as_ref())
         .with("older_than", filter.older_than.map(humantime::format_duration))
         .with("newer_than", filter.newer_than.map(humantime::format_duration))
+        .with("delivered_after", filter.delivered_after)
+        .with("delivered_before", filter.delivered_before)
+        .with("awaiting", filter.awaiting.as_ref())
+        .with("unrepaired", filter.unrepaired.as_ref())
         .with("error", filter.error.as_ref())
         // A server's error may quote a value from a body.
         .with("exact_error", filter.exact_error.as_deref().map(without_values))

@@ -8,12 +8,13 @@ use crate::config::{InboxSettings, OutboxSettings, scrub};
 use crate::domain::audit::Action;
 use crate::domain::backlog::{Backlog, InboxBacklog};
 use crate::domain::dead_letters::{CauseCount, Depth};
+use crate::domain::receipts::report::ReceiptBacklog;
 use crate::domain::stall::{Stage, Stall};
 use crate::domain::tally::Loss;
 use crate::domain::trouble::{BrokerTrouble, Unwritable};
 use crate::store::{
     AuditLog, Database, DeadLetterCauses, ErrorKind, InboxLeases, InboxRows, Lease, Leases,
-    StoreError, Tallies, TotalBacklog,
+    Receipts, StoreError, Tallies, TotalBacklog,
 };
 
 /// Looking for signs of a worker reads processed rows, which a wait as short as this is not worth.
@@ -30,6 +31,52 @@ pub struct Status {
     pub paused: bool,
     pub stalled: Option<Stall>,
     pub unwritable: Option<Unwritable>,
+    #[serde(flatten)]
+    pub receipts: ReceiptStatus,
+}
+
+/// How things stand beyond the broker.
+#[derive(Serialize)]
+pub struct ReceiptStatus {
+    #[serde(flatten)]
+    pub backlog: ReceiptBacklog,
+    /// Why receipts cannot be counted or read, or repairs and replays not be made.
+    pub receipt_error: Option<String>,
+    receipt_timeout_seconds: f64,
+}
+
+impl ReceiptStatus {
+    pub fn new(
+        outbox: &OutboxSettings,
+        backlog: Option<ReceiptBacklog>,
+        error: Option<String>,
+    ) -> Self {
+        Self {
+            backlog: backlog.unwrap_or_default().with_receivers(&outbox.receivers),
+            receipt_error: error.as_deref().map(scrub),
+            receipt_timeout_seconds: outbox.relay.receipt_timeout.as_secs_f64(),
+        }
+    }
+
+    /// A user who may not read their tables still gets the rest of the status.
+    async fn read(
+        outbox: &OutboxSettings,
+        database: &Database,
+        lease: &Lease,
+    ) -> Result<Self, StoreError> {
+        let of_leader = lease.report.receipt_trouble.clone().filter(|_| lease.is_live);
+        if lease.owed_changed_at.is_none() {
+            return Ok(Self::new(outbox, None, of_leader));
+        }
+        match Receipts::new(database).count().await {
+            Err(error) if error.kind == ErrorKind::Setup => Ok(Self::new(
+                outbox,
+                None,
+                Some(format!("cannot count the awaited receipts: {error}")),
+            )),
+            backlog => Ok(Self::new(outbox, Some(backlog?), of_leader)),
+        }
+    }
 }
 
 /// What the leader said of itself when it last renewed its lease.
@@ -173,6 +220,7 @@ pub async fn status(outbox: &OutboxSettings, database: &Database) -> Result<Stat
     };
     Ok(Status {
         name: outbox.name.clone(),
+        receipts: ReceiptStatus::read(outbox, database, &lease).await?,
         stalled: stall(outbox, &lease, Some(&backlog)),
         unwritable: lease.report.trouble.unwritable.filter(|_| lease.is_live),
         backlog,

@@ -92,6 +92,22 @@ impl Target {
     }
 
     pub(super) fn check_state(&self, filter: &Filter) -> Result<(), AdminError> {
+        let conflict = match filter.only_state() {
+            _ if !filter.is_about_delivery() => None,
+            _ if self.outbox().is_none() => {
+                Some("an inbox's rows have no time of delivery and owe no receipt")
+            }
+            Some(State::Delivered) if filter.awaiting.is_some() && filter.unrepaired.is_some() => {
+                Some("give the rows that are awaited or those that are unrepaired, not both")
+            }
+            Some(State::Delivered) => None,
+            _ => Some(
+                "only delivered rows have a time of delivery or await a receipt; leave out the state",
+            ),
+        };
+        if let Some(cause) = conflict {
+            return Err(AdminError::Usage(cause.into()));
+        }
         let states = if self.outbox().is_some() { State::OF_OUTBOX } else { State::OF_INBOX };
         match filter.only_state().filter(|state| !states.contains(state)) {
             Some(state) => Err(AdminError::Usage(format!(

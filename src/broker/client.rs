@@ -50,6 +50,10 @@ impl Client {
         Ok(self.channel.insert(channel).clone())
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_connected()
+    }
+
     pub(super) fn frame_max(&self) -> usize {
         self.connection.amqp.configuration().frame_max() as usize
     }

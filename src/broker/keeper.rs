@@ -193,7 +193,8 @@ impl Keeper {
         let [from, until] = [gap.last_seen, gap.noticed].map(humantime::format_rfc3339_seconds);
         tracing::error!(
             "{} of the topology was deleted between {from} and {until}; what it held is gone, and messages \
-             of that time may count as delivered without it; find them with `list --state delivered`, and replay them",
+             of that time may count as delivered without it; a queue that has missed some and is no route's receiver \
+             gets them with `replay --to-queue QUEUE --delivered-after TIME`",
             gap.object
         );
         self.health.add_gap(gap);

@@ -39,7 +39,20 @@ pub struct Replay {
     #[arg(long, value_name = "ROUTING_KEY")]
     set_routing_key: Option<String>,
     #[command(flatten)]
+    background: Background,
+    #[command(flatten)]
     choice: Choice<OUTBOX>,
+}
+
+/// With either, the command returns at once, and the relay does the work.
+#[derive(Default, clap::Args)]
+pub struct Background {
+    /// Send delivered rows to this queue alone, and leave the rows as they are
+    #[arg(long, value_name = "QUEUE")]
+    to_queue: Option<String>,
+    /// Send at most this many rows a second
+    #[arg(long, value_name = "N")]
+    rate: Option<u64>,
 }
 
 pub async fn replay(arguments: Replay, target: &Target) -> Result<(), Failure> {
@@ -47,20 +60,30 @@ pub async fn replay(arguments: Replay, target: &Target) -> Result<(), Failure> {
         exchange: arguments.set_exchange,
         routing_key: arguments.set_routing_key,
     };
-    execute(&arguments.choice, amendment, target).await
+    execute(&arguments.choice, amendment, arguments.background, target).await
 }
 
 pub async fn execute<const IS_INBOX: bool>(
     choice: &Choice<IS_INBOX>,
     amendment: Amendment,
+    Background { to_queue, rate }: Background,
     target: &Target,
 ) -> Result<(), Failure> {
     let database = Database::new(target.database());
-    let filter = choice.filters.to_filter();
+    let mut filter = choice.filters.to_filter();
+    let plan = admin::plan_replay(to_queue, rate, &amendment, &mut filter)?;
     admin::check_choice(target, &choice.ids, &filter, &amendment)?;
     let selection = admin::select(target, &database, &choice.ids, &filter).await?;
-    let change =
-        Change { target, database: &database, selection: &selection, amendment: &amendment };
+    if let Some((outbox, plan)) = target.outbox().zip(plan.as_ref()) {
+        admin::check_replay(outbox, plan, &selection).await?;
+    }
+    let change = Change {
+        target,
+        database: &database,
+        selection: &selection,
+        amendment: &amendment,
+        plan: plan.as_ref(),
+    };
     let matched = selection.rows();
     let (verb, did) = verb_of(change.action());
     let mut report = change.dry_run();
@@ -76,7 +99,16 @@ pub async fn execute<const IS_INBOX: bool>(
         }
         let bar = progress(Some(matched));
         report = change.apply(&actor(), |rows| bar.inc(rows)).await?;
-        sentence = format!("{did} {} row(s).", report.changed);
+        sentence = match report.replay_id {
+            Some(_) => format!(
+                "Queued {} row(s); `outbox-relay replays` shows the progress.",
+                report.changed
+            ),
+            None if report.changed > 0 && report.changed == report.receipts_given_up => {
+                format!("Gave up on the receipts of {} row(s).", report.changed)
+            }
+            None => format!("{did} {} row(s).", report.changed),
+        };
     }
     database.close().await;
     choice.format.print(&json!(report), &printable(&format!("{sentence} {}", report.note)))?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use crate::domain::filter::{Filter, State, StateFilter, parse_age};
+use crate::domain::filter::{Filter, Moment, State, StateFilter, parse_age};
 
 pub const OUTBOX: bool = false;
 pub const INBOX: bool = true;
@@ -36,6 +36,18 @@ pub struct Filters<const IS_INBOX: bool> {
     /// Rows inserted more recently than this
     #[arg(long, value_name = "AGE", value_parser = parse_age)]
     newer_than: Option<Duration>,
+    /// Rows delivered after this: an instant such as 2026-03-01T14:30:00Z, or an age such as 30m
+    #[arg(long, value_name = "TIME", hide = IS_INBOX)]
+    delivered_after: Option<Moment>,
+    /// Rows delivered before this
+    #[arg(long, value_name = "TIME", hide = IS_INBOX)]
+    delivered_before: Option<Moment>,
+    /// Rows that lack this queue's receipt
+    #[arg(long, value_name = "QUEUE", hide = IS_INBOX)]
+    awaiting: Option<String>,
+    /// Rows that lack this queue's receipt, and whose repairs have ended
+    #[arg(long, value_name = "QUEUE", hide = IS_INBOX)]
+    unrepaired: Option<String>,
     /// Rows whose last error contains this text, in any case
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
@@ -53,6 +65,10 @@ impl<const IS_INBOX: bool> Filters<IS_INBOX> {
             ordering_key,
             older_than,
             newer_than,
+            delivered_after,
+            delivered_before,
+            awaiting,
+            unrepaired,
             error,
             exact_error,
         } = self.clone();
@@ -63,6 +79,10 @@ impl<const IS_INBOX: bool> Filters<IS_INBOX> {
             ordering_key,
             older_than,
             newer_than,
+            delivered_after,
+            delivered_before,
+            awaiting,
+            unrepaired,
             error,
             exact_error,
             ..Filter::default()

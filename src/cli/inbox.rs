@@ -39,8 +39,10 @@ pub async fn execute(
     match command {
         Command::List(arguments) => list::execute(arguments, target).await,
         Command::Show(arguments) => show::execute(arguments, target).await,
-        Command::Retry(choice) => amend::execute(choice, retry, target).await,
-        Command::Skip(choice) => amend::execute(choice, Amendment::Discard, target).await,
+        Command::Retry(choice) => amend::execute(choice, retry, Default::default(), target).await,
+        Command::Skip(choice) => {
+            amend::execute(choice, Amendment::Discard, Default::default(), target).await
+        }
     }
 }
 

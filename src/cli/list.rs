@@ -66,6 +66,11 @@ pub async fn execute<const IS_INBOX: bool>(
             shortened(row.ordering_key.as_deref().unwrap_or_default(), NAME_CHARS),
             row.attempts.to_string(),
             match &row.side {
+                Side::Outbox { delivered_at: Some(_), receipts, .. } if !receipts.is_empty() => {
+                    let of_queues =
+                        receipts.iter().map(|it| format!("{}: {}", it.queue, it.describe()));
+                    itertools::join(of_queues, "; ")
+                }
                 Side::Outbox { delivered_at: Some(time), .. } => {
                     format!("{}; last updated at {time}", row.why)
                 }
@@ -93,7 +98,7 @@ fn footer(target: &Target, Request { filter, newest_first, .. }: &Request, page:
         sentences.push(format!("Searched {} row(s){}.", searched.rows, end.unwrap_or_default()));
     }
     sentences.extend(page.next_after.as_ref().map(|id| format!("More with --after {id}.")));
-    if page.rows.is_empty() && filter.state.is_none() && !filter.is_lookup() {
+    if page.rows.is_empty() && filter.state_meant().is_none() && !filter.is_lookup() {
         sentences.extend(
             filter.ordering_key.as_ref().map(|_| "Add --state any for the key's history.".into()),
         );

@@ -14,6 +14,7 @@ mod output;
 mod pause;
 mod preview;
 mod purge;
+mod replays;
 mod run;
 mod send;
 mod show;
@@ -74,7 +75,9 @@ enum Command {
     Preview(preview::Arguments),
     /// Make rows due now, with fresh attempts and the same message id
     Replay(amend::Replay),
-    /// Give up on rows and free their keys; they stay until retention or a purge deletes them
+    /// Show the replays that run in the background, or stop one
+    Replays(replays::Arguments),
+    /// Give up on rows and free their keys, or on the receipts of delivered rows
     Discard(amend::Choice<OUTBOX>),
     /// Stop publishing, on every instance
     Pause(output::Format),
@@ -161,8 +164,17 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
             Command::Show(arguments) => show::execute(&arguments, &outbox()?).await,
             Command::Preview(arguments) => preview::execute(&arguments, settings).await,
             Command::Replay(arguments) => amend::replay(arguments, &outbox()?).await,
+            Command::Replays(arguments) => {
+                replays::execute(&arguments, settings.one_outbox()?).await
+            }
             Command::Discard(choice) => {
-                amend::execute(&choice, Amendment::Discard, &outbox()?).await
+                amend::execute(
+                    &choice,
+                    Amendment::Discard,
+                    amend::Background::default(),
+                    &outbox()?,
+                )
+                .await
             }
             Command::Inbox(arguments) => inbox::execute(&arguments, settings).await,
             Command::Pause(format) => pause::execute(true, format, settings).await,

@@ -60,6 +60,11 @@ pub async fn execute(
                 ));
             }),
         };
+        if result.is_ok() && !partitions && !outbox.receivers.is_empty() {
+            lines.push(
+                "Rows that lack a receipt are kept; `outbox-relay status` counts them.".to_owned(),
+            );
+        }
         database.close().await;
         // Partitions that were dropped before an error are gone all the same.
         if errors.note(&outbox.name, result).is_some() || partitions {

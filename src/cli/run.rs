@@ -24,7 +24,8 @@ pub async fn execute(arguments: &Arguments, settings: &Settings) -> Result<(), F
     for outbox in settings.outboxes.iter().filter(|_| arguments.strict) {
         let status = Database::visit(&outbox.database, async |it| admin::status(outbox, it).await);
         let left = errors.note(&outbox.name, status.await).and_then(|status| {
-            let left = status.backlog.left_by_drain(started.elapsed(), status.paused)?;
+            let of_rows = status.backlog.left_by_drain(started.elapsed(), status.paused);
+            let left = of_rows.or(status.receipts.backlog.left_by_drain())?;
             Some(format!("rows are left undelivered ({left}); `outbox-relay list` says why"))
         });
         errors.note(&outbox.name, left.map_or(Ok(()), Err));

@@ -60,8 +60,15 @@ fn describe(
         .inserted_at
         .zip(row.age_seconds)
         .map(|(at, seconds)| format!("{at}, {} ago", age(seconds)));
+    let receipts = match &row.side {
+        Side::Outbox { receipts, .. } => &receipts[..],
+        Side::Inbox { .. } => &[],
+    };
+    let receipts =
+        receipts.iter().map(|it| ("receipt", Some(format!("{}: {}", it.queue, it.describe()))));
+    let receipts = Vec::from_iter(receipts);
     let [before, done, given_up] = match row.side {
-        Side::Outbox { deliver_at, delivered_at, discarded_at } => [
+        Side::Outbox { deliver_at, delivered_at, discarded_at, .. } => [
             ("deliver at", deliver_at),
             ("last updated", delivered_at),
             ("discarded", discarded_at),
@@ -84,6 +91,8 @@ fn describe(
         ("inserted", inserted),
         before,
         done,
+    ];
+    let rest = [
         ("died", row.dead_at),
         given_up,
         ("attempts", Some(row.attempts.to_string())),
@@ -92,8 +101,11 @@ fn describe(
         ("properties", properties),
         ("body", Some(format!("{body_bytes} bytes{notes}"))),
     ];
-    let fields =
-        table(None, fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])));
+    let fields = table(
+        None,
+        itertools::chain!(fields, receipts, rest)
+            .filter_map(|(name, value)| Some([name.to_owned(), value?])),
+    );
     let body = indented(&content.or(content_hex).unwrap_or_default());
     format!("{fields}\n\n{}{body}", long_error.unwrap_or_default())
 }

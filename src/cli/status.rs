@@ -9,6 +9,7 @@ use crate::admin::{self, InboxStatus, Status};
 use crate::config::{InboxSettings, OutboxSettings, Settings};
 use crate::domain::backlog::SourceBacklog;
 use crate::domain::dead_letters::CauseCount;
+use crate::domain::receipts::report::ReceiverBacklog;
 use crate::store::{Database, ErrorKind};
 
 pub async fn execute(format: Format, settings: &Settings) -> Result<(), Failure> {
@@ -90,6 +91,17 @@ fn describe_inboxes(all: &[InboxStatus]) -> String {
         })
 }
 
+fn describe_receiver(receiver: &ReceiverBacklog) -> String {
+    let ReceiverBacklog { queue, awaiting, lost, unrepaired, oldest_awaited_seconds } = receiver;
+    if *awaiting == 0 {
+        return format!("queue {queue} owes no receipt");
+    }
+    let oldest = age(*oldest_awaited_seconds);
+    format!(
+        "queue {queue} owes {awaiting} receipt(s), the oldest for {oldest}; {lost} lost, {unrepaired} unrepaired"
+    )
+}
+
 fn describe_outboxes(all: &[Status]) -> String {
     let header =
         ["outbox", "unsent", "returned", "held", "scheduled", "dead", "oldest", "leader", "paused"];
@@ -102,11 +114,14 @@ fn describe_outboxes(all: &[Status]) -> String {
         [status.name.clone(), unsent, returned, held, scheduled, dead, oldest, leader, paused]
     };
     let mut text = table(Some(header), all.iter().map(row));
-    for status @ Status { name, stalled, unwritable, backlog, .. } in all {
+    for status @ Status { name, stalled, unwritable, backlog, receipts, .. } in all {
+        let to_replay = receipts.backlog.to_replay;
         let notes = [
             status.broker_error().map(|cause| format!("the leader has no broker: {cause}")),
             stalled.as_ref().map(ToString::to_string),
             unwritable.as_ref().map(ToString::to_string),
+            receipts.receipt_error.clone(),
+            (to_replay > 0).then(|| format!("replays have yet to send {to_replay} row(s)")),
         ];
         let sources =
             backlog.sources.iter().map(|SourceBacklog { table, pending, error, .. }| match error {
@@ -121,6 +136,7 @@ fn describe_outboxes(all: &[Status]) -> String {
                 .into_iter()
                 .flatten()
                 .chain(sources)
+                .chain(receipts.backlog.receivers.iter().map(describe_receiver))
                 .map(|note| format!("\n{name}: {}", printable(&note))),
         );
     }

@@ -26,6 +26,8 @@ const OUTBOX_TABLE: &str = "rabbitmq_send_record";
 const INBOX_TABLE: &str = "rabbitmq_receive_record";
 const DEFAULT_PREFETCH: u32 = 500;
 const MAX_OUTBOX_NAME_BYTES: usize = 64;
+/// Of one route. Each can add a name to a keyed message's headers.
+const MAX_RECEIVERS: usize = 64;
 
 #[derive(Clone)]
 pub struct OutboxSettings {
@@ -35,6 +37,8 @@ pub struct OutboxSettings {
     pub relay: RelaySettings,
     pub retry: RetryPolicy,
     pub routes: Arc<[Route]>,
+    /// Those of all routes, each once.
+    pub receivers: Vec<Arc<str>>,
     pub sources: Vec<SourceSettings>,
     /// The age at which delivered and discarded rows are deleted.
     pub retention: Option<Duration>,
@@ -163,6 +167,7 @@ fn outbox(
         sources: Vec::new(),
         retry: RetryPolicy { initial, max, max_attempts },
         routes: routes.clone(),
+        receivers: routes.iter().flat_map(|route| route.receivers.clone()).unique().collect(),
         retention: file.retention.delivered,
     })
 }
@@ -215,5 +220,22 @@ fn route(entry: &file::Route) -> Result<Route, String> {
         unroutable: entry.unroutable,
         is_urgent: entry.urgent,
         keeps_priority: entry.keep_priority,
+        receivers: receivers(&entry.receivers).map_err(|cause| format!("receivers: {cause}"))?,
     })
+}
+
+fn receivers(queues: &[String]) -> Result<Vec<Arc<str>>, String> {
+    if queues.len() > MAX_RECEIVERS {
+        return Err(format!("there are {}; the limit is {MAX_RECEIVERS}", queues.len()));
+    }
+    if queues.iter().any(String::is_empty) {
+        return Err("a queue's name is empty".into());
+    }
+    if let Some(twice) = queues.iter().duplicates().next() {
+        return Err(format!("{twice:?} is named twice"));
+    }
+    queues
+        .iter()
+        .map(|queue| check_name("a queue's name", queue).map(|()| queue.as_str().into()))
+        .collect()
 }

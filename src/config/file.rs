@@ -113,6 +113,8 @@ pub struct RelaySettings {
     pub compensate_after: Duration,
     #[serde(with = "humantime_serde")]
     pub shutdown_timeout: Duration,
+    #[serde(with = "humantime_serde")]
+    pub receipt_timeout: Duration,
 }
 
 /// What becomes of a row that the broker has confirmed.
@@ -138,6 +140,7 @@ impl Default for RelaySettings {
             lease: Duration::from_secs(10),
             compensate_after: Duration::ZERO,
             shutdown_timeout: Duration::from_secs(10),
+            receipt_timeout: Duration::from_secs(60),
         }
     }
 }
@@ -215,6 +218,8 @@ pub struct Route {
     pub urgent: bool,
     #[serde(default)]
     pub keep_priority: bool,
+    #[serde(default)]
+    pub receivers: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

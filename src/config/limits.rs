@@ -24,6 +24,7 @@ pub(super) fn check(file: &SettingsFile) -> Result<(), String> {
         ("relay.lease", relay.lease, second),
         ("relay.compensate_after", relay.compensate_after, Duration::ZERO),
         ("relay.shutdown_timeout", relay.shutdown_timeout, second),
+        ("relay.receipt_timeout", relay.receipt_timeout, second),
         ("retry.initial", retry.initial, millisecond),
         ("retry.max", retry.max, retry.initial),
     ] {

@@ -14,6 +14,8 @@ pub enum Action {
     Resume,
     Purge,
     Redrive,
+    /// Of a replay that runs in the background.
+    Stop,
 }
 
 /// Who acts.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
@@ -90,6 +91,12 @@ pub struct Filter {
     pub older_than: Option<Duration>,
     #[serde(default, deserialize_with = "age")]
     pub newer_than: Option<Duration>,
+    pub delivered_after: Option<Moment>,
+    pub delivered_before: Option<Moment>,
+    /// Rows that lack this queue's receipt.
+    pub awaiting: Option<String>,
+    /// Those of them whose repairs have ended.
+    pub unrepaired: Option<String>,
     /// Part of the last error, in any case.
     pub error: Option<String>,
     /// Rows that are failing with just this error, whole or as lists abridge it. Empty for those without one.
@@ -97,6 +104,47 @@ pub struct Filter {
     pub message_id: Option<String>,
     /// A row id, a message id or an ordering key.
     pub search: Option<String>,
+}
+
+/// A point in time, as an instant or as an age.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+pub enum Moment {
+    At(DateTime<Utc>),
+    Ago(Duration),
+}
+
+impl std::str::FromStr for Moment {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let instant = DateTime::parse_from_rfc3339(text.trim()).map(|it| Self::At(it.to_utc()));
+        instant.or_else(|_| humantime::parse_duration(text.trim()).map(Self::Ago)).map_err(|_| {
+            format!(
+                "{text:?} is neither an instant with its zone, like 2026-03-01T14:30:00Z or \
+                 2026-03-01T15:30:00+01:00, nor an age, like 90s, 15m, 2h or 7d"
+            )
+        })
+    }
+}
+
+impl TryFrom<serde_json::Value> for Moment {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
+    }
+}
+
+impl std::fmt::Display for Moment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::At(instant) => {
+                f.write_str(&instant.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
+            }
+            Self::Ago(age) => humantime::format_duration(*age).fmt(f),
+        }
+    }
 }
 
 /// An age as people type it, such as `90m`.
@@ -124,10 +172,29 @@ fn age<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D
 
 impl Filter {
     pub fn only_state(&self) -> Option<State> {
-        match self.state? {
+        match self.state_meant()? {
             StateFilter::Only(state) => Some(state),
             StateFilter::Any => None,
         }
+    }
+
+    /// A condition that only delivered rows can meet needs no state beside it.
+    pub fn state_meant(&self) -> Option<StateFilter> {
+        let implied = self.is_about_delivery().then_some(StateFilter::Only(State::Delivered));
+        self.state.filter(|it| *it != StateFilter::Any).or(implied).or(self.state)
+    }
+
+    pub fn is_about_delivery(&self) -> bool {
+        self.goes_by_delivery_time() || self.owing_queue().is_some()
+    }
+
+    pub fn goes_by_delivery_time(&self) -> bool {
+        self.delivered_after.is_some() || self.delivered_before.is_some()
+    }
+
+    /// The queue whose missing receipts it asks for.
+    pub fn owing_queue(&self) -> Option<&str> {
+        self.unrepaired.as_deref().or(self.awaiting.as_deref())
     }
 
     /// It asks what became of a message.

@@ -14,6 +14,7 @@ pub mod lease;
 pub mod message;
 pub mod partition_hint;
 pub mod primary;
+pub mod receipts;
 pub mod received;
 pub mod repeats;
 pub mod retry;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::message::Destination;
 use super::partition_hint::{Hour, PartitionHint};
+use super::receipts::chain::{ChainId, Place};
 use super::trouble::Unwritable;
 
 /// An instant on the database's clock, in microseconds since 1970. NULL reads as 0.
@@ -53,9 +54,21 @@ pub struct Columns {
     pub dead: bool,
     pub discarded: bool,
     pub read_at: Micros,
+    /// For a keyed row with receivers: what the table of receipts says of each.
+    pub places: Vec<(ChainId, Place)>,
 }
 
 impl Columns {
+    /// Where the row will go, if it is valid.
+    pub fn destination(&self) -> Destination {
+        let names_a_queue = self.exchange.is_empty() && self.routing_key.is_empty();
+        let routing_key = if names_a_queue { &self.queue } else { &self.routing_key };
+        Destination {
+            exchange: String::from_utf8_lossy(&self.exchange).into(),
+            routing_key: String::from_utf8_lossy(routing_key).into(),
+        }
+    }
+
     /// Of the body, headers and properties, in the database.
     pub fn size(&self) -> u64 {
         self.body_size + self.attributes_size

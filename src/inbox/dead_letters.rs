@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::receipts::ReceiptSender;
 use super::{Inbox, InboxError};
 use crate::broker::{Delivery, Subscription, UNSENDABLE};
+use crate::domain::receipts::wire::Answer;
 use crate::store::{DeadLetterCauses, without_values};
 use crate::telemetry::{Condition, Reception};
 
@@ -14,6 +16,7 @@ const QUIET_TIME: Duration = Duration::from_secs(60);
 
 pub struct DeadLetters<'a> {
     inbox: &'a Inbox<'a>,
+    receipts: &'a ReceiptSender<'a>,
     /// Each with the database's reason.
     held: VecDeque<(Delivery, String)>,
     /// Impossible to copy. These stay unacked, out of the way of the rest.
@@ -26,9 +29,10 @@ pub struct DeadLetters<'a> {
 }
 
 impl<'a> DeadLetters<'a> {
-    pub fn new(inbox: &'a Inbox<'a>) -> Self {
+    pub fn new(inbox: &'a Inbox<'a>, receipts: &'a ReceiptSender<'a>) -> Self {
         Self {
             inbox,
+            receipts,
             held: VecDeque::new(),
             stuck: 0,
             next_try: Instant::now(),
@@ -71,6 +75,7 @@ impl<'a> DeadLetters<'a> {
                 self.next_try = Instant::now() + RETRY + started.elapsed() * 5;
                 break;
             }
+            self.receipts.answer(delivery, Answer::DeadLettered);
             subscription.ack(delivery, false).await?;
             self.inbox.metrics.dead_lettered.inc();
             if let Some(traced) = delivery.traced() {

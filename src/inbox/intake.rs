@@ -14,11 +14,14 @@ use tokio::time::{sleep, timeout};
 
 use super::dead_letters::DeadLetters;
 use super::losses::LossWatch;
+use super::order::OrderCheck;
+use super::receipts::ReceiptSender;
 use super::{Inbox, InboxError};
 use crate::broker::{BATCH_BYTES, Delivery, Subscription};
 use crate::domain::batch_size::BatchSize;
 use crate::domain::isolator::{Attempt, Fault, Isolator, Order, Symptom};
 use crate::domain::message::PRIORITY_REORDERS;
+use crate::domain::receipts::wire::Answer;
 use crate::domain::received::{Body, Received};
 use crate::domain::repeats::Placement;
 use crate::domain::stall::Stage;
@@ -39,6 +42,8 @@ pub struct Intake<'a, 'inbox> {
     inbox: &'inbox Inbox<'inbox>,
     store: &'a mut InboxWriter,
     losses: &'a mut LossWatch<'inbox>,
+    receipts: &'inbox ReceiptSender<'inbox>,
+    order: OrderCheck<'inbox>,
     waiting: VecDeque<Delivery>,
     size: BatchSize,
     dead_letters: DeadLetters<'inbox>,
@@ -62,6 +67,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
         inbox: &'inbox Inbox<'inbox>,
         store: &'a mut InboxWriter,
         losses: &'a mut LossWatch<'inbox>,
+        receipts: &'inbox ReceiptSender<'inbox>,
     ) -> Self {
         // Half of the prefetch, so that the next batch arrives while one is stored.
         let batch = usize::from(inbox.settings.prefetch).div_ceil(2);
@@ -70,7 +76,9 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
             store,
             waiting: VecDeque::new(),
             size: BatchSize::new(batch, batch, inbox.settings.database.timeout),
-            dead_letters: DeadLetters::new(inbox),
+            receipts,
+            order: OrderCheck::new(inbox, receipts),
+            dead_letters: DeadLetters::new(inbox, receipts),
             doubt: None,
             next_sample: 0,
             has_seen_priority: false,
@@ -115,7 +123,7 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
                 "a message has both an ordering key and a priority; {PRIORITY_REORDERS}"
             );
         }
-        self.waiting.extend(batch);
+        self.order.admit(batch, &mut self.waiting, self.store, subscription).await?;
         // Each attempt is of the first messages that still wait, so only its length matters.
         let mut isolator = Isolator::<i64>::new(Order::AsGiven);
         if self.doubt.as_ref().is_none_or(|(_, retry_at)| Instant::now() >= *retry_at) {
@@ -335,9 +343,13 @@ impl<'a, 'inbox> Intake<'a, 'inbox> {
     ) -> Result<(), InboxError> {
         // One ack for all would cover the rejected messages too.
         let is_one_enough = self.dead_letters.unacked() == 0;
-        for delivery in self.waiting.drain(..count).skip(if is_one_enough { count - 1 } else { 0 })
+        let mut stored = Vec::from_iter(self.waiting.drain(..count));
+        stored.iter().for_each(|it| self.receipts.answer(it, Answer::Received));
+        stored.retain(|it| !it.is_acked());
+        for delivery in
+            stored.iter().skip(if is_one_enough { stored.len().saturating_sub(1) } else { 0 })
         {
-            subscription.ack(&delivery, is_one_enough).await?;
+            subscription.ack(delivery, is_one_enough).await?;
         }
         Ok(())
     }

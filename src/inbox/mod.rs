@@ -9,6 +9,8 @@ mod dead_letters;
 mod depth;
 mod intake;
 mod losses;
+mod order;
+mod receipts;
 mod turn;
 
 use std::cell::Cell;
@@ -29,6 +31,7 @@ use crate::telemetry::{Condition, InboxHealth, InboxMetrics, Reception, Traces};
 use backlog::Counter;
 use intake::Intake;
 use losses::LossWatch;
+use receipts::ReceiptSender;
 
 /// How long the queue may be quiet before the database and any held message are looked at.
 const IDLE_CHECK: Duration = Duration::from_secs(1);
@@ -76,8 +79,10 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
     let settings = inbox.settings;
     let database = &inbox.database;
     let counter = Counter::new(inbox);
+    let receipts = ReceiptSender::new(inbox);
     let mut consumer = Consumer {
         inbox,
+        receipts: &receipts,
         store: InboxWriter::new(database, settings),
         losses: LossWatch::new(inbox),
         condition: Condition::new("consume the queue"),
@@ -99,15 +104,17 @@ pub async fn consume(inbox: &Inbox<'_>, stop: &CancellationToken) -> Result<(), 
         result = consumer.run(stop) => result,
         never = counter.run() => match never {},
         never = depth::watch_dead_letters(inbox) => match never {},
+        never = receipts.run() => match never {},
         () = overdue => Ok(()),
     };
-    tokio::join!(counter.leave(), consumer.losses.leave());
+    tokio::join!(counter.leave(), consumer.losses.leave(), receipts.finish());
     database.close().await;
     result
 }
 
 struct Consumer<'a> {
     inbox: &'a Inbox<'a>,
+    receipts: &'a ReceiptSender<'a>,
     store: InboxWriter,
     losses: LossWatch<'a>,
     condition: Condition,
@@ -200,7 +207,7 @@ impl Consumer<'_> {
         has_other_consumer: &Cell<bool>,
         stop: &CancellationToken,
     ) -> Result<Ended, InboxError> {
-        let mut intake = Intake::new(self.inbox, &mut self.store, &mut self.losses);
+        let mut intake = Intake::new(self.inbox, &mut self.store, &mut self.losses, self.receipts);
         let mut was_empty = false;
         while let Some(batch) =
             stop.run_until_cancelled(next_batch(subscription, intake.room())).await

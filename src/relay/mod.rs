@@ -4,6 +4,7 @@ mod balancer;
 mod leadership;
 mod maintenance;
 mod pipeline;
+mod receipts;
 mod sources;
 
 use std::sync::Arc;

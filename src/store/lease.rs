@@ -50,6 +50,9 @@ pub struct Lease {
     pub paused: bool,
     /// The redirect that has suspended publishing, if one has.
     pub suspended_by: Option<i64>,
+    /// Changes when an operator has changed what is to be sent again. Until the outbox first has receivers or
+    /// such a replay it is `None`, and nothing reads their tables, so nobody needs a grant on them.
+    pub owed_changed_at: Option<Micros>,
 }
 
 impl Lease {
@@ -69,6 +72,10 @@ pub struct Report {
     /// Its count of this outbox's deliveries.
     pub delivered: i64,
     pub trouble: Trouble,
+    /// Why it cannot read receipts or make repairs.
+    pub receipt_trouble: Option<String>,
+    /// Its routes have receivers. This is only written.
+    pub has_receivers: bool,
 }
 
 /// A standby that has a broker connection wants to take over.
@@ -183,6 +190,17 @@ impl Leases {
         self.change(sql!("recalled_at = {now}", now = self.table.now_micros), "1 = 1").await
     }
 
+    /// Has the leader look at the tables of receipts and replays, and retention respect them.
+    pub async fn announce_owed(&self) -> Result<Lease> {
+        let t = &self.table;
+        let change = sql!(
+            "owed_changed_at = {greatest}({now}, COALESCE(owed_changed_at, 0) + 1)",
+            greatest = t.greatest,
+            now = t.now_micros
+        );
+        self.change(change, "1 = 1").await
+    }
+
     pub async fn release(&self, term: &Term) -> Result<Lease> {
         self.change("expires_at = 0", term.matches(&self.table)).await
     }
@@ -245,6 +263,7 @@ impl Leases {
             holder_has_broker: bool, holder_is_blocked: bool, holder_load: i64, holder_delivered: i64,
             offered_by: String, offered_load: i64, has_offer: bool = self.has_offer(), recalled_at: Option<i64>, now: i64 = now,
             broker_cause: Option<String>, broker_refused: bool, suspended_by: Option<i64>, is_suspended: bool = is_suspended(table),
+            owed_changed_at: Option<i64>, receipt_cause: Option<String>,
         };
         let query = columns.and(trouble_columns()).within(|columns| {
             sql!("{update}SELECT {columns} FROM {table} WHERE id = 1", update, columns, table)
@@ -276,7 +295,10 @@ impl Leases {
                 load: row.holder_load,
                 delivered: row.holder_delivered,
                 trouble,
+                receipt_trouble: row.receipt_cause,
+                has_receivers: false,
             },
+            owed_changed_at: row.owed_changed_at,
             renewed_at: row.renewed_at,
             unrenewed: Duration::from_micros(row.now.abs_diff(row.renewed_at)),
             recalled_at: row.recalled_at,
@@ -297,7 +319,12 @@ impl Leases {
     fn extension(&self, lasts: Duration, report: &Report) -> Sql {
         sql!(
             "renewed_at = {now}, expires_at = {now} + {lasts}, holder_has_broker = {has_broker}, holder_is_blocked = {is_blocked}, \
-             holder_load = {load}, holder_delivered = {delivered}, {trouble}",
+             holder_load = {load}, holder_delivered = {delivered}, {trouble}{receipts}",
+            receipts = if report.has_receivers {
+                ", owed_changed_at = COALESCE(owed_changed_at, 0)"
+            } else {
+                ""
+            },
             now = self.table.now_micros,
             lasts = lasts.as_micros(),
             has_broker = i64::from(report.has_broker),
@@ -309,7 +336,8 @@ impl Leases {
     }
 }
 
-fn trouble_assignments(t: &Table, Report { trouble, broker_trouble, .. }: &Report) -> Sql {
+fn trouble_assignments(t: &Table, report: &Report) -> Sql {
+    let Report { trouble, broker_trouble, receipt_trouble, .. } = report;
     let null = || Sql::of("NULL");
     let number = |value: Option<u64>| value.map_or_else(null, Sql::of);
     let text = |value: Option<String>| value.map_or_else(null, |it| t.text(storable(&it)));
@@ -319,6 +347,7 @@ fn trouble_assignments(t: &Table, Report { trouble, broker_trouble, .. }: &Repor
     let assignments = [
         ("broker_cause", text(broker.map(|it| it.cause.clone()))),
         ("broker_refused", number(broker.map(|it| it.is_refusal.into()))),
+        ("receipt_cause", text(receipt_trouble.clone())),
         ("stall_stage", text(stall.map(|it| it.stage.to_string()))),
         ("stall_cause", text(stall.map(|it| it.cause.clone()))),
         ("stall_seconds", number(stall.map(|it| it.seconds))),
@@ -358,7 +387,7 @@ fn trouble_columns() -> Query<Trouble> {
 }
 
 /// Printable ASCII, which a database of any encoding takes. A renewal must not fail for the text of a cause.
-fn storable(text: &str) -> String {
+pub(super) fn storable(text: &str) -> String {
     let spell = |c: char| match c {
         ' '..='~' => c.to_string(),
         _ => c.escape_unicode().to_string(),

@@ -20,6 +20,7 @@ mod lease;
 mod locks;
 mod operator;
 mod partitions;
+mod receipts;
 mod retention;
 mod sequence;
 mod sources;
@@ -48,6 +49,10 @@ pub use outbox::sweep::{SpotCheck, Sweeper};
 pub use outbox::update::Updated;
 pub use outbox::wake::ParkedRows;
 pub use partitions::{PartitionFate, Partitions, partitioned_script};
+pub use receipts::{
+    ChainLookup, EntrySummary, FinishedEntries, Ledger, Receipts, ReplayPlan, ReplaySummary,
+    Replays,
+};
 pub use retention::{OldRows, OldSlice, PurgeBounds};
 pub use schema::{Migrated, Shape};
 pub use session::{Database, STALE_PRIMARY_REMEDY};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use chrono::{NaiveDate, NaiveDateTime};
 
 use super::outbox::states::all_pending;
+use super::receipts::ReceiptTables;
 use super::session::one;
 use super::sql::{Form, Sql};
 use super::{ErrorKind, OUTBOX, Result, StoreError};
@@ -95,6 +96,7 @@ impl Partitions {
     ) -> Result<PartitionFate> {
         let t = &self.table;
         let name = self.table.identifier(name);
+        let receipts = self.receipts_are_in_use().await?.then(|| ReceiptTables::of(t));
         // A policy must not hide the rows that are owed. It now fails the statement instead.
         let (all_rows, rows, start, lock, drop) = match t.dialect {
             Dialect::Postgres => {
@@ -121,13 +123,21 @@ impl Partitions {
                     ranges = all_pending(t)
                 ),
                 "",
-                outbox_sql!(t, "LOCK TABLES {table} WRITE"),
+                outbox_sql!(
+                    t,
+                    "LOCK TABLES {table} WRITE{others}",
+                    others = receipts.as_ref().map(ReceiptTables::read_locks).unwrap_or_default()
+                ),
                 outbox_sql!(t, "ALTER TABLE {table} DROP PARTITION {name}; UNLOCK TABLES", name),
             ),
         };
         let count = sql!("SELECT COUNT(*) FROM {rows} AND discarded_at IS NULL", rows);
         // A row may be replayed until the lock is taken, so they are counted again under it.
-        let guard = t.abort_if.of(Form("(?) > 0").of(&count));
+        let resend_counts =
+            Vec::from_iter(receipts.iter().flat_map(|it| it.count_owed_in(&all_rows)));
+        // MySQL lets a statement name a locked table only once.
+        let guards = [&count].into_iter().chain(&resend_counts);
+        let guard = Sql::join(guards.map(|count| t.abort_if.of(Form("(?) > 0").of(count))), "; ");
         let mut size = None;
         for _ in 0..MAX_LOCK_WAITS {
             let owed: u64 = one(self.query(sql!("{start}{count}", start, count)).await?)?;
@@ -135,6 +145,14 @@ impl Partitions {
                 return Ok(PartitionFate::kept(format!(
                     "it holds {owed} undelivered row(s); replay or discard them"
                 )));
+            }
+            for count in &resend_counts {
+                let owed: u64 = one(self.query(sql!("{start}{count}", start, count)).await?)?;
+                if owed > 0 {
+                    return Ok(PartitionFate::kept(format!(
+                        "it holds {owed} row(s) that lack a receipt or are being replayed; wait, or discard them"
+                    )));
+                }
             }
             if is_dry_run {
                 return Ok(PartitionFate::Dropped { rows: 0 });

@@ -10,7 +10,7 @@ use super::outbox::layout::Layout;
 use super::schema::{CheckedSession, Shape};
 use super::session::{Database, Priority, one};
 use super::sql::{Sql, Table, unindexed};
-use super::{INBOX, OUTBOX, Result, inbox, locks};
+use super::{INBOX, OUTBOX, Receipts, Result, inbox, locks};
 use crate::domain::isolator::Attempt;
 use crate::domain::row::Micros;
 use crate::domain::walk::Slice;
@@ -19,6 +19,8 @@ pub struct OldRows {
     session: CheckedSession,
     /// When a row was inserted, and from when its age counts once it is finished.
     lifetime: [Sql; 2],
+    /// An outbox keeps the rows that it may yet have to send again.
+    receipts: Option<Receipts>,
 }
 
 /// Fixed when a purge begins, so that it ends however fast rows come.
@@ -36,16 +38,17 @@ pub struct OldSlice {
     pub next: Option<i64>,
 }
 
-struct Deletion<'a> {
-    session: &'a CheckedSession,
+pub(super) struct Deletion<'a> {
+    pub session: &'a CheckedSession,
     /// Checked again, since a row may have been replayed in the meantime.
-    is_deletable: Sql,
+    pub is_deletable: Sql,
 }
 
 impl OldRows {
     /// Delivered and discarded rows, whose age counts from their insert.
     pub fn of_outbox(database: &Database) -> Self {
-        Self::new(database, &OUTBOX, |table| Layout::new(table.clone()).lifetime())
+        let rows = Self::new(database, &OUTBOX, |table| Layout::new(table.clone()).lifetime());
+        Self { receipts: Some(Receipts::new(database)), ..rows }
     }
 
     /// Processed rows, whose age counts from then.
@@ -55,7 +58,7 @@ impl OldRows {
 
     fn new(database: &Database, shape: &'static Shape, lifetime: fn(&Table) -> [Sql; 2]) -> Self {
         let session = CheckedSession::new(database, Priority::Side, shape);
-        Self { lifetime: lifetime(&session.unchecked.table), session }
+        Self { lifetime: lifetime(&session.unchecked.table), session, receipts: None }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -89,12 +92,18 @@ impl OldRows {
         );
         let columns = columns! { id: i64, is_old: bool = is_old, is_done: bool = is_done };
         let rows = self.session.query(columns.from(rest)).await?;
+        let finished = rows.iter().filter(|row| row.is_old && row.is_done);
+        let mut deletable = Vec::from_iter(finished.map(|row| row.id));
+        // After the rows were read, since a row's entries are committed before it is marked delivered.
+        if let Some(receipts) = &self.receipts
+            && !deletable.is_empty()
+            && receipts.are_in_use().await?
+        {
+            let owed = receipts.owed_among(&deletable).await?;
+            deletable.retain(|id| !owed.contains(id));
+        }
         Ok(OldSlice {
-            deletable: rows
-                .iter()
-                .filter(|row| row.is_old && row.is_done)
-                .map(|row| row.id)
-                .collect(),
+            deletable,
             has_old_rows: rows.iter().any(|row| row.is_old),
             next: rows.get(slice.rows - 1).map(|last| last.id),
         })

@@ -1,12 +1,13 @@
 //! How each outbox and inbox stands. The loops keep this and decide by it; metrics and probes only read it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::config::Settings;
 use crate::domain::backlog::{Backlog, InboxBacklog};
 use crate::domain::dead_letters::Depth;
+use crate::domain::receipts::report::ReceiptBacklog;
 use crate::domain::stall::{Stage, Stall, Wait};
 use crate::domain::topology::Gap;
 use crate::domain::trouble::{BrokerTrouble, REPORTING_TIME, Trouble};
@@ -101,6 +102,10 @@ pub struct TermState {
     pub in_flight: usize,
     /// `None` if the last count failed, so that no stale figure passes for current.
     pub backlog: Option<Backlog>,
+    /// The same, and also while the outbox has never had receivers or a replay.
+    pub receipts: Option<ReceiptBacklog>,
+    /// Why receipts cannot be read, or repairs and replays not be made, by the loop that says so.
+    pub receipt_troubles: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Default)]
@@ -117,6 +122,7 @@ pub struct InboxState {
     /// Messages that wait for the dead-letter queue.
     pub held: usize,
     pub waking_failing: bool,
+    pub receipts_failing: bool,
     /// `None` if the last count failed.
     pub backlog: Option<InboxBacklog>,
     /// Until then this instance is the one that counts.
@@ -192,6 +198,11 @@ impl<State: Clone + Default> Tracked<State> {
 }
 
 impl OutboxState {
+    pub fn receipt_trouble(&self) -> Option<String> {
+        let causes = &self.term.receipt_troubles;
+        (!causes.is_empty()).then(|| itertools::join(causes.values(), "; and "))
+    }
+
     pub fn is_database_up(&self) -> bool {
         self.lease_readable && !self.term.table_failing
     }

@@ -15,6 +15,7 @@ use super::logs::dropped_lines;
 use super::traces::Traces;
 use crate::domain::change::DeathReason;
 use crate::domain::message::Outcome;
+use crate::domain::receipts::report::ReceiptOutcome;
 
 const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
 const DELIVERY_BUCKETS: [f64; 16] = [
@@ -42,6 +43,10 @@ pub struct OutboxMetrics {
     publishes: [Counter; OUTCOMES.len()],
     dead: [Counter; DeathReason::VARIANTS.len()],
     pub delivery_seconds: Histogram,
+    receipts: [Counter; ReceiptOutcome::VARIANTS.len()],
+    /// Of all outboxes. Its queues are known only to a leader.
+    repairs: Counters,
+    labels: Labels,
 }
 
 #[derive(Clone)]
@@ -52,6 +57,7 @@ pub struct InboxMetrics {
     pub without_id: Counter,
     pub id_clashes: Counter,
     pub lost: Counter,
+    pub out_of_order: Counter,
 }
 
 impl OutboxMetrics {
@@ -69,6 +75,14 @@ impl OutboxMetrics {
 
     pub fn count_death(&self, reason: DeathReason) {
         self.dead[reason as usize].inc();
+    }
+
+    pub fn count_receipt(&self, outcome: ReceiptOutcome) {
+        self.receipts[outcome as usize].inc();
+    }
+
+    pub fn count_repairs(&self, queue: &str, messages: usize) {
+        self.repairs.get_or_create(&with(&self.labels, "queue", queue)).inc_by(messages as u64);
     }
 
     pub fn delivered(&self) -> u64 {
@@ -90,6 +104,12 @@ impl Metrics {
         let mut counters = |name, help| -> Counters { register(&mut registry, name, help) };
         let publishes = counters("publishes", "Publishes, by outcome");
         let dead = counters("dead", "Rows given up on, by reason");
+        let receipts = counters("receipts", "Tokens in receipts, by outcome");
+        let repairs = counters("repairs", "Lost messages that were sent again to a queue");
+        let out_of_order = counters(
+            "inbox_out_of_order",
+            "Messages that came before an earlier one of their key, and were reported to their sender",
+        );
         let messages = counters("inbox_messages", "Consumed messages, by outcome");
         let without_id = counters(
             "inbox_without_id",
@@ -108,7 +128,11 @@ impl Metrics {
         let outboxes = health.outboxes.iter().map(|outbox| {
             let own = vec![("outbox", outbox.name.clone())];
             let of_reason = |n| with(&own, "reason", <&str>::from(DeathReason::VARIANTS[n]));
+            let of_outcome = |n| with(&own, "outcome", <&str>::from(ReceiptOutcome::VARIANTS[n]));
             OutboxMetrics {
+                receipts: std::array::from_fn(|n| receipts.get_or_create_owned(&of_outcome(n))),
+                repairs: repairs.clone(),
+                labels: own.clone(),
                 publishes: OUTCOMES
                     .map(|it| publishes.get_or_create_owned(&with(&own, "outcome", it))),
                 dead: std::array::from_fn(|n| dead.get_or_create_owned(&of_reason(n))),
@@ -125,6 +149,7 @@ impl Metrics {
                 without_id: without_id.get_or_create_owned(&own),
                 id_clashes: id_clashes.get_or_create_owned(&own),
                 lost: lost.get_or_create_owned(&own),
+                out_of_order: out_of_order.get_or_create_owned(&own),
             }
         });
         Self {
@@ -139,6 +164,7 @@ impl Metrics {
         let mut current = Registry::with_prefix("outbox");
         let mut text = String::new();
         self.read_outboxes(&mut current);
+        self.read_receipts(&mut current);
         self.read_inboxes(current.sub_registry_with_prefix("inbox"));
         self.read_topology(current.sub_registry_with_prefix("topology"));
         let help = "Log lines that standard error did not take";
@@ -179,6 +205,7 @@ impl Metrics {
             let state = inbox.get();
             set(&task_failing, &with(&own, "task", "retention"), state.retention_failing);
             set(&task_failing, &with(&own, "task", "sweep"), state.waking_failing);
+            set(&task_failing, &with(&own, "task", "receipts"), state.receipts_failing);
             if let Some(backlog) = state.own_backlog() {
                 for (state, rows) in backlog.by_state() {
                     set(&backlog_rows, &with(&own, "state", state), rows as f64);
@@ -193,6 +220,28 @@ impl Metrics {
             set(&subscribed, &own, state.subscribed);
             set(&database_up, &own, state.database_up);
             set(&stale_primaries, &own, state.stale_primaries.len() as f64);
+        }
+    }
+
+    fn read_receipts(&self, registry: &mut Registry) {
+        let mut gauges = |name, help| -> Gauges { register(registry, name, help) };
+        let awaiting = gauges("awaiting_receipt_rows", "Rows that lack this queue's receipt");
+        let oldest =
+            gauges("oldest_awaited_seconds", "Time since the oldest of those was confirmed");
+        let unrepaired = gauges("unrepaired_rows", "Those of them whose repairs have ended");
+        let to_replay = gauges("replay_rows", "Rows that running replays have yet to send");
+        for outbox in &self.health.outboxes {
+            let own = vec![("outbox", outbox.name.clone())];
+            let state = outbox.get();
+            let is_current = state.term.leads && state.is_database_up();
+            let Some(backlog) = state.term.receipts.filter(|_| is_current) else { continue };
+            set(&to_replay, &own, backlog.to_replay as f64);
+            for receiver in &backlog.receivers {
+                let labels = with(&own, "queue", &receiver.queue);
+                set(&awaiting, &labels, receiver.awaiting as f64);
+                set(&oldest, &labels, receiver.oldest_awaited_seconds);
+                set(&unrepaired, &labels, receiver.unrepaired as f64);
+            }
         }
     }
 
@@ -254,6 +303,7 @@ impl Metrics {
             set(&unwritable, &own, trouble.unwritable.as_ref().map_or(0, |it| it.rows) as f64);
             set(&task_failing, &with(&own, "task", "sweep"), term.sweep_failing);
             set(&task_failing, &with(&own, "task", "retention"), term.retention_failing);
+            set(&task_failing, &with(&own, "task", "receipts"), !term.receipt_troubles.is_empty());
             set(&stalled, &own, trouble.stall.is_some());
             set(&leader, &own, term.leads);
             set(&paused, &own, state.paused);

@@ -10,6 +10,7 @@ use super::sources::{PLAIN, PLAIN_MAPPING, insert};
 on_servers!(
     a_drain_sends_the_rows_of_a_source_through_an_empty_partitioned_table,
     a_parked_row_holds_its_key_wherever_it_is_moved,
+    a_partition_stays_while_a_row_in_it_may_be_sent_again,
     a_partitioned_table_is_adopted_and_keeps_order_across_partitions,
     the_printed_table_works_and_a_purge_drops_only_what_is_not_owed,
 );
@@ -140,6 +141,27 @@ pub async fn create_with_years(rig: &Rig, years: std::ops::Range<u32>) {
     run_by_hand(rig, script.split_terminator(";\n")).await;
     assert_eq!(rig.succeed(&["migrate", "--print"]).await, "-- Nothing to do.\n");
     add_years(rig, years).await;
+}
+
+async fn a_partition_stays_while_a_row_in_it_may_be_sent_again(flavor: Flavor) {
+    let mut rig = Rig::unmigrated(flavor).await;
+    create_with_years(&rig, 2001..2004).await;
+    rig.configure("[[routes]]\nexchange = '{t}'\nrouting_key = 'ok.2001'\nreceivers = ['{t}']");
+    for year in 2001..2004 {
+        rig.sql(&format!("INSERT INTO {{t}} (exchange, routing_key, create_time) VALUES ('{{t}}', 'ok.{year}', '{year}-06-01')")).await;
+    }
+    rig.drain().await;
+    rig.succeed(&["replay", "2", "--to-queue", "{t}"]).await;
+    let purge = ["purge", "--partitions", "--older-than", "7d"];
+    assert_eq!(
+        rig.succeed(&purge).await.matches("lack a receipt or are being replayed").count(),
+        2
+    );
+    assert_eq!(rig.column("SELECT id FROM {t} ORDER BY id").await, ["1", "2"]);
+    rig.succeed(&["discard", "1"]).await;
+    rig.drain().await;
+    rig.succeed(&purge).await;
+    assert_eq!(rig.count("id > 0").await, 0);
 }
 
 async fn the_printed_table_works_and_a_purge_drops_only_what_is_not_owed(flavor: Flavor) {

@@ -5,6 +5,7 @@
 //! `scripts/checks/mutations` shows that it notices when a rule is taken out.
 
 mod looks;
+mod receipts;
 mod relay;
 mod source;
 mod table;

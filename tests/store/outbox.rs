@@ -154,6 +154,8 @@ async fn the_trouble_follows_the_leader_and_leaves_an_offer_standing(flavor: Fla
         is_blocked: false,
         load: 1,
         delivered: 0,
+        receipt_trouble: None,
+        has_receivers: false,
         trouble,
     };
     let stalled = report(trouble);

@@ -33,7 +33,7 @@ fn statements(dialect: Dialect) -> String {
         settle::statements(
             t,
             &changes,
-            false,
+            &crate::domain::window::Batch { reads_all_back: false, ..super::batch(Vec::new()) },
             &WriteOptions { term: term.clone(), on_confirm, stores_ids_of: None },
             t.update_times[0],
         )

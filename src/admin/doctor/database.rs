@@ -176,8 +176,8 @@ async fn judge_progress(
         let cause = format!(
             "a queue or exchange of the topology was deleted between {from} and {until}, and messages of that time may count as delivered without it"
         );
-        let remedy =
-            "the leader's log names it; replay what it held, and the messages of that time";
+        let remedy = "the leader's log names it; unless it is a route's receiver, send it what it held and what it missed \
+             with `replay --to-queue QUEUE --delivered-after TIME`";
         findings.add(Severity::Advice, "topology_gap", cause, remedy);
     }
     if let Some(rows) = lease.report.trouble.unwritable.as_ref().filter(|_| lease.is_live) {

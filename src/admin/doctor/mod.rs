@@ -3,6 +3,7 @@
 mod broker;
 mod database;
 mod inbox;
+mod receipts;
 mod rows;
 
 use std::fmt::Display;
@@ -140,6 +141,7 @@ async fn examine_outbox(outbox: &OutboxSettings, long_transaction: Duration) -> 
         let exchanges = rows::examine(&Target::Outbox(outbox.clone()), &store, &mut findings).await;
         let exchanges = findings.require("database", exchanges).unwrap_or_default();
         broker::look_for_exchanges(outbox, exchanges, &mut findings).await;
+        receipts::examine(outbox, &store, &mut findings).await;
     }
     findings.look_for_stale_primaries(&store);
     store.close().await;

@@ -8,8 +8,9 @@ use lapin::protocol::basic::gen_properties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, PublisherConfirm};
 
-use super::decode::{EXCHANGE_HEADER, ROUTING_KEY_HEADER, as_str, noted_origin, origin};
-use crate::domain::message::BROKER_HEADER_BYTES;
+use super::decode::{as_str, noted_origin, origin};
+use crate::domain::message::{BROKER_HEADER_BYTES, CC_HEADER, EXCHANGE_HEADER, ROUTING_KEY_HEADER};
+use crate::domain::receipts::wire::{AFTER_HEADER, RESENT_HEADER};
 
 pub const ERROR_HEADER: &str = "x-outbox-error";
 /// The frame's own bytes, and the content header's.
@@ -47,6 +48,9 @@ pub fn properties_of_copy(
     for counter in ["x-delivery-count", "x-acquired-count", ERROR_HEADER] {
         headers.remove(counter);
     }
+    // Its sender may have its receipt by now, so an inbox must never turn the copy away.
+    headers.remove(AFTER_HEADER);
+    headers.remove(RESENT_HEADER);
     let text = |text: &str| AMQPValue::LongString(text.into());
     let (exchange, routing_key) = origin_of_dead_letter(delivery)
         .filter(|_| error.is_none())
@@ -56,7 +60,7 @@ pub fn properties_of_copy(
         (ROUTING_KEY_HEADER, Some(text(routing_key))),
         (ERROR_HEADER, error.map(text)),
         // As they were, these would send the copy to other queues, expire it, or have it refused.
-        ("x-outbox-cc", headers.remove("CC")),
+        (CC_HEADER, headers.remove("CC")),
         ("x-outbox-expiration", original.expiration().as_ref().map(|it| text(it.as_str()))),
         ("x-outbox-user-id", original.user_id().as_ref().map(|it| text(it.as_str()))),
     ];

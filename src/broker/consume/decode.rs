@@ -6,12 +6,11 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Map, Value, json};
 
 use crate::domain::message::trace::{Parent, TracedMessage};
-use crate::domain::message::{Destination, KEY_HEADER};
+use crate::domain::message::{Destination, EXCHANGE_HEADER, KEY_HEADER, ROUTING_KEY_HEADER};
+use crate::domain::receipts::wire::{
+    AFTER_HEADER, MessageName, RECEIPT_TO_HEADER, RESENT_HEADER, Request, TOKEN_HEADER,
+};
 use crate::domain::received::{Body, Received};
-
-/// A copy travels by the default exchange, so these keep the way that the original came.
-pub const EXCHANGE_HEADER: &str = "x-outbox-exchange";
-pub const ROUTING_KEY_HEADER: &str = "x-outbox-routing-key";
 
 pub fn decode(delivery: &Delivery) -> Received<'_> {
     let properties = &delivery.properties;
@@ -27,8 +26,30 @@ pub fn decode(delivery: &Delivery) -> Received<'_> {
         body: Body::of(&delivery.data),
         headers: properties.headers().as_ref().map(header_object).and_then(as_text),
         properties: as_text(other_properties(properties)),
-        is_redriven: delivery.exchange.as_str().is_empty() && noted_origin(delivery).is_some(),
+        is_redriven: delivery.exchange.as_str().is_empty()
+            && noted_origin(delivery).is_some()
+            && !properties.headers().iter().any(|it| it.contains_key(RESENT_HEADER)),
     }
+}
+
+pub fn receipt_request(delivery: &Delivery) -> Option<Request<'_>> {
+    let header = |name| text_header(&delivery.properties, name);
+    Request::new(header(RECEIPT_TO_HEADER)?, header(TOKEN_HEADER)?)
+}
+
+/// Only a keyed message that asks for a receipt has one.
+pub fn own_name(delivery: &Delivery) -> Option<MessageName> {
+    let token = receipt_request(delivery)?.token;
+    ordering_key(delivery)?;
+    MessageName::of_message(token, text(delivery.properties.message_id())?)
+}
+
+/// A message that asks for no receipt has none, since nobody would send it again.
+pub fn predecessor(delivery: &Delivery, queue: &str) -> Option<MessageName> {
+    let names =
+        delivery.properties.headers().as_ref()?.inner().get(AFTER_HEADER)?.as_field_table()?;
+    receipt_request(delivery)?;
+    Some(MessageName(as_str(names.inner().get(queue)?)?.to_owned()))
 }
 
 /// `None` unless its trace is sampled.

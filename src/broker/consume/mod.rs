@@ -15,13 +15,15 @@ use tokio::time::{sleep, timeout};
 
 pub use self::copy::UNSENDABLE;
 use self::copy::{properties_of_copy, publish_copy};
-use self::decode::{decode, ordering_key, traced};
+use self::decode::{decode, ordering_key, own_name, predecessor, receipt_request, traced};
 pub(super) use self::decode::{header_object, other_properties};
 use crate::broker::client::{Client, answer, look_at, short};
 use crate::broker::connection::Gate;
 use crate::broker::error::{BrokerError, outage};
 use crate::config::BrokerSettings;
 use crate::domain::message::trace::{Parent, TracedMessage};
+use crate::domain::receipts::gate::Chained;
+use crate::domain::receipts::wire::{MessageName, Request};
 use crate::domain::received::Received;
 use crate::domain::topology::dead_letter_queue;
 
@@ -34,24 +36,63 @@ const READ_AHEAD_BYTES: usize = 4 << 20;
 const TRICKLE_BYTES: usize = 20 << 10;
 const LAST_WORD_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Delivery(lapin::message::Delivery);
+/// For each header, and for the rest of a decoded message beside its body.
+const BYTES_PER_HEADER: usize = 200;
+const BYTES_PER_MESSAGE: usize = 1000;
+
+pub struct Delivery {
+    message: lapin::message::Delivery,
+    /// It was turned away, and is stored after all.
+    is_acked: bool,
+}
 
 impl Delivery {
     pub fn received(&self) -> Received<'_> {
-        decode(&self.0)
+        decode(&self.message)
+    }
+
+    pub fn body(&self) -> &[u8] {
+        &self.message.data
     }
 
     /// Of its body.
     pub fn size(&self) -> usize {
-        self.0.data.len()
+        self.body().len()
+    }
+
+    pub fn is_acked(&self) -> bool {
+        self.is_acked
     }
 
     pub fn has_key_and_priority(&self) -> bool {
-        self.0.properties.priority().is_some_and(|it| it > 0) && ordering_key(&self.0).is_some()
+        self.message.properties.priority().is_some_and(|it| it > 0)
+            && ordering_key(&self.message).is_some()
     }
 
     pub fn traced(&self) -> Option<(Parent, TracedMessage)> {
-        traced(&self.0)
+        traced(&self.message)
+    }
+
+    pub fn receipt_request(&self) -> Option<Request<'_>> {
+        receipt_request(&self.message)
+    }
+
+    /// The message that must be stored before it, from this queue.
+    pub fn predecessor(&self, queue: &str) -> Option<MessageName> {
+        predecessor(&self.message, queue)
+    }
+}
+
+impl Chained for Delivery {
+    fn name(&self) -> Option<MessageName> {
+        own_name(&self.message)
+    }
+
+    fn footprint(&self) -> usize {
+        let headers = self.message.properties.headers().iter().flat_map(|it| it.inner().values());
+        let texts = headers
+            .map(|it| BYTES_PER_HEADER + it.as_long_string().map_or(0, |it| it.as_bytes().len()));
+        BYTES_PER_MESSAGE + self.size() + texts.sum::<usize>()
     }
 }
 
@@ -130,7 +171,7 @@ impl Subscription {
             let cancelled = || outage("the consumer was cancelled, as when its queue is deleted");
             let delivery = delivery.ok_or_else(cancelled)??;
             bytes += delivery.data.len();
-            batch.push(Delivery(delivery));
+            batch.push(Delivery { message: delivery, is_acked: false });
             let has_room = batch.len() < most && bytes < BATCH_BYTES;
             next = if has_room { self.consumer.next().now_or_never() } else { None };
         }
@@ -175,15 +216,25 @@ impl Subscription {
         delivery: &Delivery,
         and_all_before: bool,
     ) -> Result<(), BrokerError> {
+        if delivery.is_acked {
+            return Ok(());
+        }
         let options = BasicAckOptions { multiple: and_all_before };
-        match answer(self.channel.basic_ack(delivery.0.delivery_tag, options)).await {
+        match answer(self.channel.basic_ack(delivery.message.delivery_tag, options)).await {
             Ok(()) => Ok(()),
             Err(error) => Err(self.last_word().await.unwrap_or(error)),
         }
     }
 
+    /// For a message that may still be stored. Any later ack of it does nothing.
+    pub async fn ack_early(&mut self, delivery: &mut Delivery) -> Result<(), BrokerError> {
+        self.ack(delivery, false).await?;
+        delivery.is_acked = true;
+        Ok(())
+    }
+
     pub fn can_copy(&self, delivery: &Delivery) -> bool {
-        properties_of_copy(&delivery.0, Some(""), self.client.frame_max()).is_some()
+        properties_of_copy(&delivery.message, Some(""), self.client.frame_max()).is_some()
     }
 
     /// Puts a copy in the dead-letter queue, and succeeds once that is safe there.
@@ -193,8 +244,9 @@ impl Subscription {
         error: &str,
     ) -> Result<(), BrokerError> {
         let queue = dead_letter_queue(&self.queue);
-        let properties = properties_of_copy(&delivery.0, Some(error), self.client.frame_max())
-            .ok_or_else(|| outage(UNSENDABLE))?;
+        let properties =
+            properties_of_copy(&delivery.message, Some(error), self.client.frame_max())
+                .ok_or_else(|| outage(UNSENDABLE))?;
         // After a failure it is dropped, so that a late confirm or return is taken for nothing.
         let mut publisher = match self.publisher.take() {
             Some(publisher) => publisher,
@@ -202,7 +254,7 @@ impl Subscription {
         };
         let channel = publisher.channel().await?;
         let name = short(&queue)?;
-        let confirm = answer(publish_copy(&channel, &name, &delivery.0, properties)).await?;
+        let confirm = answer(publish_copy(&channel, &name, &delivery.message, properties)).await?;
         let confirmation = answer(confirm).await?;
         self.publisher = Some(publisher);
         match confirmation {

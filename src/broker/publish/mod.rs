@@ -6,6 +6,7 @@
 mod channel;
 mod confirms;
 mod connection;
+mod direct;
 mod protocol;
 mod transport;
 
@@ -18,6 +19,7 @@ use tokio::task::JoinSet;
 pub use self::channel::SILENT;
 use self::channel::{ChannelTask, Outcomes};
 pub use self::connection::Connection;
+pub use self::direct::DirectPublisher;
 pub(super) use self::protocol::Status;
 use crate::domain::message::Message;
 use crate::domain::window::Isolation;

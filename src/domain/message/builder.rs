@@ -7,13 +7,17 @@ use chrono::DateTime;
 use uuid::Uuid;
 
 use super::attributes::{Properties, TextProperty, check_headers, check_name, parse_object};
-use super::routes::{Route, Unroutable, first_match};
+use super::routes::{Route, Unroutable, first_match, receivers_of};
 use super::trace::{Parent, TracedMessage, TracedRow, text_header};
 use super::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message};
 use crate::domain::change::{Change, Until};
 use crate::domain::failure::{FailureKind, is_confirmed};
+use crate::domain::receipts::chain::{ChainId, Expected, Place, Receiver};
+use crate::domain::receipts::wire::{
+    AFTER_HEADER, RECEIPT_TO_HEADER, RESENT_HEADER, TOKEN_HEADER, Token, receipt_queue,
+};
 use crate::domain::retry::RetryPolicy;
-use crate::domain::row::{Columns, Key, Listed, RowRef, Unreadable};
+use crate::domain::row::{Columns, Key, Listed, Micros, RowRef, Unreadable};
 use crate::domain::topology::DeadEnd;
 
 const NO_TIME: &str = "deliver_at is not a time; in SQLite write ISO 8601 text, or Unix seconds or milliseconds, \
@@ -25,6 +29,10 @@ const MAX_HEADER_FRAME_BYTES: usize = 131_072 - BROKER_HEADER_BYTES;
 const MAX_ATTRIBUTES_BYTES: u64 = 1 << 20;
 /// Frame (8) and content header (14), then table length, delivery mode, id length and timestamp.
 const FRAME_OVERHEAD: usize = 8 + 14 + 4 + 1 + 1 + 8;
+
+/// Headers copied from a received message must not pass for ours.
+const OWN_HEADERS: [&str; 6] =
+    [ID_HEADER, KEY_HEADER, RECEIPT_TO_HEADER, TOKEN_HEADER, AFTER_HEADER, RESENT_HEADER];
 
 pub struct MessageBuilder {
     /// Makes derived message ids differ between outboxes.
@@ -46,6 +54,8 @@ pub struct Candidate {
     pub is_retry: bool,
     pub plan: Plan,
     pub traced: Option<Box<TracedRow>>,
+    /// If its route has receivers.
+    pub expected: Option<Box<Expected>>,
 }
 
 #[derive(Debug)]
@@ -66,13 +76,14 @@ pub struct Handling {
 }
 
 impl MessageBuilder {
-    pub fn build(&self, listed: Listed, columns: Columns) -> Candidate {
+    pub fn build(&self, listed: Listed, mut columns: Columns) -> Candidate {
         // A discarded row holds nothing back, so the window must not see its key.
         let keyed = !columns.ordering_key.is_empty() && !columns.discarded;
         let key = keyed.then(|| Key::from(columns.ordering_key.as_slice()));
         let parent = self.parent(&columns);
         let attempts = columns.attempts;
         let is_retry = !columns.last_error.is_empty();
+        let places = std::mem::take(&mut columns.places);
         let plan = self.plan(listed.row, columns).unwrap_or_else(|cause| {
             Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) })
         });
@@ -93,7 +104,28 @@ impl MessageBuilder {
             };
             Some(Box::new(TracedRow { parent, row: listed.row, attempts, message }))
         });
-        Candidate { listed, key, is_retry, plan, traced }
+        let expected = match &plan {
+            Plan::Send(message, _) => self.expected(message, places),
+            Plan::Park(_) => None,
+        };
+        Candidate { listed, key, is_retry, plan, traced, expected }
+    }
+
+    /// `places` is in the order of the route's receivers, and empty for a row without a key.
+    fn expected(&self, message: &Message, places: Vec<(ChainId, Place)>) -> Option<Box<Expected>> {
+        let queues = receivers_of(&self.routes, &message.destination);
+        let mut places = places.into_iter();
+        let receiver = |queue: &Arc<str>| Receiver { queue: queue.clone(), chain: places.next() };
+        let receivers = Vec::from_iter(queues.iter().map(receiver));
+        let expected =
+            |receivers| Expected { message_id: message.message_id.as_str().into(), receivers };
+        (!receivers.is_empty()).then(|| Box::new(expected(receivers)))
+    }
+
+    pub(super) fn ask_for_receipt(&self, message: &mut Message, row: RowRef, read_at: Micros) {
+        let has_priority = message.properties.priority.is_some();
+        message.add_header(RECEIPT_TO_HEADER, receipt_queue(self.outbox_id).into());
+        message.add_header(TOKEN_HEADER, Token { row, read_at, has_priority }.to_string().into());
     }
 
     fn parent(&self, columns: &Columns) -> Option<Parent> {
@@ -213,10 +245,11 @@ impl MessageBuilder {
         if message.ordering_key.is_some() && !route.is_some_and(|route| route.keeps_priority) {
             message.properties.priority = None;
         }
-        // Headers copied from a received message must not pass for ours.
-        message.headers.remove(ID_HEADER);
-        message.headers.remove(KEY_HEADER);
+        message.headers.retain(|name, _| !OWN_HEADERS.contains(&name.as_str()));
         message.header_frame_size = header_frame_size(&message)?;
+        if route.is_some_and(|route| !route.receivers.is_empty()) {
+            self.ask_for_receipt(&mut message, row, columns.read_at);
+        }
         Ok((message, route.map(|route| route.unroutable).unwrap_or_default()))
     }
 }

@@ -3,6 +3,7 @@
 pub mod attributes;
 pub mod builder;
 pub mod formats;
+pub mod resend;
 pub mod routes;
 pub mod trace;
 
@@ -12,12 +13,18 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 
-use self::attributes::{Headers, Properties};
+use self::attributes::{Headers, Properties, check_headers};
 use super::failure::{Failure, FailureKind};
+use super::receipts::chain::Link;
+use super::receipts::wire::AFTER_HEADER;
 
 /// Holds the row's id, by which a returned message is matched to its publish.
 pub const ID_HEADER: &str = "x-outbox-id";
 pub const KEY_HEADER: &str = "x-outbox-key";
+/// A copy travels by the default exchange, so these keep the way that the original came.
+pub const EXCHANGE_HEADER: &str = "x-outbox-exchange";
+pub const ROUTING_KEY_HEADER: &str = "x-outbox-routing-key";
+pub const CC_HEADER: &str = "x-outbox-cc";
 pub const PRIORITY_REORDERS: &str = "a queue that honours priorities, as every quorum queue does from RabbitMQ 4.0, \
     lets a message overtake an earlier one of its key that has a lower priority";
 /// Room for what the broker adds on a redelivery or a dead-lettering. It sends the frame even if
@@ -53,6 +60,22 @@ pub struct Message {
 impl Message {
     pub fn size(&self) -> usize {
         self.body.len() + self.header_frame_size
+    }
+
+    /// For the relay's own headers, once the message has been measured.
+    fn add_header(&mut self, name: &str, value: serde_json::Value) {
+        let header = Headers::from_iter([(name.to_owned(), value)]);
+        self.header_frame_size += check_headers(&header).unwrap_or_default();
+        self.headers.extend(header);
+    }
+
+    /// Says which message comes before it at each of these queues.
+    pub fn name_predecessors<'a>(&mut self, links: impl Iterator<Item = (&'a str, &'a Link)>) {
+        let names = links.map(|(queue, link)| (queue.to_owned(), link.name().0.into()));
+        let names = Headers::from_iter(names);
+        if !names.is_empty() {
+            self.add_header(AFTER_HEADER, names.into());
+        }
     }
 }
 

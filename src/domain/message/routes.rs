@@ -1,5 +1,7 @@
 //! What the settings add to messages, by exchange and routing key.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 use strum::VariantNames;
 
@@ -21,6 +23,8 @@ pub struct Route {
     pub is_urgent: bool,
     /// Its keyed rows are sent with their priority, which can reorder them.
     pub keeps_priority: bool,
+    /// The queues that owe a receipt for each of its rows.
+    pub receivers: Vec<Arc<str>>,
 }
 
 /// A part of a row that a header can copy.
@@ -107,6 +111,10 @@ impl Route {
 
 pub fn first_match<'a>(routes: &'a [Route], destination: &Destination) -> Option<&'a Route> {
     routes.iter().find(|route| route.matches(destination))
+}
+
+pub fn receivers_of<'a>(routes: &'a [Route], destination: &Destination) -> &'a [Arc<str>] {
+    first_match(routes, destination).map_or(&[], |route| &route.receivers)
 }
 
 /// As in a topic exchange: `*` is one word and `#` is any number of words.

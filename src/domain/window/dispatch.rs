@@ -151,10 +151,17 @@ impl Window {
         self.in_flight += 1;
         self.waiting_bytes -= size;
         self.unconfirmed_bytes += size;
-        match std::mem::replace(&mut entry.phase, published) {
-            Phase::Waiting(message) => Dispatch::Publish(Publish { message, isolation }),
-            _ => Dispatch::Settled,
+        let Phase::Waiting(mut message) = std::mem::replace(&mut entry.phase, published) else {
+            return Dispatch::Settled;
+        };
+        // Only now has every earlier row of its key been confirmed.
+        if let Some(expected) = &entry.expected {
+            let receivers = expected.receivers.iter();
+            message.name_predecessors(
+                receivers.filter_map(|it| Some((&*it.queue, self.chains.predecessor(it)?))),
+            );
         }
+        Dispatch::Publish(Publish { message, isolation })
     }
 
     /// Takes the ends of some publishes. Calls `delivered` with the time from due to confirmed.
@@ -273,6 +280,7 @@ mod tests {
                 is_retry: handling.attempts > 0,
                 plan: Plan::Send(message, handling),
                 traced: None,
+                expected: None,
             },
             now,
         );

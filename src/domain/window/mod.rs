@@ -44,6 +44,7 @@ use super::isolator::MAX_SET_ASIDE;
 use super::message::builder::{Candidate, Handling, Plan};
 use super::message::trace::TracedRow;
 use super::message::{Destination, Message};
+use super::receipts::chain::{Chains, Expected, NewEntry};
 use super::retry::RetryPolicy;
 use super::row::{Key, Listed, RowRef};
 
@@ -86,6 +87,7 @@ pub struct Window {
     /// Rows that hold their key until their id's former owner has left, as after `TRUNCATE` or a redirect.
     reissued: FxHashMap<RowRef, Option<Key>>,
     keys: KeyOrder,
+    chains: Chains,
     breakers: Breakers,
     trials: Trials,
     in_flight: usize,
@@ -112,6 +114,7 @@ struct Entry {
     /// Its key goes on only once its change is written.
     holds_key: bool,
     traced: Option<Box<TracedRow>>,
+    expected: Option<Box<Expected>>,
 }
 
 struct Written {
@@ -147,6 +150,7 @@ impl Window {
             written: FxHashMap::default(),
             reissued: FxHashMap::default(),
             keys: KeyOrder::new(limits.max_per_key),
+            chains: Chains::default(),
             breakers: Breakers::new(retry),
             trials: Trials::default(),
             in_flight: 0,
@@ -202,6 +206,8 @@ impl Window {
 
     /// Call before each list, with no other read under way.
     pub fn begin_list(&mut self) {
+        self.chains
+            .forget(|row, key| self.entries.contains_key(&row.id) || self.keys.has_rows(key));
         for (id, written) in self.written.drain() {
             if written.is_delivered {
                 self.reverts.watch(written.row);
@@ -251,7 +257,7 @@ impl Window {
 
     /// Takes in a fetched row. Rows must come in the order of their list.
     pub fn admit(&mut self, candidate: Candidate, now: Instant) {
-        let Candidate { listed, key, is_retry, plan, traced } = candidate;
+        let Candidate { listed, key, is_retry, plan, traced, expected } = candidate;
         let id = listed.row.id;
         if self.entries.contains_key(&id) || self.written.contains_key(&id) {
             key.iter().for_each(|key| self.keys.block(key, id));
@@ -275,8 +281,17 @@ impl Window {
             }
         };
         let row = listed.row;
-        let entry =
-            Entry { row, key, is_retry, handling, admitted: now, phase, holds_key: false, traced };
+        let entry = Entry {
+            row,
+            key,
+            is_retry,
+            handling,
+            admitted: now,
+            phase,
+            holds_key: false,
+            traced,
+            expected,
+        };
         self.turnover.finished(entry.kind(), now);
         self.entries.insert(id, entry);
         if let Some(change) = parking {
@@ -319,6 +334,9 @@ impl Window {
         }
         if let Some(traced) = entry.traced.take_if(|_| change.is_final()) {
             self.ended_traces.push((traced, change.clone()));
+        }
+        if let Some(expected) = entry.expected.as_ref().filter(|_| change == Change::Delivered) {
+            self.chains.confirmed(entry.row, entry.key.as_ref(), expected);
         }
         self.results.push(entry.row, change, was_refused);
         self.enqueue(next_of_key);
@@ -375,6 +393,12 @@ impl Window {
     /// The traced rows that have come to their end since the last call.
     pub fn take_ended_traces(&mut self) -> Vec<(Box<TracedRow>, Change)> {
         std::mem::take(&mut self.ended_traces)
+    }
+
+    /// The entries of the rows with receivers that were confirmed since the last call. Every batch that is
+    /// taken from the window must wait until all entries up to then are committed.
+    pub fn take_entries(&mut self) -> Vec<NewEntry> {
+        self.chains.take_entries()
     }
 
     pub fn breakers(&mut self) -> &mut Breakers {

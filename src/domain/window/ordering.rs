@@ -111,6 +111,11 @@ impl KeyOrder {
         }
     }
 
+    /// Whether a row of the key is on its way, or waits for its turn.
+    pub fn has_rows(&self, key: &Key) -> bool {
+        self.queues.get(key).is_some_and(|queue| !queue.rows.is_empty())
+    }
+
     pub fn is_parking(&self, key: &Key, id: i64) -> bool {
         self.queues.get(key).is_some_and(|queue| queue.parking.contains(&id))
     }

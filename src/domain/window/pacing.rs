@@ -487,6 +487,7 @@ mod tests {
                         is_retry: false,
                         plan,
                         traced: None,
+                        expected: None,
                     },
                     start,
                 );

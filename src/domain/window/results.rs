@@ -31,6 +31,8 @@ pub struct Batch {
     pub attempt: Attempt<(RowRef, Change)>,
     /// Every row is to be read back. Otherwise one confirm stands for all, which costs next to nothing.
     pub reads_all_back: bool,
+    /// The ids of its rows that have receivers. A confirm does not delete those, since a repair needs them.
+    pub awaited: BTreeSet<i64>,
 }
 
 #[derive(Debug)]
@@ -114,7 +116,14 @@ impl Window {
         let mut attempt = Attempt::new(changes);
         attempt.checks_locks = results.isolator.expects_locks();
         let has_trouble = self.reverts.are_seen() || !results.isolator.rows_set_aside().is_empty();
-        Batch { attempt, reads_all_back: has_trouble }
+        self.batch(attempt, has_trouble)
+    }
+
+    fn batch(&self, attempt: Attempt<(RowRef, Change)>, reads_all_back: bool) -> Batch {
+        let ids = attempt.rows.iter().map(|(row, _)| row.id);
+        let awaited =
+            ids.filter(|id| self.entries.get(id).is_some_and(|it| it.expected.is_some())).collect();
+        Batch { attempt, reads_all_back, awaited }
     }
 
     /// The next batch that has failed before, if one is due.
@@ -123,12 +132,12 @@ impl Window {
         let attempt = (isolator.next(size.get()))
             .or_else(|| Some(Attempt::new(vec![refused_before.pop_front()?])))
             .or_else(|| isolator.next_retry(now))?;
-        Some(Batch { attempt, reads_all_back: true })
+        Some(self.batch(attempt, true))
     }
 
     /// Gives the changes that are committed.
     pub fn write_ended(&mut self, batch: Batch, end: WriteEnd, now: Instant) -> Changes {
-        let Batch { mut attempt, reads_all_back } = batch;
+        let Batch { mut attempt, reads_all_back, .. } = batch;
         let mut committed = Changes::new();
         let mut suspects = None;
         match end {

@@ -120,7 +120,14 @@ async fn amend_now(
     let dry_run: bool = fields.take("dry_run")?;
     let name: Option<String> = fields.take("selection")?;
     let version: Option<String> = fields.take("if_version")?;
-    let choice = (ids, fields.into_filter()?);
+    // Any other action refuses these two as unknown fields.
+    let is_replay =
+        served.target.outbox().is_some() && matches!(amendment, Amendment::Replay { .. });
+    let to_queue = if is_replay { fields.take("to_queue")? } else { None };
+    let rate = if is_replay { fields.count("rate")? } else { None };
+    let mut filter = fields.into_filter()?;
+    let plan = admin::plan_replay(to_queue, rate, amendment, &mut filter)?;
+    let choice = (ids, filter);
     let _turn = served.turn().await?;
     let Served { target, database, actions, .. } = served;
     admin::check_choice(target, &choice.0, &choice.1, amendment)?;
@@ -138,7 +145,10 @@ async fn amend_now(
         selection.require_version(target, database, &version).await?;
     }
     let matched = selection.rows();
-    let change = Change { target, database, selection: &selection, amendment };
+    if let Some((outbox, plan)) = target.outbox().zip(plan.as_ref()) {
+        admin::check_replay(outbox, plan, &selection).await?;
+    }
+    let change = Change { target, database, selection: &selection, amendment, plan: plan.as_ref() };
     if dry_run {
         let name = selection.name();
         let mut report = json!(change.dry_run());

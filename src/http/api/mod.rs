@@ -109,6 +109,8 @@ pub fn router(settings: &Settings, metrics: Arc<Metrics>, databases: &[Database]
         .route("/inboxes/{queue}/redrive", post(dead_letters::redrive))
         .route("/outboxes/{name}/rows/{id}/preview", get(preview))
         .route("/outboxes/{name}/replay", post(replay))
+        .route("/outboxes/{name}/replays", get(replays))
+        .route("/outboxes/{name}/replays/{id}/stop", post(stop_replay))
         .route("/outboxes/{name}/discard", post(give_up))
         .route("/outboxes/{name}/pause", post(|named, user| set_paused(named, user, true)))
         .route("/outboxes/{name}/resume", post(|named, user| set_paused(named, user, false)))
@@ -249,6 +251,21 @@ async fn replay(Named(it): Named, Extension(user): Extension<User>, body: Body) 
     let exchange = fields.take("set_exchange")?;
     let routing_key = fields.take("set_routing_key")?;
     amend(it, actor(user), fields, Amendment::Replay { exchange, routing_key }).await
+}
+
+async fn replays(Named(it): Named) -> Answer {
+    let _turn = it.turn().await?;
+    Ok(Json(json!({ "replays": admin::replays(&it.database).await? })))
+}
+
+async fn stop_replay(Named(it): Named, Extension(user): Extension<User>, path: RowPath) -> Answer {
+    let Path((_, id)) = path?;
+    let id = id.trim().parse().map_err(|_| bad_request(format!("{id:?} is not a replay's id")))?;
+    to_its_end(async move {
+        let _turn = it.turn().await?;
+        Ok(Json(json!(admin::stop_replay(&it.database, id, &actor(user)).await?)))
+    })
+    .await
 }
 
 async fn retry(Named(it): Named, Extension(user): Extension<User>, body: Body) -> Answer {

@@ -12,8 +12,9 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::{Api, Served, Shared};
-use crate::admin::{self, FailureGroup, LeaderBroker};
+use crate::admin::{self, FailureGroup, LeaderBroker, ReceiptStatus};
 use crate::config::{User, scrub};
+use crate::domain::backlog::Backlog;
 use crate::domain::filter::State as RowState;
 use crate::domain::trouble::BrokerTrouble;
 use crate::http::error::ApiError;
@@ -41,6 +42,15 @@ struct Reading {
     busy_since: Option<Instant>,
     took: Duration,
     rests_until: Option<Instant>,
+}
+
+/// What a leader has counted by itself.
+#[derive(serde::Serialize)]
+struct OwnCounts<'a> {
+    #[serde(flatten)]
+    backlog: &'a Backlog,
+    #[serde(flatten)]
+    receipts: Option<ReceiptStatus>,
 }
 
 /// An outbox or inbox, as this instance knows it by itself.
@@ -124,7 +134,10 @@ fn outbox_line<'a>(served: &'a Arc<Served>, health: &OutboxHealth) -> Line<'a> {
     let status =
         state.term.backlog.as_ref().filter(|_| state.term.leads && state.is_database_up()).map(
             |backlog| {
-                let mut status = json!(backlog);
+                let receipts = served.target.outbox().map(|outbox| {
+                    ReceiptStatus::new(outbox, state.term.receipts.clone(), state.receipt_trouble())
+                });
+                let mut status = json!(OwnCounts { backlog, receipts });
                 status["paused"] = state.paused.into();
                 status["stalled"] = json!(state.trouble.stall);
                 status["unwritable"] = json!(state.trouble.unwritable);

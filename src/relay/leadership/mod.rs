@@ -119,7 +119,7 @@ impl<'a> Instance<'a> {
     }
 
     fn report(&self) -> Report {
-        let Outbox { broker, balancer, health, metrics, .. } = self.outbox;
+        let Outbox { settings, broker, balancer, health, metrics, .. } = self.outbox;
         let broker = broker.borrow();
         Report {
             has_broker: broker.is_connected(),
@@ -128,6 +128,8 @@ impl<'a> Instance<'a> {
             load: balancer.load(),
             delivered: metrics.delivered() as i64,
             trouble: health.get().trouble,
+            receipt_trouble: health.get().receipt_trouble(),
+            has_receivers: !settings.receivers.is_empty(),
         }
     }
 }

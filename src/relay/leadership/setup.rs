@@ -4,7 +4,9 @@ use tokio::time::timeout;
 
 use super::{Instance, MAX_RENEWAL_INTERVAL};
 use crate::broker::BrokerState;
-use crate::store::{CONNECTIONS_NEEDED, ErrorKind, Lease, OUTBOX, SourceTable, StoreError};
+use crate::store::{
+    CONNECTIONS_NEEDED, ErrorKind, Lease, OUTBOX, Receipts, SourceTable, StoreError,
+};
 
 impl Instance<'_> {
     /// Waits out an outage until the table is usable, and for the first word from the broker.
@@ -46,6 +48,9 @@ impl Instance<'_> {
         self.inspector.check_storage().await?;
         self.inspector.check_column_types().await?;
         self.inspector.check_access(self.outbox.settings.deletes_rows()).await?;
+        if !self.outbox.settings.receivers.is_empty() {
+            Receipts::new(&self.database).check_access().await?;
+        }
         if self.inspector.check_visible().await?.forbids_updates {
             tracing::warn!(
                 "row security lets this user change no row, so no result can be written; add a policy for UPDATE"

@@ -1,6 +1,7 @@
 //! One term as leader: its jobs, the renewals of its lease, and its end.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::{mpsc, watch};
@@ -8,13 +9,15 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{Instance, MAX_RENEWAL_INTERVAL, TermEnd};
+use crate::domain::row::Micros;
 use crate::domain::trouble::Trouble;
 use crate::relay::balancer::Slot;
 use crate::relay::maintenance::{backlog, sweep};
 use crate::relay::pipeline::{Pipeline, Signals};
+use crate::relay::receipts::{self, Readiness, ReceiptSignals};
 use crate::relay::sources::Sources;
 use crate::retention::retain;
-use crate::store::{Lease, OldRows, Term};
+use crate::store::{Lease, Ledger, OldRows, Term};
 
 impl Instance<'_> {
     /// Serves one term.
@@ -39,7 +42,18 @@ impl Instance<'_> {
         let inherited = self.known_stall.take();
         health.update(|it| it.trouble = Trouble { stall: inherited.clone(), ..Trouble::default() });
         let sources = Sources::new(outbox);
+        let ledger = Arc::new(Ledger::new(&outbox.database, outbox.settings.relay.on_confirm));
+        let owed_changed_at = watch::Sender::new(lease.owed_changed_at);
+        let receipt_signals = ReceiptSignals {
+            permit: permit.subscribe(),
+            owed_changed_at: owed_changed_at.subscribe(),
+            readiness: watch::Sender::new(Readiness::at_start(
+                outbox,
+                lease.owed_changed_at.is_some(),
+            )),
+        };
         let signals = Signals {
+            receipts: receipt_signals.readiness.subscribe(),
             sources: sources.states.subscribe(),
             has_backlog: has_backlog.clone(),
             permit: permit.subscribe(),
@@ -55,8 +69,9 @@ impl Instance<'_> {
             sweep::SweepSignals { has_backlog: has_backlog.subscribe(), swept, marks: found_marks };
         let old_rows = OldRows::of_outbox(&outbox.database);
         let unfinished = tokio::select! {
-            unfinished = Pipeline::new(outbox, lease, inherited, signals).run() => unfinished,
-            never = self.keep_lease(lease, slot, &permit, &recall, &wind_down) => match never {},
+            unfinished = Pipeline::new(outbox, lease, inherited, ledger.clone(), signals).run() => unfinished,
+            never = self.keep_lease(lease, slot, &permit, &recall, &owed_changed_at, &wind_down) => match never {},
+            never = receipts::serve(outbox, lease.outbox_id, &ledger, receipt_signals) => match never {},
             never = sweep::sweep(outbox, sweep_signals) => match never {},
             never = sources.take_over( permit.subscribe()) => match never {},
             never = sweep::spot_check(outbox) => match never {},
@@ -97,6 +112,7 @@ impl Instance<'_> {
         mut slot: Slot<'_>,
         permit: &watch::Sender<Option<Instant>>,
         recall: &watch::Sender<()>,
+        owed_changed_at: &watch::Sender<Option<Micros>>,
         wind_down: &CancellationToken,
     ) -> Infallible {
         let health = &self.outbox.health;
@@ -122,6 +138,9 @@ impl Instance<'_> {
                 return std::future::pending().await;
             }
             renewed_at = asked_at;
+            owed_changed_at.send_if_modified(|known| {
+                std::mem::replace(known, lease.owed_changed_at) != *known
+            });
             permit.send_replace(lease.allows_publishing().then(|| asked_at + self.lasts));
             match lease.offer.filter(|_| !wind_down.is_cancelled()) {
                 Some(_) if !self.report().has_broker => {

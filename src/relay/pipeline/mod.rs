@@ -7,6 +7,7 @@ mod worker;
 mod writer;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, watch};
@@ -25,7 +26,8 @@ use crate::domain::stall::{CountFacts, Stage, Stall};
 use crate::domain::trouble::Unwritable;
 use crate::domain::window::{Changes, Limits, Window};
 use crate::relay::Outbox;
-use crate::store::Lease;
+use crate::relay::receipts::Readiness;
+use crate::store::{Lease, Ledger};
 
 /// How often silence, probes and timers are looked at when nothing else happens.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
@@ -44,6 +46,7 @@ pub struct Signals {
     pub has_backlog: watch::Sender<bool>,
     pub swept: watch::Receiver<Option<Instant>>,
     pub sources: watch::Receiver<Vec<SourceState>>,
+    pub receipts: watch::Receiver<Readiness>,
     pub wind_down: CancellationToken,
 }
 
@@ -70,6 +73,7 @@ impl<'a> Pipeline<'a> {
         outbox: &'a Outbox<'a>,
         lease: &Lease,
         inherited: Option<Stall>,
+        ledger: Arc<Ledger>,
         signals: Signals,
     ) -> Self {
         let settings = outbox.settings;
@@ -83,7 +87,7 @@ impl<'a> Pipeline<'a> {
             ),
             reader: Reader::new(outbox, lease),
             publisher: Publisher::new(settings.relay.confirm_timeout, outbox.broker_error.clone()),
-            writer: Writer::new(outbox, lease),
+            writer: Writer::new(outbox, lease, ledger),
             waking: Waking::new(outbox),
             stall_watch: StallWatch::new(&settings.relay, inherited),
             is_publishing: false,
@@ -136,8 +140,9 @@ impl<'a> Pipeline<'a> {
         if self.signals.recall.borrow_and_update().has_changed() {
             self.window.rewind();
         }
-        let is_permitted =
-            takes_work && self.signals.permit.borrow().is_some_and(|until| now < until);
+        let is_permitted = takes_work
+            && self.signals.permit.borrow().is_some_and(|until| now < until)
+            && !self.signals.receipts.borrow().holds_publishing;
         let mut connection = match &*self.broker.borrow_and_update() {
             BrokerState::Up(connection) if is_permitted && !connection.is_retired() => {
                 Some(connection.clone())
@@ -222,6 +227,8 @@ impl<'a> Pipeline<'a> {
                 self.last_change = Instant::now();
                 self.reader.pacer.hurry(self.last_change);
             }
+            // A replay that has just ended may have made rows ready.
+            Ok(()) = self.signals.receipts.changed() => self.last_change = Instant::now(),
             Ok(()) = self.broker.changed() => {}
             Ok(()) = self.signals.permit.changed() => self.was_lease_renewed = true,
             () = self.signals.wind_down.cancelled(), if takes_work => {}
@@ -283,8 +290,11 @@ impl<'a> Pipeline<'a> {
         };
         let sources = self.signals.sources.borrow();
         let has_taken_all = !sources.has_changed() && sources.iter().all(|it| it.is_caught_up);
+        let receipts = self.signals.receipts.borrow();
+        let has_resent_all = !receipts.has_changed() && receipts.busy_loops == 0;
         is_paused
             || (has_taken_all
+                && has_resent_all
                 && self.signals.swept.borrow().is_some_and(is_empty)
                 && self.signals.marks.is_empty()
                 && self.waking.is_idle())

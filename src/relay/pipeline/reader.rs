@@ -8,7 +8,7 @@ use crate::domain::message::routes::Route;
 use crate::domain::stall::JobFacts;
 use crate::domain::window::{Pacer, Read, ReadEnd, ReadLimits, Window};
 use crate::relay::Outbox;
-use crate::store::{ErrorKind, Lease, ReadyRows};
+use crate::store::{ChainLookup, ErrorKind, Lease, ReadyRows, StoreError};
 use crate::telemetry::LastError;
 
 pub struct Reader {
@@ -17,6 +17,8 @@ pub struct Reader {
     last_error: LastError,
     table: ReadyRows,
     routes: Arc<[Route]>,
+    /// If any route has receivers.
+    chains: Option<ChainLookup>,
 }
 
 impl Reader {
@@ -37,6 +39,7 @@ impl Reader {
             last_error,
             table,
             routes,
+            chains: (!settings.receivers.is_empty()).then(|| ChainLookup::new(&outbox.database)),
         }
     }
 
@@ -48,6 +51,7 @@ impl Reader {
         let table = self.table.clone();
         let routes = self.routes.clone();
         let hint = self.pacer.hint().clone();
+        let chains = self.chains.clone();
         self.worker.start(async move {
             let end = match &read {
                 Read::List { request, .. } => table.list(request).await.map(ReadEnd::Listed),
@@ -56,6 +60,10 @@ impl Reader {
                     table.fetch(ids, *inline_bytes, &hint).await.map(ReadEnd::Fetched)
                 }
                 Read::Look(request) => table.look(*request, &routes).await.map(ReadEnd::Looked),
+            };
+            let end = match (end, chains) {
+                (Ok(end), Some(chains)) => with_places(end, &chains, &routes).await,
+                (end, _) => end,
             };
             (read, end)
         });
@@ -79,4 +87,17 @@ impl Reader {
         });
         self.pacer.read_ended(read, end, self.worker.took(), window, Instant::now());
     }
+}
+
+async fn with_places(
+    mut end: ReadEnd,
+    chains: &ChainLookup,
+    routes: &[Route],
+) -> Result<ReadEnd, StoreError> {
+    match &mut end {
+        ReadEnd::Listed(listing) => chains.place(&mut listing.fetched, routes).await?,
+        ReadEnd::Fetched(rows) => chains.place(rows, routes).await?,
+        _ => {}
+    }
+    Ok(end)
 }

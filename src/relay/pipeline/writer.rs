@@ -9,7 +9,7 @@ use crate::domain::partition_hint::PartitionHint;
 use crate::domain::stall::JobFacts;
 use crate::domain::window::{Batch, Window, WriteEnd};
 use crate::relay::Outbox;
-use crate::store::{Lease, Settler, StoreError, WriteOptions};
+use crate::store::{Lease, Ledger, Settler, StoreError, WriteOptions};
 use crate::telemetry::LastError;
 
 /// How long a result waits for others to share its batch. Each batch costs the database a commit.
@@ -21,13 +21,14 @@ pub struct Writer {
     retrying: Worker<Batch, Result<(), Fault<i64>>>,
     last_error: LastError,
     table: Settler,
+    ledger: Arc<Ledger>,
     options: Arc<WriteOptions>,
     worthwhile_batch: usize,
     lingering_since: Option<Instant>,
 }
 
 impl Writer {
-    pub fn new(outbox: &Outbox, lease: &Lease) -> Self {
+    pub fn new(outbox: &Outbox, lease: &Lease, ledger: Arc<Ledger>) -> Self {
         let last_error = LastError::default();
         let relay = &outbox.settings.relay;
         let worker = |activity| Worker::new(activity, &last_error);
@@ -36,6 +37,7 @@ impl Writer {
             retrying: worker("write delayed results"),
             last_error,
             table: Settler::new(&outbox.database),
+            ledger,
             options: Arc::new(WriteOptions {
                 term: lease.term.clone(),
                 on_confirm: relay.on_confirm,
@@ -47,6 +49,7 @@ impl Writer {
     }
 
     pub fn advance(&mut self, window: &mut Window, hint: &PartitionHint, now: Instant) {
+        self.ledger.add(window.take_entries());
         if self.retrying.is_idle()
             && let Some(batch) = window.take_retry(now)
         {
@@ -72,8 +75,13 @@ impl Writer {
     ) -> impl Future<Output = (Batch, Result<Result<(), Fault<i64>>, StoreError>)> + use<> {
         let table = self.table.clone();
         let options = self.options.clone();
+        let ledger = self.ledger.clone();
         async move {
-            let result = table.settle(&batch, &options, &hint).await;
+            let writing = async {
+                ledger.flush().await?;
+                table.settle(&batch, &options, &hint).await
+            };
+            let result = writing.await;
             (batch, result)
         }
     }

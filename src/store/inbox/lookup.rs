@@ -3,6 +3,7 @@
 
 use super::layout::{IS_PLACEHOLDER, Values};
 use crate::config::Dialect;
+use crate::domain::receipts::wire::{MessageName, TOKEN_HEADER};
 use crate::domain::received::Received;
 use crate::domain::repeats::{FIRST_SLOT, Occupant, Slot, clash_slots};
 use crate::store::session::Query;
@@ -12,6 +13,28 @@ use crate::store::sql::{Form, Sql, Table};
 /// The id of each row that has one of these. Many rows can share an id, so it stops after one more
 /// row than there are ids.
 pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
+    Form("SELECT message_id FROM ?").of(rows_with_ids(table, queue, ids, ids.len() + 1)).into()
+}
+
+/// The names of the stored messages with these ids, as far as they have asked for a receipt.
+pub fn stored_names(table: &Table, queue: &str, ids: &[&str]) -> Query<Option<MessageName>> {
+    const TOKEN_CHARS: usize = 70;
+    let label = format!("\"{TOKEN_HEADER}\":\"");
+    let from_token = sql!(
+        "substr(headers, {position}(headers, {label}) + {length}, {TOKEN_CHARS})",
+        position = table.position,
+        label = table.text(&label),
+        length = label.len(),
+        TOKEN_CHARS
+    );
+    // A name that is missed among many clashes only has its successor sent again.
+    let rows = rows_with_ids(table, queue, ids, 2 * ids.len());
+    columns! { message_id: String, from_token: String = from_token }
+        .from(rows)
+        .map(|it| MessageName::of_message(it.from_token.split('"').next()?, &it.message_id))
+}
+
+fn rows_with_ids(table: &Table, queue: &str, ids: &[&str], limit: usize) -> Sql {
     let is_listed = match table.dialect {
         Dialect::Postgres => {
             let ids = Vec::from_iter(ids.iter().copied().map(Some));
@@ -20,14 +43,13 @@ pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
         _ => Form("IN (?)").of(Sql::join(ids.iter().map(|id| table.text(id)), ",")),
     };
     sql!(
-        "SELECT message_id FROM {table} {index} WHERE message_id {is_listed} AND queue = {queue} LIMIT {limit}",
+        "{table} {index} WHERE message_id {is_listed} AND queue = {queue} LIMIT {limit}",
         table,
         index = table.by_index("once"),
         is_listed,
         queue = table.text(queue),
-        limit = ids.len() + 1
+        limit
     )
-    .into()
 }
 
 /// The condition for a placeholder of this message.

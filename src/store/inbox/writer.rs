@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::layout::{INBOX, Values, values};
 use super::{Tallies, insert, lookup};
 use crate::config::{Dialect, InboxSettings};
+use crate::domain::receipts::wire::MessageName;
 use crate::domain::received::{Body, Received};
 use crate::domain::repeats::{IdClash, Occupant, Placement, Slot, place};
 use crate::domain::row::Micros;
@@ -17,6 +18,8 @@ use crate::store::sequence::blame_sequence;
 use crate::store::session::{Database, Priority, Query};
 use crate::store::sql::{Form, Sql, Table};
 use crate::store::{ErrorKind, Result, StoreError};
+
+const NAMES_PER_LOOKUP: usize = 1000;
 
 pub struct InboxWriter {
     session: CheckedSession,
@@ -131,6 +134,20 @@ impl InboxWriter {
         });
         let tally = self.write(query).await?.into_iter().flatten().next();
         Ok(Stored { placements, tally })
+    }
+
+    /// Those of these messages that the table has.
+    pub async fn stored_among(&self, names: &[MessageName]) -> Result<HashSet<MessageName>> {
+        // PostgreSQL takes no text with a NUL, and stores such an id in another spelling.
+        let ids = names.iter().map(MessageName::message_id).filter(|id| !id.contains('\0'));
+        let ids = ids.unique().collect_vec();
+        let mut stored = HashSet::new();
+        for ids in ids.chunks(NAMES_PER_LOOKUP) {
+            let found =
+                self.session.query(lookup::stored_names(self.table(), &self.queue, ids)).await?;
+            stored.extend(found.into_iter().flatten());
+        }
+        Ok(stored)
     }
 
     async fn occupants(

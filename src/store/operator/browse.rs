@@ -11,7 +11,7 @@ use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Id, Priority, Query};
 use crate::store::sql::{Form, OR_EMPTY, Sql};
 use crate::store::states::{Match, RowSet, TableView};
-use crate::store::{ErrorKind, INBOX, OUTBOX, Result, inbox, outbox};
+use crate::store::{ErrorKind, INBOX, OUTBOX, Result, StoreError, inbox, outbox};
 
 const MAX_WHOLE_ERROR_CHARS: usize = 65_536;
 const RECENT_ROWS: usize = 10_000;
@@ -74,6 +74,17 @@ impl Browser {
     pub async fn of_inbox(database: &Database, queue: Option<&str>) -> Result<Self> {
         let session = CheckedSession::new(database, Priority::Side, &INBOX);
         Ok(Self { view: inbox::view(&session.schema().await?.table, queue), session })
+    }
+
+    /// Fails if the table cannot tell when a row was delivered.
+    pub async fn require_delivery_times(&self) -> Result<()> {
+        if outbox::states::keeps_delivery_times(&*self.session.schema().await?) {
+            return Ok(());
+        }
+        Err(StoreError::setup(
+            "update_time holds only a date, so the table cannot tell when a row was delivered",
+            "filter by the time of the insert, with a margin",
+        ))
     }
 
     /// The first matches after an id. With no state, the live ones.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::domain::filter::{Filter, Order};
+use crate::domain::filter::{Filter, Moment, Order};
+use crate::domain::receipts::EntryState;
+use crate::store::receipts::ReceiptTables;
 use crate::store::sql::{Form, OR_EMPTY, Sql, unindexed};
 use crate::store::states::TableView;
 
@@ -54,6 +56,30 @@ pub fn conditions(view: &TableView, filter: &Filter) -> Sql {
             as_listed = t.equals(listed_error(view), text)
         )
     };
+    let micros = |moment| match moment {
+        Moment::At(instant) => Sql::of(instant.timestamp_micros()),
+        Moment::Ago(age) => {
+            sql!("{now} - {age}", now = t.now_micros, age = age.as_micros().min(i64::MAX as u128))
+        }
+    };
+    // Most tables keep whole seconds. Such a time may lie anywhere in its second, and to miss a row is the worse error.
+    let delivered_after = |moment| {
+        sql!(
+            "{done_at} > 0 AND {done_at} + CASE WHEN {done_at} % 1000000 = 0 THEN 999999 ELSE 0 END >= {limit}",
+            done_at = Form("(?)").of(&view.done_at),
+            limit = micros(moment)
+        )
+    };
+    let delivered_before = |moment| {
+        sql!(
+            "({done_at}) BETWEEN 1 AND {limit} - 1",
+            done_at = view.done_at,
+            limit = micros(moment)
+        )
+    };
+    let owed_by = |queue: &Option<String>, states: &[EntryState]| {
+        Some(ReceiptTables::of(t).is_owed_by(queue.as_ref()?, states))
+    };
     let conditions = [
         Some(view.scope.clone()),
         equals("exchange", &filter.exchange),
@@ -61,6 +87,10 @@ pub fn conditions(view: &TableView, filter: &Filter) -> Sql {
         equals("ordering_key", &filter.ordering_key),
         age(">", filter.older_than),
         age("<", filter.newer_than),
+        filter.delivered_after.map(delivered_after),
+        filter.delivered_before.map(delivered_before),
+        owed_by(&filter.awaiting, &EntryState::OPEN),
+        owed_by(&filter.unrepaired, &[EntryState::Unrepaired]),
         filter.error.as_ref().map(has_error),
         filter.exact_error.as_ref().map(fails_with),
     ];

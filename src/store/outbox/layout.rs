@@ -43,6 +43,14 @@ pub static OUTBOX: Shape = Shape {
             side_tables: &["relay_log"],
             script: script!("outbox", "0003_audit"),
         },
+        // What each receiver owes, and the replays that run in the background.
+        Step {
+            version: 4,
+            name: "receipts",
+            marker: Marker::LeaseColumn("owed_changed_at"),
+            side_tables: &["receipts", "replays", "resends"],
+            script: script!("outbox", "0004_receipts"),
+        },
     ],
     check: adopt::check,
     base: Some(Base {
@@ -225,7 +233,8 @@ impl Layout {
             dead = "dead_at IS NOT NULL AND discarded_at IS NULL",
             discarded = "discarded_at IS NOT NULL",
             read_at = self.now_micros;
-            unreadable: None
+            unreadable: None,
+            places: Vec::new()
         });
         let binary = columns! { bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")) };
         columns

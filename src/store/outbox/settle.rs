@@ -39,7 +39,7 @@ struct Settlement<'a> {
     table: &'a OutboxTable,
     options: &'a WriteOptions,
     hint: &'a PartitionHint,
-    reads_all_back: bool,
+    batch: &'a Batch,
 }
 
 impl Settler {
@@ -50,8 +50,7 @@ impl Settler {
         options: &WriteOptions,
         hint: &PartitionHint,
     ) -> Result<Tried<(), i64>> {
-        let settlement =
-            Settlement { table: self, options, hint, reads_all_back: batch.reads_all_back };
+        let settlement = Settlement { table: self, options, hint, batch };
         Ok(settlement.attempt(&batch.attempt).await?.map(drop))
     }
 }
@@ -66,8 +65,7 @@ impl BatchStatement for Settlement<'_> {
         let no_row = [(RowRef { id: NO_ID, inserted_at: 0 }, Change::Delivered)];
         let changes = if changes.is_empty() { &no_row } else { changes };
         let update_time = self.table.update_time().await?;
-        let write =
-            |t: &Layout| statements(t, changes, self.reads_all_back, self.options, update_time);
+        let write = |t: &Layout| statements(t, changes, self.batch, self.options, update_time);
         self.table.write_rows(&ids, self.hint, write).await
     }
 
@@ -82,18 +80,21 @@ impl BatchStatement for Settlement<'_> {
 }
 
 /// They give the rows on which the write had no effect. Of the delivered ones they read back just one,
-/// unless `reads_all_back`.
+/// unless the batch asks for all. The changes are some or all of the batch's.
 pub fn statements(
     t: &Layout,
     changes: &[(RowRef, Change)],
-    reads_all_back: bool,
+    Batch { reads_all_back, awaited, .. }: &Batch,
     WriteOptions { term, on_confirm, stores_ids_of }: &WriteOptions,
     update_time: &'static str,
 ) -> Sql {
     // A cause names the routing key, which may differ in every row.
-    let groups = changes.iter().into_group_map_by(|(_, change)| change.without_detail());
+    let groups = changes.iter().into_group_map_by(|(row, change)| {
+        let may_delete = *on_confirm == OnConfirm::Delete && !awaited.contains(&row.id);
+        (change.without_detail(), may_delete && *change == Change::Delivered)
+    });
     let mut statements = Vec::new();
-    for (change, mut group) in groups {
+    for ((change, deletes), mut group) in groups {
         group.sort_unstable_by_key(|(row, _)| *row);
         let rows = group.iter().map(|(row, _)| *row).collect_vec();
         // Assigning the column to itself keeps MySQL from moving it.
@@ -117,7 +118,7 @@ pub fn statements(
         // Record a confirm even if this leader has lost the lease: the broker has the message either way.
         // Any other result may be out of date, and is written only while the lease is still this term's.
         let (condition, unchanged) = if change == Change::Delivered {
-            let read_back = t.is_one_of(if reads_all_back { &rows } else { &rows[..1] });
+            let read_back = t.is_one_of(if *reads_all_back { &rows } else { &rows[..1] });
             (t.is_one_of(&rows), outbox_sql!(t, "{read_back} AND {is_pending}", read_back))
         } else {
             let current =
@@ -126,7 +127,6 @@ pub fn statements(
             // If the answer to a commit is lost, its repeat must not count the attempt again.
             (if matches!(change, Change::Failed { .. }) { ready.clone() } else { current }, ready)
         };
-        let deletes = change == Change::Delivered && *on_confirm == OnConfirm::Delete;
         statements.push(if deletes {
             t.delete(condition)
         } else {

@@ -82,11 +82,16 @@ fn live(t: &Layout) -> (Sql, Sql) {
     (both, Sql::of("discarded_at IS NULL"))
 }
 
+/// An adopted column may keep only the day.
+pub fn keeps_delivery_times(schema: &Schema) -> bool {
+    schema.table.dialect == Dialect::Sqlite
+        || schema.columns.get("update_time").is_none_or(|it| it != "date")
+}
+
 pub fn view(schema: &Schema) -> TableView {
     let t = &Layout::new(schema.table.clone());
     let updated = match schema.columns.get("update_time").map(String::as_str) {
-        // An adopted column may keep only the day.
-        Some("date") if t.dialect != Dialect::Sqlite => Sql::of("0"),
+        _ if !keeps_delivery_times(schema) => Sql::of("0"),
         Some("datetime") => t.micros.of(t.zoneless_in_utc.of("update_time")),
         _ => t.micros.of("update_time"),
     };

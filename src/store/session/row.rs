@@ -181,6 +181,7 @@ decode! {
     |value| -> Vec<u8> { Some(value.unwrap_or_default().into_owned()) }
     |value| -> String { Some(String::from_utf8_lossy(&value.unwrap_or_default()).into_owned()) }
     |value| -> crate::domain::filter::State { String::decode(value)?.parse().ok() }
+    |value| -> crate::domain::receipts::EntryState { String::decode(value)?.parse().ok() }
 }
 
 impl<T: Decode> Decode for Option<T> {

@@ -36,6 +36,12 @@ pub const SYNTAX: Syntax = Syntax {
     index_hint: Form("FORCE INDEX (`?`)"),
     id_in,
     stamp_in,
+    numbers: |numbers| {
+        let selects = numbers.iter().map(|number| Form("SELECT ? AS number").of(number));
+        Form("(?)").of(Sql::join(selects, " UNION ALL "))
+    },
+    // `INSERT IGNORE` would hide every other error too.
+    unless_present: "ON DUPLICATE KEY UPDATE id = id",
     // After an error the server skips the rest, and would wait for hours with the locks held. A source's
     // statements run in the server's own `sql_mode`, where BEGIN may start a block.
     transaction: Form(

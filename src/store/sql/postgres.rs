@@ -52,6 +52,7 @@ pub const SYNTAX: Syntax = Syntax {
         let stamps = NUMBERS.of(Sql::join(rows.iter().map(|row| row.inserted_at), ","));
         sql!("({stamps})[width_bucket(id::bigint, {ids})] = {stamp}", stamps, ids, stamp)
     },
+    numbers: |numbers| Form("(SELECT unnest(?) AS number)").of(NUMBERS.of(Sql::join(numbers, ","))),
     // Under SERIALIZABLE our reads could abort the application's transactions. An outbox's
     // statistics are always stale, so the planner is left no choice but the indexes.
     prelude: Form(
@@ -185,6 +186,12 @@ pub fn with_kept_plan(statement: &Sql, arguments: &Sql) -> Sql {
 /// This form means the same whatever `standard_conforming_strings` and `backslash_quote` say.
 pub(super) fn quoted(text: &str) -> Sql {
     Form("E'?'").of(Sql(text.replace('\\', "\\\\").replace('\'', "''")))
+}
+
+/// For a select list, where it gives these values in order.
+pub fn number_column(numbers: impl Iterator<Item = Option<i64>>) -> Sql {
+    let numbers = numbers.map(|number| number.map_or(Sql::of("NULL"), Sql::of));
+    Form("unnest(?)").of(NUMBERS.of(Sql::join(numbers, ",")))
 }
 
 /// For a select list, where it gives these values in order, or the one value that all rows share.

@@ -63,6 +63,10 @@ pub const SYNTAX: Syntax = Syntax {
     no_nested_loops: "",
     id_in: |ids| sql!("id IN ({ids})", ids = Sql::join(ids, ",")),
     stamp_in: |rows, stamp| sql!("concat(id, '@', {stamp}) IN ({all})", stamp, all = pairs(rows)),
+    numbers: |numbers| {
+        Form("(SELECT value AS number FROM json_each('[?]'))").of(Sql::join(numbers, ","))
+    },
+    unless_present: "ON CONFLICT DO NOTHING",
     prelude: Form(""),
     transaction: Form("BEGIN IMMEDIATE; ?; COMMIT"),
     locking: SAME,

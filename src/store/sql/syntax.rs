@@ -60,6 +60,11 @@ pub struct Syntax {
     /// Of the rows with these sorted ids, matches those whose stamp, the expression, is as given.
     pub stamp_in: fn(&[RowRef], &Sql) -> Sql,
 
+    /// A table with the one column `number`, for a `FROM` clause. There must be at least one.
+    pub numbers: fn(&[i64]) -> Sql,
+    /// Ends an insert, which then leaves out the rows whose primary key is taken. The key begins with `id`.
+    pub unless_present: &'static str,
+
     /// Goes before all statements, with their deadline in milliseconds.
     pub prelude: Form,
     /// Frees its locks if a statement fails and the relay is not heard from again.

@@ -96,6 +96,11 @@ impl Broker {
             .await;
     }
 
+    /// Gives the number of messages that it held.
+    pub async fn purge(&self, queue: &str) -> u32 {
+        self.channel().await.queue_purge(queue.into(), Default::default()).await.unwrap()
+    }
+
     pub async fn delete_queue(&self, name: &str) {
         self.channel().await.queue_delete(name.into(), Default::default()).await.unwrap();
     }
@@ -174,6 +179,10 @@ pub fn body(delivery: &Delivery) -> String {
 
 pub fn message_id(delivery: &Delivery) -> String {
     delivery.properties.message_id().as_ref().expect("a message id").to_string()
+}
+
+pub fn text_header(delivery: &Delivery, name: &str) -> String {
+    header(delivery, name).and_then(AMQPValue::as_long_string).expect(name).to_string()
 }
 
 pub fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<&'a AMQPValue> {

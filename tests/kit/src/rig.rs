@@ -117,6 +117,19 @@ impl Rig {
         self.set("database.url", url)
     }
 
+    /// The grants that receivers and replays in the background need.
+    pub async fn grant_receipts(&self, user: &str) {
+        for table in ["receipts", "replays", "resends"] {
+            self.sql(&format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {{t}}_{table} TO {user}"))
+                .await;
+        }
+    }
+
+    /// Where the receipts for the rig's outbox go.
+    pub async fn receipt_queue(&self) -> String {
+        receipt_queue(&self.column("SELECT outbox_id FROM {t}_lease").await[0])
+    }
+
     /// Runs no outbox, and makes the rig's table the inbox of the queue `{t}.in`.
     pub fn as_inbox(&mut self, inbox_keys: &str, queue_keys: &str) -> &mut Self {
         self.broker.own(&self.fill("{t}.in"));
@@ -310,6 +323,14 @@ impl Rig {
     /// Leaves nothing behind on servers that outlive the test.
     async fn clean_up(&self) -> Result<(), Box<dyn std::error::Error>> {
         if let Ok(mut connection) = Connection::try_open(&self.database_url).await {
+            let in_use =
+                self.fill("SELECT outbox_id FROM {t}_lease WHERE owed_changed_at IS NOT NULL");
+            let outbox_ids = connection.try_run(&in_use).await.unwrap_or_default().concat();
+            self.broker
+                .queues
+                .lock()
+                .unwrap()
+                .extend(outbox_ids.iter().flatten().map(|it| receipt_queue(it)));
             for suffix in [
                 "",
                 "_lease",
@@ -317,6 +338,9 @@ impl Rig {
                 "_tally",
                 "_relay_log",
                 "_causes",
+                "_receipts",
+                "_replays",
+                "_resends",
                 "_source",
                 "_in",
                 "_in_migrations",
@@ -359,6 +383,10 @@ impl Drop for Rig {
             std::thread::scope(|scope| drop(scope.spawn(clean_up)));
         }
     }
+}
+
+fn receipt_queue(outbox_id: &str) -> String {
+    format!("outbox-relay.receipts.{}", uuid::Uuid::try_parse(outbox_id).unwrap_or_default())
 }
 
 fn variable(key: &str) -> String {

@@ -184,6 +184,13 @@ impl Cluster {
         Self::start_with(size, "").await
     }
 
+    /// RabbitMQ saves a new quorum queue's registration lazily, and a kill before then ruins the queue.
+    pub async fn save_queues(&self) {
+        for node in &self.nodes {
+            node.rabbitmqctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]).await;
+        }
+    }
+
     pub async fn start_with(size: usize, settings: &str) -> Self {
         let mut epmd = Server::new("epmd");
         epmd.start().await;

@@ -29,6 +29,10 @@ pub enum Fault {
     InboxKilled,
     InboxFrozen,
     InboxRefusesEverything,
+    QueuePurged,
+    QueueDeleted,
+    BrokerWiped,
+    ReceiptsLost,
     OperatorPauses,
     OperatorReplays,
     OperatorDiscards,
@@ -40,6 +44,20 @@ impl Fault {
         use Fault::*;
         if setup.replicated {
             return vec![PrimaryRestarts, ReplicaPromoted, OldPrimaryReturns];
+        }
+        if setup.receipts {
+            // Each loss is followed by another fault, which meets its repairs.
+            return vec![
+                QueuePurged,
+                RelayKilledBeforeWriteBack,
+                QueueDeleted,
+                InboxKilled,
+                BrokerWiped,
+                DatabaseKilled,
+                ReceiptsLost,
+                DumpAndRestore,
+                RelayFrozen,
+            ];
         }
         if setup.inbox.is_some() {
             return vec![

@@ -136,16 +136,18 @@ impl Stage {
                 self.kill_database_connections().await;
             }
             Fault::PrimaryRestarts | Fault::ReplicaPromoted | Fault::OldPrimaryReturns => {
-                match &mut self.receiver {
+                match self.receivers.first_mut() {
                     Some(receiver) => receiver.fail_over(fault).await,
                     None => self.fail_over(fault, leader).await,
                 }
             }
-            Fault::InboxRefusesEverything => {
-                self.receiver.as_mut().unwrap().refuse_everything().await
-            }
-            Fault::InboxKilled => self.receiver.as_mut().unwrap().kill_before_an_ack().await,
-            Fault::InboxFrozen => self.receiver.as_mut().unwrap().freeze_until_replaced().await,
+            Fault::InboxRefusesEverything => self.receivers[0].refuse_everything().await,
+            Fault::InboxKilled => self.receivers[0].kill_before_an_ack().await,
+            Fault::InboxFrozen => self.receivers[0].freeze_until_replaced().await,
+            Fault::QueuePurged => self.receivers[0].lose_queued(false).await,
+            Fault::QueueDeleted => self.receivers[1].lose_queued(true).await,
+            Fault::BrokerWiped => self.wipe_broker().await,
+            Fault::ReceiptsLost => self.lose_receipts().await,
             Fault::OperatorPauses => {
                 self.rig.succeed(&["pause"]).await;
                 self.writers.await_rows(300).await;
@@ -380,7 +382,7 @@ impl Stage {
         dump.args(login.split(' '));
         let file = self.rig.write("dump.sql", succeed(dump).await);
         self.rig
-            .sql("DROP TABLE IF EXISTS {t}, {t}_lease, {t}_migrations, {t}_source, {t}_gone")
+            .sql("DROP TABLE IF EXISTS {t}, {t}_lease, {t}_migrations, {t}_source, {t}_gone, {t}_receipts")
             .await;
         client.args(login.split(' ')).stdin(std::fs::File::open(file).unwrap());
         succeed(client).await;

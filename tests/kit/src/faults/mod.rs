@@ -7,6 +7,7 @@ mod failover;
 mod fault;
 mod injection;
 mod lasting;
+mod losses;
 mod modes;
 mod overlap;
 mod receiver;

@@ -5,11 +5,30 @@ use crate::{Flavor, Rig};
 
 impl Setup {
     /// After the migration. Gives the grants that the relay then needs.
-    pub(super) async fn prepare_modes(self, rig: &mut Rig) -> Vec<&'static str> {
+    pub(super) async fn prepare_modes(
+        self,
+        rig: &mut Rig,
+        receivers: &[String],
+    ) -> Vec<&'static str> {
         let mut grants = Vec::new();
         let mut settings = String::new();
+        if self.wraps || self.receipts {
+            settings += "[[routes]]\nexchange = '{t}'\n";
+        }
         if self.wraps {
-            settings += "[[routes]]\nexchange = '{t}'\nformat = 'cloudevents'\nsource = '/stage'\nurgent = true\n";
+            settings += "format = 'cloudevents'\nsource = '/stage'\nurgent = true\n";
+        }
+        if self.receipts {
+            // The exchange is declared, so that it comes back after the broker is wiped.
+            settings += &format!(
+                "receivers = {receivers:?}\n[[topology.exchanges]]\nname = '{{t}}'\ntype = 'topic'\n"
+            );
+            rig.set("relay.receipt_timeout", "2s");
+            grants.extend([
+                "SELECT, INSERT, UPDATE, DELETE ON {t}_receipts",
+                "SELECT, INSERT, UPDATE, DELETE ON {t}_replays",
+                "SELECT, INSERT, UPDATE, DELETE ON {t}_resends",
+            ]);
         }
         if self.source {
             let id = self.flavor.pick("bigserial", "bigint AUTO_INCREMENT", "");

@@ -56,8 +56,10 @@ impl Receiver {
         let mut rig =
             Rig::on(flavor, Some(database.url()), Some(sender.broker.url.clone()), &[]).await;
         let database_proxy = Proxy::to(&rig.database_url).await;
-        let binding =
-            format!("bindings = [{{ exchange = '{}', routing_key = '{BINDING}' }}]", sender.name);
+        let binding = format!(
+            "bindings = [{{ exchange = '{0}', routing_key = '{BINDING}' }}]\n[[topology.exchanges]]\nname = '{0}'\ntype = 'topic'",
+            sender.name
+        );
         rig.as_inbox("", &binding)
             .set("database.url", listing(&database_proxy, spare.as_ref()))
             .set("broker.url", format!("{}?heartbeat=2", sender.broker.url));
@@ -80,6 +82,41 @@ impl Receiver {
         };
         receiver.start_workers().await;
         receiver
+    }
+
+    pub fn queue(&self) -> String {
+        self.rig.fill("{t}.in")
+    }
+
+    /// Stops both instances, and returns once messages have piled up in the queue.
+    pub async fn fall_behind(&mut self) {
+        self.active().await;
+        self.instances.iter_mut().for_each(|it| it.process.signal(Signal::SIGSTOP));
+        await_that("messages to pile up", async || {
+            self.rig.broker.depth(&self.queue()).await > 100
+        })
+        .await;
+    }
+
+    pub fn go_on(&mut self) {
+        self.instances.iter_mut().for_each(|it| it.process.signal(Signal::SIGCONT));
+    }
+
+    /// The instances restore a deleted queue by themselves.
+    pub async fn lose_queued(&mut self, deletes_queue: bool) {
+        self.fall_behind().await;
+        match deletes_queue {
+            true => self.rig.broker.delete_queue(&self.queue()).await,
+            false => assert!(self.rig.broker.purge(&self.queue()).await > 0),
+        }
+        self.forget_rejected();
+        self.go_on();
+        self.active().await;
+    }
+
+    /// Nobody owes these a repair, and a purged queue or a wiped broker loses them.
+    pub fn forget_rejected(&mut self) {
+        self.rejected = 0;
     }
 
     async fn start_workers(&mut self) {

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use itertools::Itertools;
 
 use super::bulk::BULK_PREFIX;
@@ -40,6 +41,8 @@ pub struct Setup {
     pub pooled: bool,
     /// The messages go on into an inbox in a database of this kind, and are judged there.
     pub inbox: Option<Flavor>,
+    /// There are two such inboxes, and both owe receipts.
+    pub receipts: bool,
     /// The last database on the messages' way has a replica, which the relays' URL lists too.
     pub replicated: bool,
     /// Prepares for lasting trouble, and has stalls noticed sooner.
@@ -60,7 +63,7 @@ pub struct Stage {
     pub(super) setup: Setup,
     pub(super) relays: Vec<Relay>,
     pub(super) writers: Writers,
-    pub(super) receiver: Option<Receiver>,
+    pub(super) receivers: Vec<Receiver>,
     pub(super) rig: Rig,
     pub(super) database_proxy: Proxy,
     pub(super) broker_proxies: Vec<Proxy>,
@@ -96,14 +99,11 @@ impl Stage {
         );
         let mut rig =
             Rig::on(setup.flavor, Some(database.url()), Some(cluster.nodes[0].url()), QUORUM).await;
-        let receiver = match setup.inbox {
-            Some(flavor) => Some(Receiver::start(flavor, setup.replicated, &rig).await),
-            None => None,
-        };
-        // RabbitMQ saves a new quorum queue's registration lazily, and a kill before then ruins the queue.
-        for node in &cluster.nodes {
-            node.rabbitmqctl(&["eval", "[dets:sync(Table) || Table <- dets:all()]."]).await;
-        }
+        let inboxes = setup.inbox.into_iter().chain(setup.inbox.filter(|_| setup.receipts));
+        let receivers =
+            join_all(inboxes.map(|flavor| Receiver::start(flavor, setup.replicated, &rig))).await;
+        let queues = receivers.iter().map(Receiver::queue).collect_vec();
+        cluster.save_queues().await;
         let mut pooler = None;
         let relay_url = if setup.pooled {
             let pooler = pooler.insert(Server::new("pgbouncer"));
@@ -124,7 +124,9 @@ impl Stage {
             rig.sql("GRANT SELECT, INSERT, UPDATE, DELETE ON {t}_relay_log TO relay").await;
             database.url().replace("outbox:outbox", "relay:relay")
         };
-        for grant in setup.prepare_modes(&mut rig).await.into_iter().filter(|_| !setup.pooled) {
+        for grant in
+            setup.prepare_modes(&mut rig, &queues).await.into_iter().filter(|_| !setup.pooled)
+        {
             rig.sql(&format!("GRANT {grant} TO relay")).await;
         }
         let database_proxy = Proxy::to(&relay_url).await;
@@ -172,7 +174,7 @@ impl Stage {
             setup,
             relays,
             writers,
-            receiver,
+            receivers,
             rig,
             database_proxy,
             broker_proxies,
@@ -198,7 +200,7 @@ impl Stage {
             return;
         }
         self.await_readiness().await;
-        if let Some(receiver) = &mut self.receiver {
+        for receiver in &mut self.receivers {
             receiver.meddle().await;
         }
         self.add_backlog().await;
@@ -207,7 +209,8 @@ impl Stage {
         self.end_episode(
             format!("{fault:?}"),
             fault.windows_repeated(),
-            fault == Fault::BindingRemoved,
+            // A wiped broker refuses or returns rows until the topology is back.
+            matches!(fault, Fault::BindingRemoved | Fault::BrokerWiped),
         )
         .await;
     }
@@ -266,7 +269,7 @@ impl Stage {
             "{{t}} WHERE id > {previous} AND (ack = 0 OR return_message = 0) AND dead_at IS NULL AND discarded_at IS NULL"
         );
         self.is_broken |= !self.runs_out(&waiting).await;
-        if self.receiver.is_none() && self.rig.broker.depth(&self.rig.name).await > MAX_QUEUED {
+        if self.receivers.is_empty() && self.rig.broker.depth(&self.rig.name).await > MAX_QUEUED {
             let queued = self.queued().await;
             self.arrivals.extend(queued);
         }
@@ -331,6 +334,9 @@ impl Stage {
         if !self.is_broken {
             self.end_episode("no fault".into(), 0, false).await;
         }
+        if self.setup.receipts && !self.is_broken {
+            self.is_broken = !self.runs_out("{t}_receipts WHERE state <> 'received'").await;
+        }
         let mut logs = Vec::new();
         for relay in self.relays.drain(..) {
             logs.push(relay.stop().await);
@@ -358,22 +364,24 @@ impl Stage {
                 is_troubled: troubled == 1,
             });
         }
-        record.arrivals = match self.receiver.take() {
-            Some(receiver) => receiver.finish().await,
-            None => {
-                let last = self.queued().await;
-                self.arrivals.drain(..).chain(last).collect()
-            }
-        };
+        let mut all_arrivals = join_all(self.receivers.drain(..).map(Receiver::finish)).await;
+        if all_arrivals.is_empty() {
+            let last = self.queued().await;
+            all_arrivals.push(self.arrivals.drain(..).chain(last).collect());
+        }
         assert!(!record.written.committed.is_empty());
-        let summary = check(&record).unwrap_or_else(|violations| {
-            panic!(
-                "{} violations, first {:#?}\n{}",
-                violations.len(),
-                &violations[..violations.len().min(10)],
-                logs.join("\n")
-            )
-        });
+        let judge = |arrivals| {
+            record.arrivals = arrivals;
+            check(&record).unwrap_or_else(|violations| {
+                panic!(
+                    "{} violations, first {:#?}\n{}",
+                    violations.len(),
+                    &violations[..violations.len().min(10)],
+                    logs.join("\n")
+                )
+            })
+        };
+        let summary = all_arrivals.into_iter().map(judge).max_by_key(|it| it.repeats).unwrap();
         assert!(!self.is_broken, "rows arrived only after the deadline");
         summary
     }

@@ -1,0 +1,177 @@
+//! Sends rows again to one queue, in the order given. Repairs and replays share it.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Context;
+use crate::broker::DirectPublisher;
+use crate::domain::message::builder::MessageBuilder;
+use crate::domain::message::resend::Resend;
+use crate::domain::message::{Message, Outcome, RefusalScope};
+use crate::domain::receipts::throttle::MAX_PORTION;
+use crate::domain::row::{Columns, Fetched};
+use crate::domain::window::Isolation;
+use crate::store::{AnyRows, StoreError};
+
+/// Larger rows are read one at a time.
+const PAGE_ROW_BYTES: u64 = 16 << 10;
+const MAX_WAVE_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Sent,
+    /// It was not tried, or the queue did not take it this time.
+    Unsent,
+    /// The row has been deleted or discarded.
+    Vanished,
+    /// The row itself is at fault, so that another try would fail too.
+    Unsendable(String),
+}
+
+pub struct Resender<'a> {
+    context: &'a Context<'a>,
+    queue: String,
+    rows: AnyRows,
+    builder: MessageBuilder,
+    publisher: Option<DirectPublisher>,
+    /// After any trouble it is 1, so that a refusal is one message's, and it doubles with each success.
+    wave_size: usize,
+}
+
+/// Messages that are unconfirmed together. It has one of each key at most, since a nacked one could be passed.
+#[derive(Default)]
+struct Wave {
+    messages: Vec<Message>,
+    /// The place of each among the resends, by its row's id.
+    places: HashMap<i64, usize>,
+    keys: HashSet<String>,
+    bytes: usize,
+}
+
+impl<'a> Resender<'a> {
+    pub fn new(context: &'a Context<'a>, queue: &str) -> Self {
+        Self {
+            context,
+            queue: queue.to_owned(),
+            rows: AnyRows::new(&context.outbox.database),
+            builder: context.outbox.settings.message_builder(context.outbox_id),
+            publisher: None,
+            wave_size: 1,
+        }
+    }
+
+    pub async fn close(&mut self) {
+        if let Some(publisher) = self.publisher.take() {
+            publisher.close().await;
+        }
+    }
+
+    /// Gives a fate for each. It stops at trouble with the queue or a server, whose cause it gives too.
+    pub async fn send(&mut self, resends: &[Resend]) -> (Vec<Fate>, Result<(), String>) {
+        let mut fates = vec![Fate::Unsent; resends.len()];
+        let result = self.send_all(resends, &mut fates).await;
+        if result.is_err() {
+            self.wave_size = 1;
+        }
+        (fates, result)
+    }
+
+    async fn send_all(&mut self, resends: &[Resend], fates: &mut [Fate]) -> Result<(), String> {
+        let mut ids = Vec::from_iter(resends.iter().map(|it| it.row.id));
+        ids.sort_unstable();
+        ids.dedup();
+        let page = self.rows.fetch(ids, PAGE_ROW_BYTES).await.map_err(|it| it.to_string())?;
+        let mut page = HashMap::<_, _>::from_iter(page.into_iter().map(|it| (it.row, it)));
+        let places =
+            HashMap::<_, _>::from_iter(resends.iter().zip(0..).map(|(it, place)| (it.row, place)));
+        let mut wave = Wave::default();
+        for (place, resend) in resends.iter().enumerate() {
+            let columns =
+                self.whole(page.remove(&resend.row)).await.map_err(|it| it.to_string())?;
+            let Some(columns) = columns.filter(|it| !it.discarded) else {
+                fates[place] = Fate::Vanished;
+                continue;
+            };
+            if let Some(unreadable) = columns.unreadable.as_ref().filter(|it| !it.is_invalid) {
+                self.publish(wave, fates).await?;
+                return Err(format!("row {} cannot be read: {}", resend.row.id, unreadable.cause));
+            }
+            let message = match self.builder.resend(resend, columns, &self.queue) {
+                Ok(message) => message,
+                Err(cause) => {
+                    fates[place] = Fate::Unsendable(cause);
+                    continue;
+                }
+            };
+            let is_key_taken =
+                message.ordering_key.as_ref().is_some_and(|key| wave.keys.contains(key));
+            if is_key_taken || wave.messages.len() >= self.wave_size || wave.bytes >= MAX_WAVE_BYTES
+            {
+                self.publish(std::mem::take(&mut wave), fates).await?;
+            }
+            // Its predecessor has the same key, so any wave with that one has ended by now.
+            let earlier = resend.predecessor.as_ref().and_then(|link| places.get(&link.row));
+            if earlier.is_some_and(|earlier: &usize| {
+                matches!(fates[*earlier], Fate::Unsent | Fate::Unsendable(_))
+            }) {
+                continue;
+            }
+            wave.places.insert(message.row_id, place);
+            wave.keys.extend(message.ordering_key.clone());
+            wave.bytes += message.size();
+            wave.messages.push(message);
+        }
+        self.publish(wave, fates).await
+    }
+
+    /// Reads a row again if it was too large for its page. `None` if it is gone.
+    async fn whole(&self, mut fetched: Option<Fetched>) -> Result<Option<Columns>, StoreError> {
+        let mut limit = PAGE_ROW_BYTES;
+        while let Some(Fetched { row, columns }) = fetched
+            .take_if(|it| it.columns.size() > limit && !self.builder.is_oversized(&it.columns))
+        {
+            limit = columns.size();
+            fetched = self.rows.fetch(vec![row.id], limit).await?.pop().filter(|it| it.row == row);
+        }
+        Ok(fetched.map(|it| it.columns))
+    }
+
+    async fn publish(&mut self, wave: Wave, fates: &mut [Fate]) -> Result<(), String> {
+        if wave.messages.is_empty() {
+            return Ok(());
+        }
+        let settings = self.context.outbox.settings;
+        let publisher = match self.publisher.take().filter(DirectPublisher::is_usable) {
+            Some(publisher) => publisher,
+            None => DirectPublisher::connect(&settings.broker, settings.relay.confirm_timeout)
+                .await
+                .map_err(|it| it.to_string())?,
+        };
+        let publisher = self.publisher.insert(publisher);
+        let isolation = if self.wave_size == 1 { Isolation::Exclusive } else { Isolation::None };
+        let mut trouble = None;
+        for (id, outcome) in publisher.publish(wave.messages, isolation).await {
+            let fate = &mut fates[wave.places[&id]];
+            match outcome {
+                Outcome::Delivered => *fate = Fate::Sent,
+                Outcome::Refused(it)
+                    if matches!(it.scope, RefusalScope::Message | RefusalScope::Connection) =>
+                {
+                    *fate = Fate::Unsendable(it.failure().last_error().to_owned())
+                }
+                Outcome::Refused(it) => {
+                    trouble = Some(format!("{}; grant write permission on amq.default", it.cause))
+                }
+                Outcome::Returned(_) => {
+                    trouble = Some("the queue does not exist; declare it".to_owned())
+                }
+                Outcome::Nacked => trouble = Some("the queue is full or failing".to_owned()),
+                Outcome::TimedOut => {
+                    trouble = Some("no confirm comes; the queue may lack its majority".to_owned())
+                }
+                Outcome::Interrupted(_) => trouble = Some(publisher.last_error()),
+            }
+        }
+        self.wave_size = MAX_PORTION.min(2 * self.wave_size);
+        trouble.map_or(Ok(()), Err)
+    }
+}

@@ -1,0 +1,91 @@
+//! Deletes closed entries once their rows are gone, and the rows that were kept only for their receipts.
+//!
+//! Rows leave by retention, a purge, a dropped partition or the application's own hand. One walk over the
+//! entries covers all of those.
+
+use std::collections::{BTreeSet, HashSet};
+
+use itertools::Itertools;
+
+use super::row_of_entry;
+use crate::domain::isolator::{Attempt, Symptom};
+use crate::domain::row::RowRef;
+use crate::domain::walk::Slice;
+use crate::store::batch::BatchStatement;
+use crate::store::retention::Deletion;
+use crate::store::sql::{Form, unindexed};
+use crate::store::{ErrorKind, Result, StoreError};
+
+pub struct Cleared {
+    /// The rows whose entries were deleted.
+    pub rows: usize,
+    /// The slice's last id, unless it reached the end.
+    pub next: Option<i64>,
+    /// Names a row that could not be deleted.
+    pub refusal: Option<StoreError>,
+}
+
+handle! {
+    /// Clears away what is no longer owed.
+    FinishedEntries, Side
+}
+
+impl FinishedEntries {
+    pub async fn clear(&self, slice: Slice<i64>, may_delete_rows: bool) -> Result<Cleared> {
+        let tables = self.receipt_tables();
+        let t = &tables.entries;
+        let rest = sql!(
+            "{t} {by_id} WHERE id > {after} ORDER BY id LIMIT {limit}",
+            t,
+            by_id = t.by_id,
+            after = slice.after.unwrap_or(i64::MIN),
+            limit = slice.rows
+        );
+        let columns = columns! { is_closed: bool = "closed_at IS NOT NULL", deletes_row: bool };
+        let mut entries = self.query(row_of_entry().and(columns).from(rest)).await?;
+        let next = entries.get(slice.rows - 1).map(|(row, _)| row.id);
+        entries.retain(|(_, it)| it.is_closed);
+        let closed = BTreeSet::from_iter(entries.iter().map(|(row, _)| *row));
+        let mut cleared = Cleared { rows: 0, next, refusal: None };
+        if closed.is_empty() {
+            return Ok(cleared);
+        }
+        let mut present = self.rows_with_ids(closed.iter().map(|row| row.id)).await?;
+        let kept = entries.iter().filter(|(_, it)| may_delete_rows && it.deletes_row);
+        let kept = HashSet::<RowRef>::from_iter(kept.map(|(row, _)| *row));
+        let done = present.iter().filter(|(row, is_delivered)| *is_delivered && kept.contains(row));
+        let done = done.map(|(row, _)| row.id).sorted_unstable().collect_vec();
+        if !done.is_empty() {
+            cleared.refusal = self.delete_unless_owed(done).await?;
+            present = self.rows_with_ids(closed.iter().map(|row| row.id)).await?;
+        }
+        let present = HashSet::<RowRef>::from_iter(present.into_iter().map(|(row, _)| row));
+        let gone = closed.into_iter().filter(|row| !present.contains(row)).collect_vec();
+        cleared.rows = gone.len();
+        if !gone.is_empty() {
+            let delete = sql!(
+                "{delete} WHERE {rows} AND {is_closed}",
+                delete = t.delete_by_id.of(t),
+                rows = tables.is_of_rows(gone),
+                is_closed = unindexed("closed_at IS NOT NULL")
+            );
+            self.query::<()>(delete).await?;
+        }
+        Ok(cleared)
+    }
+
+    /// The rows have been seen delivered, so all their entries are there by now.
+    async fn delete_unless_owed(&self, mut ids: Vec<i64>) -> Result<Option<StoreError>> {
+        let owed = self.owed_ids(&ids).await?;
+        ids.retain(|id| !owed.contains(id));
+        let is_deletable = Form("NOT ?").of(&self.table.is_pending);
+        let deletion = Deletion { session: &self.session, is_deletable };
+        let (_, suspects) = deletion.isolate(Attempt::new(ids), usize::MAX).await?;
+        // Someone is at work on a locked row, and the next round gets it.
+        let refused = suspects.into_iter().find(|it| it.reason.symptom != Symptom::Locked);
+        Ok(refused.map(|it| {
+            let error = StoreError::new(ErrorKind::Rejected, &*it.reason.cause);
+            error.about(format!("row {} cannot be deleted", it.rows[0]))
+        }))
+    }
+}
