@@ -117,9 +117,8 @@ function asShown({ id_text, version }) {
 async function amend(table, { route, past, fields, typedFields }, choice, typed) {
   const request = { ...choice, ...fields, ...(typed && typedFields?.(typed)) };
   const { matched, changed, note, replay_id: replay } = await table.api.amend(route, request);
-  const rows = counted(changed, 'row');
   // A replay in the background has sent nothing yet.
-  const text = replay ? `Queued ${rows} as replay ${replay}.` : `${past} ${rows}.`;
+  const text = `${replay ? 'Queued' : past} ${counted(changed, 'row')}.`;
   return { text, note, isWarning: changed < matched };
 }
 

@@ -53,7 +53,7 @@ export function filterForm(draft, states, impliedState, hasReceivers, clear) {
         </select>
       </label>
       ${Object.entries(PLACEHOLDERS).map(([name, placeholder]) => field(draft, name, placeholder))}
-      ${momentFilters.map((name) => field(draft, name, `30m, or ${exampleTime()}`))}
+      ${momentFilters.map((name) => field(draft, name, `30m or ${exampleTime()}`))}
       ${receiptFilters.map((name) => field(draft, name, 'a queue'))}
       ${button('Clear', clear, { id: 'clear-filter' })}
       ${exact}

@@ -18,6 +18,7 @@ import { ApiError } from './request.js';
  */
 
 const AT_ONCE = 'Replayed rows are due at once, with fresh attempts and the same message id.';
+const SENT_AGAIN = 'These rows were delivered. They go out again with the same message id, so consumers may get them twice.';
 const RATE_ALONE = 'With a rate, they go bit by bit in the background. Replays shows the progress, and can stop it.';
 const QUEUE_OR_RATE = 'Rows that go to one queue stay as they are, keep their order, and hold back no live row. '
   + 'With a queue or a rate, they go in the background. Replays shows the progress, and can stop it.';
@@ -117,7 +118,8 @@ function bulkReplay(filter, receivers) {
     return { ...options, ...destination };
   }
 
-  return { ...replay(filter), more, typedFields };
+  const plain = replay(filter);
+  return { ...plain, effect: isDelivered ? SENT_AGAIN : plain.effect, more, typedFields };
 }
 
 /**

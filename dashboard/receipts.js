@@ -70,6 +70,6 @@ function fullLine(receipt) {
     <li key=${queue}>
       <p class="receipt">${summary(receipt)} ${at && html`<span class="hint">${at}</span>`}</p>
       ${remarks.length > 0 && html`<p class="hint">${remarks.join(' ')}</p>`}
-      ${error && html`<div class="hint">${expandableError(error)}</div>`}
+      ${error && html`<div class="hint">Last error: ${expandableError(error)}</div>`}
     </li>`;
 }
