@@ -34,6 +34,33 @@ export async function sharedQueue(t, name) {
   return { publish: (body, options) => channel.sendToQueue(name, Buffer.from(body), options) };
 }
 
+/**
+ * A receiver, which consumes all and sends a receipt only when told to. The relay looks at its queue, so that cannot be
+ * exclusive. Call `cleanUp` once the relay has ended, or it would declare its queue for receipts again.
+ */
+export async function startReceiver(queue) {
+  const connection = await amqp.connect(brokerUrl);
+  const channel = await connection.createChannel();
+  await channel.assertQueue(queue, { durable: true, expires: 2 * DEADLINE_MS });
+  const messages = [];
+  await channel.consume(queue, (message) => messages.push(message), { noAck: true });
+  const bodies = () => messages.map(({ content }) => String(content));
+  const receiptQueue = ({ properties }) => properties.headers?.['x-outbox-receipt-to'];
+  return {
+    bodies,
+    async sendReceipt(body) {
+      const message = await until(`${body} in ${queue}`, () => messages[bodies().lastIndexOf(body)]);
+      const receipt = { queue, received: [message.properties.headers['x-outbox-receipt']] };
+      channel.sendToQueue(receiptQueue(message), Buffer.from(JSON.stringify(receipt)));
+    },
+    async cleanUp() {
+      const names = new Set([queue, ...messages.map(receiptQueue).filter(Boolean)]);
+      for (const name of names) await channel.deleteQueue(name);
+      await connection.close();
+    },
+  };
+}
+
 /** A queue with a dead-letter queue, as the relay's topology would declare them. Both go once they are no longer used. */
 export async function queueWithDeadLetters(t, name) {
   const connection = await amqp.connect(brokerUrl);
