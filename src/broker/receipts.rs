@@ -14,20 +14,21 @@ use crate::domain::topology::{Declaration, Object};
 const MAX_DELIVERIES: u32 = 20;
 
 impl Client {
-    /// A quorum queue, so that it does not go down with one node.
-    pub async fn declare_receipt_queue(&mut self, name: &str) -> Result<(), BrokerError> {
+    /// A quorum queue, so that it does not go down with one node. Gives its length.
+    pub async fn declare_receipt_queue(&mut self, name: &str) -> Result<u32, BrokerError> {
         let arguments =
             [("x-queue-type", json!("quorum")), ("x-delivery-limit", json!(MAX_DELIVERIES))];
         let arguments = Headers::from_iter(arguments.map(|(name, value)| (name.to_owned(), value)));
         let declaration = Declaration::durable(Object::Queue { name: name.to_owned() }, arguments);
-        self.declare(&declaration).await.map(drop)
+        self.declare(&declaration).await?;
+        Ok(self.look_at(name).await?.ready)
     }
 
-    /// Sends each to its queue. One queue's failure keeps no other from its receipts.
+    /// Sends each to its queue. The inner error is that of one queue, which keeps no other from its receipts.
     pub async fn send_receipts(
         &mut self,
         receipts: &[(String, Receipt)],
-    ) -> Result<(), BrokerError> {
+    ) -> Result<Result<(), BrokerError>, BrokerError> {
         let channel = self.channel().await?;
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let properties = BasicProperties::default()
@@ -59,6 +60,6 @@ impl Client {
                 _ => Err(outage("a queue for receipts is full or failing")),
             });
         }
-        result
+        Ok(result)
     }
 }

@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use tokio::sync::Notify;
@@ -24,6 +24,8 @@ const LINGER: Duration = Duration::from_millis(50);
 const ANSWERS_PER_ROUND: usize = 2000;
 /// Beyond these, the oldest are dropped.
 const MAX_UNSENT: usize = 100_000;
+/// Rounds for other senders succeed between those for a queue that is missing, and do not end the report.
+const REPORTING_TIME: Duration = Duration::from_secs(10);
 const LAST_TRY: Duration = Duration::from_secs(2);
 
 struct Unsent {
@@ -66,14 +68,28 @@ impl<'a> ReceiptSender<'a> {
         let mut condition =
             Condition::new("send receipts, so their senders will repeat those messages");
         let mut reconnects = Reconnects::default();
+        let mut failed_at = None;
         loop {
             if self.unsent.borrow().is_empty() {
-                self.has_unsent.notified().await;
+                // Now and then a round with nothing to send lets an old report end.
+                let _ = timeout(REPORTING_TIME, self.has_unsent.notified()).await;
                 sleep(LINGER).await;
             }
-            match condition.observe(self.send_some().await) {
-                Some(()) => reconnects = Reconnects::default(),
-                None => sleep(reconnects.next_delay()).await,
+            let result = self.send_some().await;
+            let has_no_broker = result.is_err();
+            match result.flatten() {
+                Err(error) => {
+                    condition.failed(&error);
+                    failed_at = Some(Instant::now());
+                }
+                Ok(()) if failed_at.is_none_or(|at| at.elapsed() > REPORTING_TIME) => {
+                    condition.succeeded()
+                }
+                Ok(()) => {}
+            }
+            match has_no_broker {
+                true => sleep(reconnects.next_delay()).await,
+                false => reconnects = Reconnects::default(),
             }
             self.inbox.health.update(|it| it.receipts_failing = condition.is_failing());
         }
@@ -82,10 +98,11 @@ impl<'a> ReceiptSender<'a> {
     /// Sends what is left, as far as that goes quickly.
     pub async fn finish(&self) {
         let sending = async {
+            let mut result = Ok(());
             while !self.unsent.borrow().is_empty() {
-                self.send_some().await?;
+                result = result.and(self.send_some().await?);
             }
-            Ok::<_, BrokerError>(())
+            result
         };
         if !matches!(timeout(LAST_TRY, sending).await, Ok(Ok(()))) {
             tracing::warn!(
@@ -98,11 +115,12 @@ impl<'a> ReceiptSender<'a> {
     }
 
     /// Answers wait for a connection, and then get one try, so that no queue which refuses them holds up the rest.
-    async fn send_some(&self) -> Result<(), BrokerError> {
+    /// The inner error is such a refusal.
+    async fn send_some(&self) -> Result<Result<(), BrokerError>, BrokerError> {
         let mut kept = self.client.lock().await;
         let receipts = self.first_receipts();
         if receipts.is_empty() {
-            return Ok(());
+            return Ok(Ok(()));
         }
         let mut client = match kept.take().filter(Client::is_connected) {
             Some(client) => client,

@@ -347,6 +347,71 @@ async fn only_an_outbox_with_receivers_needs_the_grants(flavor: Flavor) {
 }
 
 #[tokio::test]
+async fn a_token_with_a_false_time_is_no_evidence() {
+    let rig = with_receiver(Flavor::Sqlite).await;
+    let relay = rig.start().await;
+    rig.insert([Row::new(1)]).await;
+    let first = take(&rig, "{t}", 1).await;
+    rig.await_delivered(1).await;
+    rig.broker.publish(&rig.name, [message("keeps the queue from being empty")]).await;
+    let far_ahead = text_header(&first[0], "x-outbox-receipt") + "0";
+    send(&rig, &first[0], json!({ "queue": rig.name, "received": [far_ahead] })).await;
+    relay.await_metric("receipts_total:received", 1).await;
+    rig.insert([Row::new(2)]).await;
+    rig.await_delivered(2).await;
+    await_timeouts(&relay, 5.0).await;
+    assert_eq!(receipt_of(&rig, "2").await["repairs"], 0);
+}
+
+#[tokio::test]
+async fn a_row_that_its_queue_never_takes_holds_up_no_other_repair() {
+    let mut rig = Rig::new(Flavor::Sqlite).await;
+    let small = rig.fill("{t}.small");
+    rig.broker
+        .declare_queue(&small, &[("x-max-length-bytes", "1000"), ("x-overflow", "reject-publish")])
+        .await;
+    rig.configure("[[routes]]\nexchange = '{t}'\nreceivers = ['{t}.small']")
+        .set("relay.receipt_timeout", "1s");
+    rig.insert([
+        Row::new("x".repeat(2000)).key("k"),
+        Row::new(2).key("k"),
+        Row::new(3).key("free"),
+    ])
+    .await;
+    let relay = rig.start().await;
+    assert_eq!(body(&take(&rig, &small, 1).await[0]), "3");
+    relay.await_metric("task_failing:receipts", 1).await;
+    assert_eq!(receipt_of(&rig, "2").await["repairs"], 0);
+}
+
+#[tokio::test]
+async fn a_drain_repairs_beside_a_consumer_that_is_idle() {
+    let rig = with_receiver(Flavor::Sqlite).await;
+    rig.insert([Row::new(1)]).await;
+    rig.drain().await;
+    drop(take(&rig, "{t}", 1).await);
+    let draining = async {
+        await_that("a drain to repair", async || {
+            rig.drain().await;
+            receipt_of(&rig, "1").await["repairs"] != 0
+        })
+        .await
+    };
+    tokio::join!(rig.broker.consume(&rig.name, 1, |copy| assert_eq!(body(&copy), "1")), draining);
+}
+
+#[tokio::test]
+async fn a_confirm_deletes_no_row_that_is_owed_from_an_earlier_time() {
+    let mut rig = with_receiver(Flavor::Sqlite).await;
+    rig.set("relay.on_confirm", "delete").insert([Row::new(1)]).await;
+    rig.drain().await;
+    rig.configure("").succeed(&["replay", "1"]).await;
+    rig.insert([Row::new(2)]).await;
+    rig.drain().await;
+    assert_eq!(rig.column("SELECT id FROM {t} WHERE ack = 1").await, ["1"]);
+}
+
+#[tokio::test]
 async fn receivers_that_make_no_sense_are_refused() {
     let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
     let too_many = (0..65).map(|n| format!("'{n}'")).join(",");

@@ -107,18 +107,41 @@ async fn an_id_that_is_used_twice_or_a_replay_lets_no_message_pass_a_lost_one() 
 }
 
 #[tokio::test]
-async fn giving_up_on_a_row_frees_its_key() {
+async fn rows_that_are_given_up_on_never_come_after_later_ones() {
     let (sender, inbox) = pair(Flavor::Sqlite).await;
+    lose(&sender, &inbox, vec![Row::new(1).key("k")]).await;
+    sender.insert([Row::new(2).key("k")]).await;
+    sender.drain().await;
+    sender.succeed(&["discard", "1", "2"]).await;
+    sender.insert([Row::new(3).key("k")]).await;
+    for rig in [&sender, &inbox, &sender, &inbox] {
+        rig.drain().await;
+    }
+    assert_eq!(stored(&inbox, "k").await, ["3"]);
+}
+
+#[tokio::test]
+async fn giving_up_on_a_row_frees_its_key() {
+    free_a_key(async |sender| drop(sender.succeed(&["discard", "1"]).await)).await;
+}
+
+#[tokio::test]
+async fn deleting_a_row_frees_its_key() {
+    free_a_key(async |sender| drop(sender.sql("DELETE FROM {t} WHERE id = 1").await)).await;
+}
+
+async fn free_a_key(give_up: impl AsyncFnOnce(&Rig)) {
+    let (mut sender, inbox) = pair(Flavor::Sqlite).await;
     lose(&sender, &inbox, vec![Row::new(1).key("k")]).await;
     sender.sql("UPDATE {t} SET headers = 'no JSON'").await;
     sender.insert([Row::new(2).key("k"), Row::new(3).key("k"), Row::new(4).key("free")]).await;
     sender.drain().await;
-    let relay = sender.start().await;
+    let relay = sender.set("relay.receipt_timeout", "1s").start().await;
     let _receiver = inbox.start().await;
     relay.await_metric("unrepaired_rows", 1).await;
     inbox.await_count("id > 0", 1).await;
     assert_eq!(stored(&inbox, "free").await, ["4"]);
-    sender.succeed(&["discard", "1"]).await;
+    give_up(&sender).await;
     await_awaited(&sender, 0).await;
     assert_eq!(stored(&inbox, "k").await, ["2", "3"]);
 }

@@ -300,6 +300,7 @@ impl World {
             state: it.state,
             chain: it.chain,
             position: it.link.position,
+            sent_at: it.sent_at,
         };
         let stored =
             HashMap::from_iter(receiver.entries.iter().map(|(row, it)| (*row, as_stored(it))));
@@ -350,6 +351,7 @@ impl World {
             .sorted_by_key(|it| it.link.position);
         let as_lost = |entry: &Entry| LostEntry {
             row: entry.link.row,
+            chain: entry.chain,
             position: entry.link.position,
             sent_at: entry.sent_at,
             repairs: entry.repairs,
@@ -359,7 +361,9 @@ impl World {
                 sent_at: it.sent_at,
             }),
         };
-        for lost in sendable(lost.map(as_lost).collect()).into_iter().take(self.random.usize(1..12))
+        for lost in sendable(lost.map(as_lost).collect(), &mut HashSet::new())
+            .into_iter()
+            .take(self.random.usize(1..12))
         {
             let resend = Resend {
                 row: lost.row,

@@ -11,19 +11,23 @@ use crate::domain::filter::StateFilter::Only;
 use crate::domain::filter::{Filter, Order, State};
 use crate::domain::isolator::Attempt;
 use crate::domain::message::routes::Route;
-use crate::domain::row::{ListRequest, LookRequest};
+use crate::domain::receipts::chain::{ChainId, Place};
+use crate::domain::receipts::repair::RepairPolicy;
+use crate::domain::receipts::wire::{Answer, Token};
+use crate::domain::row::{Columns, Fetched, ListRequest, LookRequest, RowRef};
 use crate::domain::walk::Slice;
 use crate::domain::window::WakeRequest;
 use crate::store::session::{Query, Session};
 use crate::store::sql::{Sql, Table};
 use crate::store::{
-    BacklogCounter, Browser, Database, Grouping, INBOX, InboxRows, ParkedRows, ReadyRows, Search,
-    Settler, SpotCheck, Sweeper, Term, WriteOptions,
+    BacklogCounter, Browser, ChainLookup, Database, Grouping, INBOX, InboxRows, Ledger, ParkedRows,
+    ReadyRows, Search, Settler, SpotCheck, Sweeper, Term, WriteOptions,
 };
 
 on_servers!(
     no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_ones,
-    counting_an_inbox_reads_no_processed_row
+    counting_an_inbox_reads_no_processed_row,
+    a_page_of_receipts_costs_the_same_however_many_are_awaited
 );
 
 const DELIVERED: usize = 100_000;
@@ -156,6 +160,63 @@ async fn counting_an_inbox_reads_no_processed_row(flavor: Flavor) {
         let examined = examined(&session, false).await - before;
         assert!((PAGE..20 * PAGE).contains(&examined), "examined {examined}");
         rig.sql(flavor.pick("ANALYZE {t}", "ANALYZE TABLE {t}", "")).await;
+    }
+}
+
+async fn a_page_of_receipts_costs_the_same_however_many_are_awaited(flavor: Flavor) {
+    const AWAITED: usize = 30_000;
+    let rig = Rig::unmigrated(flavor).await;
+    let database = &migrated(&rig).await;
+    let ledger = Ledger::new(database, OnConfirm::Mark);
+    let chains = ChainLookup::new(database);
+    let session = session(database);
+    let policy = RepairPolicy::new(Duration::from_secs(1), 0);
+    let routes = [Route { receivers: vec!["q".into()], ..Route::default() }];
+    // One key, so that a statement which reads a whole chain reads every entry.
+    let chain = ChainId::of("q", b"k").0;
+    rig.generate_into(
+        "{t}_receipts",
+        AWAITED,
+        "id, row_stamp, queue, state, scan_order, chain_position, chain_id, open_chain_id, message_id, confirmed_at, sent_at, deletes_row",
+        &format!("n, 1, 'q', 'awaited', n, n, {chain}, {chain}, 'm', n, n, 0"),
+    )
+    .await;
+    let row = |id: usize| RowRef { id: id as i64, inserted_at: 1 };
+    ledger.outlook("q").await.unwrap();
+    chains.resends(&[row(0)], "q").await.unwrap();
+    macro_rules! frugally {
+        ($work:expr) => {{
+            let before = examined(&session, true).await;
+            let result = $work.await.unwrap();
+            let examined = examined(&session, false).await - before;
+            assert!(
+                (1..15 * PAGE).contains(&examined),
+                "{}: examined {examined}",
+                stringify!($work)
+            );
+            result
+        }};
+    }
+    for round in 0..2 {
+        let columns = Columns { ordering_key: b"k".into(), ..Columns::default() };
+        let mut fetched =
+            [AWAITED, AWAITED / 2].map(|id| Fetched { row: row(id), columns: columns.clone() });
+        frugally!(chains.place(&mut fetched, &routes));
+        let predecessors = fetched.map(|it| match &it.columns.places[0].1 {
+            Place::Last { after } | Place::Kept { after } => after.as_ref().unwrap().row,
+        });
+        assert_eq!(predecessors, [row(AWAITED - 1), row(AWAITED / 2 - 1)]);
+        frugally!(ledger.outlook("q"));
+        assert_eq!(frugally!(ledger.mark_lost("q", AWAITED as i64, policy, PAGE)), [PAGE, 0]);
+        let none_blocked = Default::default();
+        let lost =
+            frugally!(ledger.lost_entries("q", Slice { after: None, rows: PAGE }, &none_blocked));
+        frugally!(ledger.note_repairs("q", &Vec::from_iter(&lost), policy));
+        let token =
+            |id| Token { row: row(5000 + round * PAGE + id), read_at: 1, has_priority: false };
+        let answers = Vec::from_iter((0..PAGE).map(|id| (Answer::Received, token(id))));
+        assert_eq!(frugally!(ledger.record_answers("q", true, &answers)).changed.len(), PAGE);
+        rig.sql(flavor.pick("ANALYZE {t}_receipts", "ANALYZE TABLE {t}_receipts", "")).await;
     }
 }
 

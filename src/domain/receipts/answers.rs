@@ -6,7 +6,7 @@ use super::EntryState;
 use super::chain::ChainId;
 use super::report::ReceiptOutcome;
 use super::wire::{Answer, Token};
-use crate::domain::row::RowRef;
+use crate::domain::row::{Micros, RowRef};
 
 /// An entry of the answering queue, as it is stored.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +14,7 @@ pub struct StoredEntry {
     pub state: EntryState,
     pub chain: Option<ChainId>,
     pub position: i64,
+    pub sent_at: Micros,
 }
 
 /// Of one queue's answers.
@@ -54,7 +55,10 @@ pub fn effects_of(
         if entry.is_some() || !after.is_open() {
             states.insert(row, after);
         }
-        effects.fresh.push(token);
+        // A token comes from outside. One with a time after its entry's would pass for evidence against every message.
+        effects
+            .fresh
+            .extend(entry.map(|it| Token { read_at: token.read_at.min(it.sent_at), ..token }));
         effects.outcomes.push(match answer {
             Answer::Received => ReceiptOutcome::Received,
             Answer::DeadLettered => ReceiptOutcome::DeadLettered,
@@ -65,7 +69,7 @@ pub fn effects_of(
     for entry in turned_away.filter_map(|(row, _)| stored.get(row)) {
         if let Some(chain) = entry.chain {
             let before = effects.gaps.entry(chain).or_insert(entry.position);
-            *before = entry.position.max(*before);
+            *before = entry.position.min(*before);
         }
     }
     effects

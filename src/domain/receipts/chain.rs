@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn the_id_of_a_chain_is_fixed() {
-        assert_eq!(ChainId::of("billing", b"order-42"), ChainId(0));
+        assert_eq!(ChainId::of("billing", b"order-42"), ChainId(-8_938_620_956_589_401_583));
         assert_ne!(ChainId::of("a", b"bc"), ChainId::of("ab", b"c"));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::chain::Link;
+use super::chain::{ChainId, Link};
 use super::throttle::Throttle;
 use crate::domain::row::{Micros, RowRef};
 
@@ -24,6 +24,7 @@ pub struct RepairPolicy {
 #[derive(Clone, Debug)]
 pub struct LostEntry {
     pub row: RowRef,
+    pub chain: Option<ChainId>,
     pub position: i64,
     /// When its latest copy was confirmed.
     pub sent_at: Micros,
@@ -62,14 +63,19 @@ pub fn throttle_after(repairs: u32) -> Throttle {
 /// Those of these entries, which are by position, that may be sent now and in this order.
 ///
 /// An inbox turns a message away until it has the predecessor. So an entry goes only right behind that one, or if that
-/// has been sent again since its own last try. Otherwise it waits, at no cost in repairs.
-pub fn sendable(mut entries: Vec<LostEntry>) -> Vec<LostEntry> {
+/// has been sent again since its own last try. Otherwise it waits, at no cost in repairs, and its chain joins `blocked`.
+/// The later entries of those chains wait too, so they need come with no predecessor.
+pub fn sendable(mut entries: Vec<LostEntry>, blocked: &mut HashSet<ChainId>) -> Vec<LostEntry> {
     let mut chosen = HashSet::new();
     entries.retain(|entry| {
+        if entry.chain.is_some_and(|chain| blocked.contains(&chain)) {
+            return false;
+        }
         let may_go = entry.predecessor.as_ref().is_none_or(|earlier| {
             chosen.contains(&earlier.link.row)
                 || (earlier.is_awaited && earlier.sent_at > entry.sent_at)
         });
+        blocked.extend(entry.chain.filter(|_| !may_go));
         may_go && chosen.insert(entry.row)
     });
     entries

@@ -96,9 +96,9 @@ impl Answer {
             (_, Received) | (Self::DeadLettered | Self::OutOfOrder, DeadLettered) => None,
             (Self::Received, _) => Some(Received),
             (Self::DeadLettered, _) => Some(DeadLettered),
-            (Self::OutOfOrder, Lost) => None,
-            // Even if it was given up on: it was in the queue, and only our header kept it out of the inbox.
-            (Self::OutOfOrder, Awaited | Unrepaired | GivenUp) => Some(Lost),
+            // Later rows no longer wait for one that was given up on, so its repair would come out of order.
+            (Self::OutOfOrder, Lost | GivenUp) => None,
+            (Self::OutOfOrder, Awaited | Unrepaired) => Some(Lost),
         }
     }
 }

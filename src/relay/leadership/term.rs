@@ -43,6 +43,9 @@ impl Instance<'_> {
         health.update(|it| it.trouble = Trouble { stall: inherited.clone(), ..Trouble::default() });
         let sources = Sources::new(outbox);
         let ledger = Arc::new(Ledger::new(&outbox.database, outbox.settings.relay.on_confirm));
+        if lease.owed_changed_at.is_some() {
+            ledger.note_use();
+        }
         let owed_changed_at = watch::Sender::new(lease.owed_changed_at);
         let receipt_signals = ReceiptSignals {
             permit: permit.subscribe(),

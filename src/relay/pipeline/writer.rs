@@ -70,7 +70,7 @@ impl Writer {
 
     fn write(
         &self,
-        batch: Batch,
+        mut batch: Batch,
         hint: PartitionHint,
     ) -> impl Future<Output = (Batch, Result<Result<(), Fault<i64>>, StoreError>)> + use<> {
         let table = self.table.clone();
@@ -78,7 +78,7 @@ impl Writer {
         let ledger = self.ledger.clone();
         async move {
             let writing = async {
-                ledger.flush().await?;
+                ledger.prepare(&mut batch).await?;
                 table.settle(&batch, &options, &hint).await
             };
             let result = writing.await;

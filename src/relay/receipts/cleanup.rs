@@ -11,6 +11,7 @@ use crate::domain::walk::{Pace, Walk};
 use crate::store::FinishedEntries;
 
 const ENTRIES_PER_SLICE: usize = 2000;
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
 /// It must keep up with the confirms, or with retention.
 const DELETING: Pace = Pace::one_in(2);
 /// Most rounds find nothing, in a table as long as the outbox.
@@ -19,10 +20,13 @@ const SEARCHING: Pace = Pace::one_in(100).at_most(Duration::from_secs(10));
 pub async fn clear_finished(context: &Context<'_>) -> Infallible {
     let settings = context.outbox.settings;
     let deletes_rows = settings.relay.on_confirm == OnConfirm::Delete;
-    // A row that waits for its deletion shows, and a leftover entry does not.
+    // A row that waits for its deletion shows. The open entry of a deleted row holds back its key's repairs.
     let interval = match deletes_rows && !settings.receivers.is_empty() {
         true => context.tick(),
-        false => settings.retention.unwrap_or(Duration::MAX).min(Duration::from_secs(60)),
+        false => settings
+            .retention
+            .into_iter()
+            .fold(settings.relay.receipt_timeout.min(MAX_INTERVAL), Duration::min),
     };
     let table = FinishedEntries::new(&context.outbox.database);
     let mut reporter = Reporter::new(context.outbox, "clear away finished receipts", String::new());
@@ -34,6 +38,9 @@ pub async fn clear_finished(context: &Context<'_>) -> Infallible {
         let started = Instant::now();
         match table.clear(walk.slice(), deletes_rows).await {
             Ok(cleared) => {
+                if let receipts @ 1.. = cleared.abandoned {
+                    tracing::warn!(receipts, "giving up on receipts whose rows were deleted");
+                }
                 refusal = refusal.or(cleared.refusal);
                 walk.pace = if cleared.rows > 0 { DELETING } else { SEARCHING };
                 walk.advance(cleared.next, started.elapsed(), Instant::now());

@@ -47,8 +47,8 @@ pub async fn listen<'a>(context: &'a Context<'a>, busy: Busy<'a>) -> Infallible 
         // Also after a failure, since no message has to wait for receipts.
         hold_publishing(false);
         let error = match subscribed {
-            Ok(mut subscription) => {
-                let Err(error) = listener.read(&mut subscription, &mut reconnects).await;
+            Ok((mut subscription, waiting)) => {
+                let Err(error) = listener.read(&mut subscription, waiting, &mut reconnects).await;
                 subscription.close().await;
                 error
             }
@@ -60,14 +60,15 @@ pub async fn listen<'a>(context: &'a Context<'a>, busy: Busy<'a>) -> Infallible 
 }
 
 impl Listener<'_> {
-    async fn subscribe(&self) -> Result<Subscription, BrokerError> {
+    /// Also gives the number of receipts that are waiting.
+    async fn subscribe(&self) -> Result<(Subscription, usize), BrokerError> {
         let settings = &self.context.outbox.settings.broker;
         let queue = receipt_queue(self.context.outbox_id);
         let mut client = Client::connect(settings).await?;
         let declared = client.declare_receipt_queue(&queue).await;
         client.close().await;
-        declared.map_err(|error| error.about(format!("queue {queue:?}")))?;
-        Subscription::open(settings, &queue, PREFETCH).await
+        let waiting = declared.map_err(|error| error.about(format!("queue {queue:?}")))?;
+        Ok((Subscription::open(settings, &queue, PREFETCH).await?, waiting as usize))
     }
 
     fn set_listening(&mut self, state: Result<(), String>) {
@@ -82,6 +83,7 @@ impl Listener<'_> {
     async fn read(
         &mut self,
         subscription: &mut Subscription,
+        mut waiting: usize,
         reconnects: &mut Reconnects,
     ) -> Result<Infallible, BrokerError> {
         loop {
@@ -91,12 +93,14 @@ impl Listener<'_> {
                     self.record(&queue, answers).await;
                 }
             }
-            match batch.last() {
-                Some(last) => subscription.ack(last, true).await?,
-                None => {
-                    self.context.has_heard_all.set(true);
-                    self.busy = None;
-                }
+            if let Some(last) = batch.last() {
+                subscription.ack(last, true).await?;
+            }
+            // New receipts may never stop coming.
+            waiting = waiting.saturating_sub(batch.len());
+            if waiting == 0 || batch.is_empty() {
+                self.context.has_heard_all.set(true);
+                self.busy = None;
             }
             self.set_listening(Ok(()));
             *reconnects = Reconnects::default();

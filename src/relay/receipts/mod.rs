@@ -64,7 +64,7 @@ struct Context<'a> {
     evidence: RefCell<HashMap<Arc<str>, Evidence>>,
     /// Receipts are being read and written, so that a missing one means something.
     is_listening: Cell<bool>,
-    /// The queue for receipts has been found empty in this term.
+    /// The receipts that were waiting when the term began have been read.
     has_heard_all: Cell<bool>,
     has_listener_failed: Cell<bool>,
 }
@@ -103,6 +103,7 @@ pub async fn serve(
     if changes.wait_for(Option::is_some).await.is_err() {
         return std::future::pending().await;
     }
+    ledger.note_use();
     let (found_queues, queues) =
         watch::channel(BTreeSet::from_iter(outbox.settings.receivers.iter().cloned()));
     let (found_replays, replays) = watch::channel(BTreeSet::new());

@@ -1,5 +1,6 @@
 //! Watches one receiving queue, and sends it again what it has lost.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,9 +19,10 @@ use crate::domain::row::Micros;
 use crate::domain::walk::{Pace, Slice};
 
 const ENTRIES_PER_MARK: usize = 2000;
-/// After trouble, and after a round that found only entries that must wait. A nacked repair leaves no copy,
-/// but the broker logs an error for each question about a missing queue.
+/// After trouble. The broker logs an error for each question about a missing queue.
 const MAX_REST_TICKS: u32 = 10;
+/// Beyond these, a pass forgets which chains are blocked, and looks them up again.
+const MAX_BLOCKED_CHAINS: usize = 100_000;
 /// For reading entries that cannot go yet.
 const SEARCHING: Pace = Pace::one_in(10).at_most(Duration::from_secs(60));
 
@@ -31,6 +33,10 @@ struct Repairer<'a> {
     /// For looks at the queue.
     client: Option<Client>,
     resender: Resender<'a>,
+    /// The position of an entry that the queue did not take. The next round begins behind it, since it may never be taken.
+    failed_at: Option<i64>,
+    /// At the last look the queue was empty, though a receipt was overdue.
+    suspects_loss: bool,
 }
 
 /// Its errors are causes, in words.
@@ -45,11 +51,21 @@ pub async fn repair<'a>(context: &'a Context<'a>, queue: Arc<str>, busy: Busy<'a
     let mut reporter =
         Reporter::new(context.outbox, "make repairs", format!(" for queue {queue:?}"));
     let resender = Resender::new(context, &queue);
-    let mut repairer = Repairer { context, queue, policy, client: None, resender };
+    let mut repairer = Repairer {
+        context,
+        queue,
+        policy,
+        client: None,
+        resender,
+        failed_at: None,
+        suspects_loss: false,
+    };
+    // Evidence ends with the run, so a drain that suspects a loss stays for as long as evidence takes to count.
+    let drain_ends_at = Instant::now() + policy.timeout + 4 * context.tick();
     let mut busy = Some(busy);
     let mut rest_ticks = 1;
     loop {
-        // A drain has one round, and first reads the receipts that have come since the last run.
+        // A drain first reads the receipts that have come since the last run.
         let is_early = context.outbox.drain && !context.has_heard_all.get();
         let mut rest = context.tick();
         if !context.may_publish() {
@@ -65,7 +81,8 @@ pub async fn repair<'a>(context: &'a Context<'a>, queue: Arc<str>, busy: Busy<'a
             rest_ticks = if result.is_ok() { 1 } else { MAX_REST_TICKS.min(2 * rest_ticks) };
             let searched_for = reporter.observe(result).unwrap_or_default();
             rest = SEARCHING.rest_after(searched_for).max(rest * rest_ticks);
-            busy.take();
+            let suspects_loss = std::mem::take(&mut repairer.suspects_loss);
+            busy.take_if(|_| !suspects_loss || Instant::now() >= drain_ends_at);
         }
         sleep(rest).await;
     }
@@ -86,6 +103,9 @@ impl Repairer<'_> {
         }
         // Without a look, receipts for later messages are still evidence.
         let looked = self.look(outlook.now).await?;
+        let overdue_before = outlook.now - self.policy.timeout.as_micros() as Micros;
+        let is_overdue = outlook.first_awaited.is_some_and(|first| first < overdue_before);
+        self.suspects_loss = is_overdue && looked.as_ref().is_ok_and(|look| look.ready == 0);
         let is_listening = self.context.is_listening.get();
         let lost_before =
             self.with_evidence(|it| it.lost_before(Instant::now())).filter(|_| is_listening);
@@ -97,12 +117,12 @@ impl Repairer<'_> {
             has_lost = true;
         }
         let searched_for = if has_lost { self.send_lost().await? } else { Duration::ZERO };
-        looked.map(|()| searched_for)
+        looked.map(|_| searched_for)
     }
 
     /// The outer error is that the queue is missing, so that no repair could reach it. That is no evidence, since
     /// the broker says the same of a classic queue whose node is down.
-    async fn look(&mut self, at: Micros) -> Outcome<Outcome<()>> {
+    async fn look(&mut self, at: Micros) -> Outcome<Outcome<Look>> {
         let asking = async {
             let client = match &mut self.client {
                 Some(client) => client,
@@ -135,7 +155,7 @@ impl Repairer<'_> {
                 self.with_evidence(|it| it.conclude_at_once(look));
             }
         }
-        Ok(Ok(()))
+        Ok(Ok(look))
     }
 
     /// All of them before any is sent, so that each key's go in one run.
@@ -172,19 +192,31 @@ impl Repairer<'_> {
 
     /// Goes once through the lost entries. Gives the time that it has spent on those which had to wait.
     async fn send_lost(&mut self) -> Outcome<Duration> {
-        let mut slice = Slice { after: None, rows: MAX_PORTION };
+        let behind_failure = match self.failed_at.take() {
+            Some(position) => self.send_lost_after(Some(position)).await?,
+            None => Duration::ZERO,
+        };
+        Ok(behind_failure + self.send_lost_after(None).await?)
+    }
+
+    async fn send_lost_after(&mut self, after: Option<i64>) -> Outcome<Duration> {
+        let mut slice = Slice { after, rows: MAX_PORTION };
+        let mut blocked = HashSet::new();
         let mut searched_for = Duration::ZERO;
         loop {
+            if blocked.len() > MAX_BLOCKED_CHAINS {
+                blocked.clear();
+            }
             let started = Instant::now();
             let entries = self
                 .context
                 .ledger
-                .lost_entries(&self.queue, slice)
+                .lost_entries(&self.queue, slice, &blocked)
                 .await
                 .map_err(|it| it.to_string())?;
             let Some(last) = entries.last() else { return Ok(searched_for) };
             slice.after = Some(last.position);
-            let entries = sendable(entries);
+            let entries = sendable(entries, &mut blocked);
             if entries.is_empty() {
                 searched_for += started.elapsed();
             }
@@ -201,6 +233,7 @@ impl Repairer<'_> {
                 // The rest may follow an entry that did not go, so it is read and judged again.
                 if !is_complete {
                     slice.after = portion.last().map(|it| it.position);
+                    blocked.clear();
                     break;
                 }
                 unsent = rest;
@@ -227,6 +260,8 @@ impl Repairer<'_> {
                 Fate::Unsent => {}
             }
         }
+        let first_unsent = entries.iter().zip(&fates).find(|(_, fate)| **fate == Fate::Unsent);
+        self.failed_at = first_unsent.filter(|_| result.is_err()).map(|(entry, _)| entry.position);
         let queue = &*self.queue;
         self.context.outbox.metrics.count_repairs(queue, sent.len());
         if let Some(first) = vanished.first() {

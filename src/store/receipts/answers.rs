@@ -52,14 +52,22 @@ impl Ledger {
         queue: &str,
         answers: &[(Answer, Token)],
     ) -> Result<HashMap<RowRef, StoredEntry>> {
-        let columns = columns! { queue: String, state: EntryState, chain_id: Option<i64>, chain_position: i64 };
+        let columns = columns! { queue: String, state: EntryState, chain_id: Option<i64>, chain_position: i64, sent_at: i64 };
         let rows = self.tables.entries_with_ids(answers.iter().map(|(_, token)| token.row));
         let found = self.outbox.query(row_of_entry().and(columns).from(rows)).await?;
         let of_queue = found.into_iter().filter(|(_, it)| it.queue == queue);
         Ok(of_queue
             .map(|(row, it)| {
                 let chain = it.chain_id.map(ChainId);
-                (row, StoredEntry { state: it.state, chain, position: it.chain_position })
+                (
+                    row,
+                    StoredEntry {
+                        state: it.state,
+                        chain,
+                        position: it.chain_position,
+                        sent_at: it.sent_at,
+                    },
+                )
             })
             .collect())
     }
@@ -85,8 +93,11 @@ impl Ledger {
             let entries = rows.into_iter().map(entry).collect_vec();
             statements.push(self.insert(&entries, state, self.outbox.now().await?));
         }
+        // The update reads the whole chain, and a key that is blocked reports a gap with every message.
+        let mut gaps = self.outbox.predecessors(effects.gaps.clone().into_iter()).await?;
+        gaps.retain(|_, predecessor| predecessor.is_awaited);
         // An entry that has had a repair keeps its backoff, or a busy key would use up its repairs at once.
-        statements.extend(effects.gaps.iter().map(|(chain, position)| {
+        statements.extend(gaps.keys().map(|(chain, position)| {
             sql!(
                 "UPDATE {t} {by_chain} SET {lost} WHERE open_chain_id = {chain} AND chain_position < {position} \
                  AND state = {awaited} AND repairs = 0",

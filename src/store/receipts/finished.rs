@@ -1,4 +1,4 @@
-//! Deletes closed entries once their rows are gone, and the rows that were kept only for their receipts.
+//! Deletes entries once their rows are gone, and the rows that were kept only for their receipts.
 //!
 //! Rows leave by retention, a purge, a dropped partition or the application's own hand. One walk over the
 //! entries covers all of those.
@@ -13,12 +13,14 @@ use crate::domain::row::RowRef;
 use crate::domain::walk::Slice;
 use crate::store::batch::BatchStatement;
 use crate::store::retention::Deletion;
-use crate::store::sql::{Form, unindexed};
+use crate::store::sql::Form;
 use crate::store::{ErrorKind, Result, StoreError};
 
 pub struct Cleared {
     /// The rows whose entries were deleted.
     pub rows: usize,
+    /// The entries among those that were still open.
+    pub abandoned: usize,
     /// The slice's last id, unless it reached the end.
     pub next: Option<i64>,
     /// Names a row that could not be deleted.
@@ -42,32 +44,36 @@ impl FinishedEntries {
             limit = slice.rows
         );
         let columns = columns! { is_closed: bool = "closed_at IS NOT NULL", deletes_row: bool };
-        let mut entries = self.query(row_of_entry().and(columns).from(rest)).await?;
+        let entries = self.query(row_of_entry().and(columns).from(rest)).await?;
         let next = entries.get(slice.rows - 1).map(|(row, _)| row.id);
-        entries.retain(|(_, it)| it.is_closed);
-        let closed = BTreeSet::from_iter(entries.iter().map(|(row, _)| *row));
-        let mut cleared = Cleared { rows: 0, next, refusal: None };
-        if closed.is_empty() {
+        let rows = BTreeSet::from_iter(entries.iter().map(|(row, _)| *row));
+        let mut cleared = Cleared { rows: 0, abandoned: 0, next, refusal: None };
+        if rows.is_empty() {
             return Ok(cleared);
         }
-        let mut present = self.rows_with_ids(closed.iter().map(|row| row.id)).await?;
-        let kept = entries.iter().filter(|(_, it)| may_delete_rows && it.deletes_row);
+        let mut present = self.rows_with_ids(rows.iter().map(|row| row.id)).await?;
+        if present.is_empty() {
+            self.row_security(&self.table).await?;
+        }
+        let kept =
+            entries.iter().filter(|(_, it)| may_delete_rows && it.is_closed && it.deletes_row);
         let kept = HashSet::<RowRef>::from_iter(kept.map(|(row, _)| *row));
         let done = present.iter().filter(|(row, is_delivered)| *is_delivered && kept.contains(row));
         let done = done.map(|(row, _)| row.id).sorted_unstable().collect_vec();
         if !done.is_empty() {
             cleared.refusal = self.delete_unless_owed(done).await?;
-            present = self.rows_with_ids(closed.iter().map(|row| row.id)).await?;
+            present = self.rows_with_ids(rows.iter().map(|row| row.id)).await?;
         }
         let present = HashSet::<RowRef>::from_iter(present.into_iter().map(|(row, _)| row));
-        let gone = closed.into_iter().filter(|row| !present.contains(row)).collect_vec();
+        let gone = rows.into_iter().filter(|row| !present.contains(row)).collect_vec();
         cleared.rows = gone.len();
+        cleared.abandoned =
+            entries.iter().filter(|(row, it)| !it.is_closed && !present.contains(row)).count();
         if !gone.is_empty() {
             let delete = sql!(
-                "{delete} WHERE {rows} AND {is_closed}",
+                "{delete} WHERE {rows}",
                 delete = t.delete_by_id.of(t),
-                rows = tables.is_of_rows(gone),
-                is_closed = unindexed("closed_at IS NOT NULL")
+                rows = tables.is_of_rows(gone)
             );
             self.query::<()>(delete).await?;
         }

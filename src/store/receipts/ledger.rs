@@ -1,6 +1,7 @@
 //! The leader's handle on the entries, and how confirms become entries.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use itertools::Itertools;
 
@@ -9,6 +10,7 @@ use crate::config::{Dialect, OnConfirm};
 use crate::domain::receipts::EntryState;
 use crate::domain::receipts::chain::NewEntry;
 use crate::domain::row::Micros;
+use crate::domain::window::Batch;
 use crate::store::outbox::OutboxTable;
 use crate::store::session::Priority;
 use crate::store::sql::Sql;
@@ -25,6 +27,7 @@ pub struct Ledger {
     pub(super) tables: ReceiptTables,
     pub(super) turn: tokio::sync::Mutex<()>,
     pub(super) deletes_rows: bool,
+    is_in_use: AtomicBool,
     /// In the order of their confirms. Each stays until it is committed.
     unwritten: Mutex<Vec<NewEntry>>,
 }
@@ -37,8 +40,30 @@ impl Ledger {
             outbox,
             turn: Default::default(),
             deletes_rows: on_confirm == OnConfirm::Delete,
+            is_in_use: false.into(),
             unwritten: Default::default(),
         }
+    }
+
+    /// The outbox has, or has had, receivers or a replay in the background.
+    pub fn note_use(&self) {
+        self.is_in_use.store(true, Relaxed);
+    }
+
+    /// Goes before each write of results.
+    pub async fn prepare(&self, batch: &mut Batch) -> Result<()> {
+        self.flush().await?;
+        if !self.deletes_rows || !self.is_in_use.load(Relaxed) {
+            return Ok(());
+        }
+        // A replayed row may be owed from an earlier time, whatever its route says now.
+        let mut others = Vec::from_iter(batch.attempt.rows.iter().map(|(row, _)| row.id));
+        others.retain(|id| !batch.awaited.contains(id));
+        others.sort_unstable();
+        if !others.is_empty() {
+            batch.awaited.extend(self.outbox.owed_ids(&others).await?);
+        }
+        Ok(())
     }
 
     pub fn add(&self, entries: Vec<NewEntry>) {
@@ -47,7 +72,7 @@ impl Ledger {
 
     /// Commits the entries that have been added. They do not share the transaction of their rows, in which a
     /// locked row could keep its entry out while later ones of its chain got in.
-    pub async fn flush(&self) -> Result<()> {
+    async fn flush(&self) -> Result<()> {
         if locked(&self.unwritten).is_empty() {
             return Ok(());
         }

@@ -1,5 +1,7 @@
 //! Finds one queue's lost entries, and writes what became of their repairs.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use super::{Ledger, row_of_entry, word};
@@ -62,8 +64,13 @@ impl Ledger {
         Ok([lost.len(), ended.len()])
     }
 
-    /// By position, each with its predecessor.
-    pub async fn lost_entries(&self, queue: &str, slice: Slice<i64>) -> Result<Vec<LostEntry>> {
+    /// By position. Each has its predecessor, unless its chain is known to be blocked.
+    pub async fn lost_entries(
+        &self,
+        queue: &str,
+        slice: Slice<i64>,
+        blocked: &HashSet<ChainId>,
+    ) -> Result<Vec<LostEntry>> {
         let columns = columns! { chain_position: i64, open_chain_id: Option<i64>, sent_at: i64, repairs: u32 };
         let rest = sql!(
             "{lost} AND scan_order > {after} ORDER BY scan_order LIMIT {limit}",
@@ -71,25 +78,23 @@ impl Ledger {
             after = slice.after.unwrap_or(i64::MIN),
             limit = slice.rows
         );
-        let entries = row_of_entry().and(columns).from(rest).map(|(row, it)| {
-            let position = it.chain_position;
-            let entry = LostEntry {
-                row,
-                position,
-                sent_at: it.sent_at,
-                repairs: it.repairs,
-                predecessor: None,
-            };
-            (entry, it.open_chain_id.map(|chain| (ChainId(chain), position)))
+        let query = row_of_entry().and(columns).from(rest).map(|(row, it)| LostEntry {
+            row,
+            chain: it.open_chain_id.map(ChainId),
+            position: it.chain_position,
+            sent_at: it.sent_at,
+            repairs: it.repairs,
+            predecessor: None,
         });
-        let found = self.outbox.query(entries).await?;
-        let earlier =
-            self.outbox.predecessors(found.iter().filter_map(|(_, place)| *place)).await?;
-        let with_predecessor = |(entry, place): (LostEntry, Option<_>)| LostEntry {
-            predecessor: place.and_then(|place| earlier.get(&place).cloned()),
-            ..entry
+        let mut entries = self.outbox.query(query).await?;
+        let place = |entry: &LostEntry| {
+            Some((entry.chain.filter(|it| !blocked.contains(it))?, entry.position))
         };
-        Ok(found.into_iter().map(with_predecessor).collect())
+        let earlier = self.outbox.predecessors(entries.iter().filter_map(place)).await?;
+        for entry in &mut entries {
+            entry.predecessor = place(entry).and_then(|place| earlier.get(&place).cloned());
+        }
+        Ok(entries)
     }
 
     /// The broker has confirmed a repair of each of these entries.
