@@ -201,6 +201,13 @@ async fn a_page_of_receipts_costs_the_same_however_many_are_awaited(flavor: Flav
         let columns = Columns { ordering_key: b"k".into(), ..Columns::default() };
         let mut fetched =
             [AWAITED, AWAITED / 2].map(|id| Fetched { row: row(id), columns: columns.clone() });
+        // A second key, since a planner takes a single one for a constant.
+        let other_key = Fetched {
+            row: row(2 * AWAITED),
+            columns: Columns { ordering_key: b"other".into(), ..columns.clone() },
+        };
+        let mut of_two_keys = [other_key, Fetched { row: row(AWAITED), columns }];
+        frugally!(chains.place(&mut of_two_keys, &routes));
         frugally!(chains.place(&mut fetched, &routes));
         let predecessors = fetched.map(|it| match &it.columns.places[0].1 {
             Place::Last { after } | Place::Kept { after } => after.as_ref().unwrap().row,

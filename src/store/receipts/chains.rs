@@ -136,9 +136,10 @@ impl ReceiptTables {
     /// a join could lead a planner through every open entry. It can give only one value, so that is a joined text.
     fn last_links(&self, chains: &[i64]) -> Query<Option<(ChainId, Link)>> {
         let t = &self.entries;
+        // MySQL sorts the whole chain unless the order names both columns of the index.
         let last = sql!(
             "(SELECT concat(e.id, ' ', e.row_stamp, ' ', e.chain_position, ' ', e.message_id) FROM {t} e {by_chain} \
-             WHERE e.open_chain_id = wanted.number ORDER BY e.chain_position DESC LIMIT 1)",
+             WHERE e.open_chain_id = wanted.number ORDER BY e.open_chain_id DESC, e.chain_position DESC LIMIT 1)",
             t,
             by_chain = self.by_chain
         );

@@ -55,6 +55,7 @@ impl Fault {
                 BrokerWiped,
                 DatabaseKilled,
                 ReceiptsLost,
+                BrokerKilled,
                 DumpAndRestore,
                 RelayFrozen,
             ];
