@@ -29,6 +29,9 @@ pub struct ChangeReport {
     /// Rows that keep a time in the future.
     #[serde(skip_serializing_if = "is_zero")]
     pub(super) scheduled: u64,
+    /// Rows that were left as they are, since their deadline has passed.
+    #[serde(skip_serializing_if = "is_zero")]
+    expired: u64,
     #[serde(skip_serializing_if = "is_zero")]
     pub rejected_rows: u64,
     /// The first few of those.
@@ -64,6 +67,7 @@ impl ChangeReport {
     pub(super) fn add(&mut self, batch: Amended) {
         self.changed += batch.changed;
         self.placeholders += batch.placeholders;
+        self.expired += batch.expired;
         self.rejected_rows += batch.rejected.len() as u64;
         for (id, cause) in batch.rejected {
             self.rejected.push(RejectedRow {
@@ -105,7 +109,7 @@ impl ChangeReport {
 
     pub(super) fn with_note(self, change: &Change) -> Self {
         let action = change.action();
-        let Self { held, scheduled, placeholders, .. } = self;
+        let Self { held, scheduled, placeholders, expired, .. } = self;
         let only_gives_up_receipts = change.selection.owing_queue.is_some()
             || (self.changed > 0 && self.changed == self.receipts_given_up);
         let sentences = [
@@ -125,6 +129,10 @@ impl ChangeReport {
                 let rows = counted(placeholders, "placeholder", "placeholders");
                 format!("Left {rows} of dead letters, which only a redrive brings back")
             }),
+            (expired > 0).then(|| {
+                let rows = counted(expired, "expired row", "expired rows");
+                format!("Left {rows}; to revive one, first give it a later expires_at")
+            }),
             self.changed_meanwhile(action),
             change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0 && !only_gives_up_receipts),
         ];
@@ -133,12 +141,13 @@ impl ChangeReport {
     }
 
     fn changed_meanwhile(&self, action: Action) -> Option<String> {
-        let left =
-            self.matched.saturating_sub(self.changed + self.rejected_rows + self.placeholders);
+        let left = self
+            .matched
+            .saturating_sub(self.changed + self.rejected_rows + self.placeholders + self.expired);
         let fates = match action {
             Action::Retry | Action::Skip => "processed, retried, skipped or deleted",
             Action::Redirect => "sent, replayed, discarded or deleted, or may be in flight",
-            Action::Discard => "delivered and lack no receipt, or replayed, discarded or deleted",
+
             _ => "delivered, replayed, discarded or deleted",
         };
         (left > 0 && !self.dry_run).then(|| format!("Left {left} that had been {fates}"))

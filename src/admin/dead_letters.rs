@@ -8,7 +8,7 @@ use super::{AdminError, Target};
 use crate::broker::{BrokerError, Client};
 use crate::config::{BrokerSettings, InboxSettings};
 use crate::domain::audit::{Action, Actor, Choice};
-use crate::domain::dead_letters::{DeadLetter, Depth};
+use crate::domain::dead_letters::{DeadLetter, Depth, Redriven};
 use crate::domain::message::attributes::check_name;
 use crate::domain::topology::dead_letter_queue;
 use crate::store::{Database, DeadLetterCauses};
@@ -78,12 +78,12 @@ impl Redrive {
         self.found.min(self.limit.unwrap_or(u32::MAX))
     }
 
-    /// Calls `moved` for each message. `table` is the outbox or inbox that records it, if there is any.
+    /// Calls `report` for each message. `table` is the outbox or inbox that records it, if there is any.
     pub async fn run(
         mut self,
         table: Option<(&Target, &Database)>,
         actor: &Actor,
-        moved: impl Fn(),
+        report: impl Fn(Redriven),
     ) -> Result<(), AdminError> {
         let wanted = self.wanted();
         let choice = Choice::default().with("queue", Some(&self.queue)).with("limit", self.limit);
@@ -96,9 +96,9 @@ impl Redrive {
             old_causes = Some((causes.last_id().await, causes));
         }
         let work = |progress: Progress| {
-            self.client.redrive(&self.queue, wanted, move || {
+            self.client.redrive(&self.queue, wanted, move |end| {
                 progress.add(1);
-                moved();
+                report(end);
             })
         };
         let work = |progress| work(progress).err_into();

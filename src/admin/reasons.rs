@@ -3,6 +3,7 @@
 use super::Target;
 use super::rows::{instant, unless_empty};
 use crate::config::{OutboxSettings, scrub};
+use crate::domain::failure::FailureKind;
 use crate::domain::filter::State;
 use crate::domain::stall::Stage;
 use crate::domain::trouble::Trouble;
@@ -74,6 +75,7 @@ pub(super) fn why_unprocessed(row: &Summary, has_retention: bool) -> String {
     let error = unless_empty(row.last_error.trim_end());
     let next = match (row.state, instant(row.next_attempt_at)) {
         (State::Processed, _) => return "processed by a worker".to_owned(),
+        _ if has_expired(row) => return why_expired(row),
         (State::Skipped, _) => {
             return format!(
                 "skipped; retry would hand it to a worker{}",
@@ -97,6 +99,7 @@ pub(super) fn why_unsent(
     let time = |micros| instant(micros).unwrap_or_default();
     match row.state {
         State::Delivered => return "confirmed by the broker".to_owned(),
+        _ if has_expired(row) => return why_expired(row),
         State::Discarded => {
             return format!(
                 "discarded; replay would send it{}",
@@ -133,6 +136,21 @@ pub(super) fn why_unsent(
         () => "due, and waiting its turn".to_owned(),
     };
     after_error(error, obstacle)
+}
+
+fn has_expired(row: &Summary) -> bool {
+    (1..=row.read_at).contains(&row.expires_at)
+}
+
+/// Also for a row that nothing has marked yet, or that was given up on before its deadline.
+fn why_expired(row: &Summary) -> String {
+    match FailureKind::of(row.last_error.as_bytes()) {
+        Some(FailureKind::Expired) => row.last_error.trim_end().to_owned(),
+        _ => after_error(
+            unless_empty(row.last_error.trim_end()),
+            format!("expired at {}", instant(row.expires_at).unwrap_or_default()),
+        ),
+    }
 }
 
 fn after_error(error: Option<String>, what_next: String) -> String {

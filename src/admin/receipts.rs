@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::rows::instant;
 use crate::config::OutboxSettings;
+use crate::domain::failure::FailureKind;
 use crate::domain::filter::State;
 use crate::domain::message::Destination;
 use crate::domain::message::routes::receivers_of;
@@ -51,7 +52,10 @@ impl Entries {
                 .filter(|_| entry.state != EntryState::GivenUp)
                 .and_then(instant),
             repairs: entry.repairs,
-            last_error: entry.last_error.clone().filter(|_| entry.state == EntryState::Unrepaired),
+            last_error: entry.last_error.clone().filter(|cause| {
+                entry.state == EntryState::Unrepaired
+                    || FailureKind::of(cause.as_bytes()) == Some(FailureKind::Expired)
+            }),
         };
         let destination =
             Destination { exchange: row.exchange.clone(), routing_key: row.routing_key.clone() };
@@ -82,7 +86,7 @@ impl RowReceipt {
             Ok(EntryState::Unrepaired) => {
                 format!("unrepaired: {}", self.last_error.as_deref().unwrap_or_default())
             }
-            Ok(EntryState::GivenUp) => "given up on".to_owned(),
+            Ok(EntryState::GivenUp) => self.last_error.clone().unwrap_or("given up on".to_owned()),
             Err(_) => "not sent yet".to_owned(),
         };
         match self.repairs {

@@ -12,6 +12,7 @@ use super::selection::by_ids;
 use super::{AdminError, Target};
 use crate::domain::filter::State;
 use crate::domain::message::builder::derived_id;
+use crate::domain::message::timing::END_OF_TIME;
 use crate::domain::row::Micros;
 use crate::store::{Browser, Database, Grouping, Match, StoreError, Summary};
 
@@ -36,6 +37,7 @@ pub struct Row {
     pub last_error: Option<String>,
     pub inserted_at: Option<String>,
     pub age_seconds: Option<f64>,
+    pub expires_at: Option<String>,
     pub next_attempt_at: Option<String>,
     pub dead_at: Option<String>,
     #[serde(flatten)]
@@ -220,6 +222,7 @@ pub(super) async fn explain(
             inserted_at: instant(own.row.inserted_at),
             age_seconds: is_stamped
                 .then(|| (own.read_at - own.row.inserted_at).max(0) as f64 / 1e6),
+            expires_at: instant(own.expires_at).filter(|_| own.expires_at < END_OF_TIME),
             next_attempt_at: instant(own.next_attempt_at),
             dead_at: instant(own.dead_at),
             side,

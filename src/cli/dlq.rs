@@ -1,5 +1,7 @@
 //! `outbox-relay dlq`
 
+use std::cell::Cell;
+
 use serde_json::json;
 
 use super::audit::actor;
@@ -8,7 +10,7 @@ use super::output::{Format, printable, shortened, table};
 use super::terminal::progress;
 use crate::admin::{self, DeadLetterList, Redrive, Target};
 use crate::config::{BrokerSettings, Settings, SettingsError};
-use crate::domain::dead_letters::DeadLetter;
+use crate::domain::dead_letters::{DeadLetter, Redriven};
 use crate::domain::topology::dead_letter_queue;
 use crate::store::Database;
 
@@ -90,6 +92,7 @@ async fn redrive(
     let found = redrive.found;
     let wanted = redrive.wanted();
     let bar = progress(Some(wanted.into()));
+    let expired = Cell::new(0);
     let mut result = Ok(());
     if *dry_run {
         redrive.close().await;
@@ -97,16 +100,32 @@ async fn redrive(
         let target = recording_target(queue, settings);
         let database = Database::new(target.database());
         let table = must_record(&target, &database).await.then_some((&target, &database));
-        result = redrive.run(table, &actor(), || bar.inc(1)).await;
+        let count = |end| {
+            bar.inc(1);
+            expired.update(|it| it + u64::from(end == Redriven::Expired));
+        };
+        result = redrive.run(table, &actor(), count).await;
         database.close().await;
     }
-    let moved = bar.position();
+    let expired = expired.get();
+    let moved = bar.position() - expired;
     drop(bar);
     let (verb, count) = if *dry_run { ("Would move", wanted.into()) } else { ("Moved", moved) };
     let source = dead_letter_queue(queue);
+    let dropped = if expired > 0 {
+        format!(" Dropped {expired} whose deadline had passed.")
+    } else {
+        String::new()
+    };
+    let mut json = json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run });
+    if expired > 0 {
+        json["expired"] = expired.into();
+    }
     format.print(
-        &json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run }),
-        &printable(&format!("{verb} {count} of {found} message(s) from {source} to {queue}.")),
+        &json,
+        &printable(&format!(
+            "{verb} {count} of {found} message(s) from {source} to {queue}.{dropped}"
+        )),
     )?;
     Ok(result?)
 }

@@ -10,7 +10,7 @@ use super::failure::Failure;
 use super::output::Format;
 use crate::config::{Settings, SettingsError};
 use crate::domain::message::builder::MessageBuilder;
-use crate::domain::row::{Columns, RowRef};
+use crate::domain::row::{Columns, RowRef, Timer};
 use crate::store::{Database, Editor, NewRow};
 
 const MAX_DELAY: Duration = Duration::from_secs(3650 * 86_400);
@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Deliver no sooner than this long from now, such as 90s
     #[arg(long, value_parser = humantime::parse_duration)]
     delay: Option<Duration>,
+    /// Discard it if it cannot be sent within this long of being due, such as 5m
+    #[arg(long, value_parser = humantime::parse_duration)]
+    expires_after: Option<Duration>,
     #[command(flatten)]
     format: Format,
 }
@@ -75,6 +78,9 @@ fn new_row(arguments: Arguments, builder: &MessageBuilder) -> Result<NewRow, Str
     ];
     let texts: Vec<_> =
         texts.into_iter().filter_map(|(column, text)| Some((column, text?))).collect();
+    if arguments.expires_after.is_some_and(|it| it.is_zero() || it > MAX_DELAY) {
+        return Err("--expires-after must be above zero, and at most ten years".into());
+    }
     if arguments.delay > Some(MAX_DELAY) {
         return Err("--delay is longer than ten years".into());
     }
@@ -95,9 +101,14 @@ fn new_row(arguments: Arguments, builder: &MessageBuilder) -> Result<NewRow, Str
         headers: text("headers"),
         properties: text("properties"),
         body: content_bytes.clone().unwrap_or_else(|| text("content")),
-        deliver_at: Some(0),
+        timer: if arguments.delay.is_some() { Timer::Pending } else { Timer::Unset },
         ..Columns::default()
     };
     builder.preview(RowRef { id: 0, inserted_at: 0 }, columns)?;
-    Ok(NewRow { texts, content_bytes, delay: arguments.delay })
+    Ok(NewRow {
+        texts,
+        content_bytes,
+        delay: arguments.delay,
+        expires_after: arguments.expires_after,
+    })
 }

@@ -90,6 +90,7 @@ fn describe(
         ("message id", row.message_id),
         ("inserted", inserted),
         before,
+        ("expires", row.expires_at),
         done,
     ];
     let rest = [

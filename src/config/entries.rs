@@ -16,6 +16,7 @@ use crate::domain::message::attributes::{Properties, check_headers, check_name};
 use crate::domain::message::builder::MessageBuilder;
 use crate::domain::message::formats::Format;
 use crate::domain::message::routes::Route;
+use crate::domain::message::timing::{DELAY_HEADER, parse_delay};
 use crate::domain::repeats::IdClash;
 use crate::domain::retry::RetryPolicy;
 use crate::domain::topology::dead_letter_queue;
@@ -205,6 +206,7 @@ fn table(prefix: &str, name: &str) -> Result<TableName, String> {
 fn route(entry: &file::Route) -> Result<Route, String> {
     check_name("exchange", &entry.exchange)?;
     check_headers(&entry.headers)?;
+    entry.headers.get(DELAY_HEADER).map(parse_delay).transpose()?;
     check_headers(&entry.headers_from.keys().map(|name| (name.clone(), "".into())).collect())?;
     let headers_from = entry.headers_from.iter().map(|(name, field)| match field.parse() {
         Ok(field) => Ok((name.clone(), field)),
@@ -220,6 +222,7 @@ fn route(entry: &file::Route) -> Result<Route, String> {
         unroutable: entry.unroutable,
         is_urgent: entry.urgent,
         keeps_priority: entry.keep_priority,
+        expires_after: entry.expires_after,
         receivers: receivers(&entry.receivers).map_err(|cause| format!("receivers: {cause}"))?,
     })
 }

@@ -220,6 +220,8 @@ pub struct Route {
     pub keep_priority: bool,
     #[serde(default)]
     pub receivers: Vec<String>,
+    #[serde(default, with = "humantime_serde")]
+    pub expires_after: Option<Duration>,
 }
 
 #[derive(Default, Deserialize)]

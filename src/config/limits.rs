@@ -44,6 +44,13 @@ pub(super) fn check(file: &SettingsFile) -> Result<(), String> {
             ));
         }
     }
+    for (n, route) in file.routes.iter().enumerate() {
+        if route.expires_after.is_some_and(|it| !(millisecond..=MAX_DURATION).contains(&it)) {
+            return Err(format!(
+                "routes[{n}]: set expires_after between 1ms and 365 days, or leave it out for no deadline"
+            ));
+        }
+    }
     if !(1..=MAX_IN_FLIGHT).contains(&relay.max_in_flight) {
         return Err(format!(
             "relay.max_in_flight is {}; set it between 1 and {MAX_IN_FLIGHT}",

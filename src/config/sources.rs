@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Dialect, Expression, OutboxSettings, TableName, TimeZone};
 
 /// The columns that an application may write.
-const TARGETS: [&str; 10] = [
+const TARGETS: [&str; 11] = [
     "exchange",
     "routing_key",
     "queue",
@@ -21,6 +21,7 @@ const TARGETS: [&str; 10] = [
     "properties",
     "ordering_key",
     "deliver_at",
+    "expires_at",
 ];
 /// Each is polled by itself.
 const MAX_PER_OUTBOX: usize = 64;

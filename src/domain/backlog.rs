@@ -120,6 +120,8 @@ pub struct InboxBacklog {
     /// Workers have taken some rows out of their way.
     #[serde(skip)]
     pub has_parked_rows: bool,
+    #[serde(skip)]
+    pub has_expired_rows: bool,
 }
 
 impl InboxBacklog {

@@ -3,13 +3,22 @@
 use std::time::Duration;
 
 use super::failure::Failure;
+use super::row::Micros;
 
-/// Every change but `Delivered` parks the row: takes it out of the hot read.
+/// Every change but `Delivered` and `Fired` parks the row: takes it out of the hot read.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Change {
     Delivered,
     /// Its own columns say that it is not due, dead or discarded.
     SetAside,
+    /// Its header `x-delay` makes it due at this time, which becomes its `deliver_at`.
+    Scheduled {
+        at: Micros,
+    },
+    /// Its timer has run out, and can no longer be cancelled or moved. It stays ready, and is sent once a read shows that.
+    Fired,
+    /// It is discarded, since its deadline has passed.
+    Expired,
     /// It waits for an earlier row of its key.
     Held,
     /// It waits for a troubled destination, or for the database to give or take it, at no cost in attempts.
@@ -66,9 +75,12 @@ impl Change {
         })
     }
 
-    /// The same for all changes that differ only in the words of their failure.
+    /// The same for all changes that differ only in their time, or in the words of their failure.
     pub fn without_detail(&self) -> Self {
         let mut change = self.clone();
+        if let Self::Scheduled { at } = &mut change {
+            *at = 0;
+        }
         if let Self::Waiting { failure, .. }
         | Self::Invalid { failure }
         | Self::Failed { failure, .. } = &mut change
@@ -91,15 +103,21 @@ impl Change {
             Self::Waiting { failure, .. }
             | Self::Invalid { failure }
             | Self::Failed { failure, .. } => Some(failure),
-            Self::Delivered | Self::SetAside | Self::Held => None,
+            Self::Delivered
+            | Self::SetAside
+            | Self::Scheduled { .. }
+            | Self::Fired
+            | Self::Expired
+            | Self::Held => None,
         }
     }
 
     /// The relay will not try the row again.
     pub fn is_final(&self) -> bool {
-        *self == Self::Delivered || self.death().is_some() || self.discards()
+        matches!(self, Self::Delivered | Self::Expired) || self.death().is_some() || self.discards()
     }
 
+    /// The broker has returned it, and its route drops such rows.
     pub fn discards(&self) -> bool {
         matches!(self, Self::Failed { fate: Fate::Discarded, .. })
     }

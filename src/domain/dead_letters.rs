@@ -10,6 +10,14 @@ const MAX_CAUSES: usize = 10;
 /// How many messages it holds, or why the broker cannot be asked.
 pub type Depth = Result<u32, String>;
 
+/// What a redrive has done with a message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Redriven {
+    Moved,
+    /// It was dropped, since its deadline had passed.
+    Expired,
+}
+
 /// A message in it, without its body.
 #[derive(Serialize)]
 pub struct DeadLetter {

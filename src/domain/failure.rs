@@ -28,6 +28,7 @@ pub enum FailureKind {
     Unrecorded,
     /// A queue of the topology that it should reach does not exist.
     QueueMissing,
+    Expired,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +50,7 @@ impl FailureKind {
             Self::Unreadable => "unreadable: ",
             Self::Unrecorded => "unrecorded: ",
             Self::QueueMissing => "queue missing: ",
+            Self::Expired => "expired: ",
         }
     }
 
@@ -93,7 +95,7 @@ mod tests {
 
     #[test]
     fn the_released_prefixes_read_back_as_their_kinds() {
-        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded, queue missing";
+        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded, queue missing, expired";
         for (word, kind) in itertools::zip_eq(released.split(", "), FailureKind::VARIANTS) {
             assert_eq!(kind.because("a: b").last_error(), format!("{word}: a: b"));
             assert_eq!(FailureKind::of(format!("{word}: refused: ").as_bytes()), Some(*kind));

@@ -2,6 +2,8 @@
 
 use uuid::Uuid;
 
+use super::row::Micros;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Body<'a> {
     /// UTF-8 without NUL, which every database can keep as text.
@@ -41,6 +43,7 @@ pub struct Received<'a> {
     /// JSON objects, or `None` if empty.
     pub headers: Option<String>,
     pub properties: Option<String>,
+    pub expires_at: Option<Micros>,
     /// It has come back from the dead-letter queue.
     pub is_redriven: bool,
 }

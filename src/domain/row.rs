@@ -29,8 +29,19 @@ pub struct Listed {
     pub first_parked: Option<i64>,
 }
 
+/// Whether the application can still cancel or move a row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Timer {
+    /// It has no `deliver_at`.
+    #[default]
+    Unset,
+    /// It can be cancelled, and so must not be sent.
+    Pending,
+    FiredAt(Micros),
+}
+
 /// The columns of an undelivered row. Empty text and NULL are both empty.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Columns {
     pub exchange: Vec<u8>,
     pub routing_key: Vec<u8>,
@@ -43,8 +54,10 @@ pub struct Columns {
     pub properties: Vec<u8>,
     pub body_size: u64,
     pub attributes_size: u64,
-    /// `None` if the column holds something that is not a time.
+    /// These two are `None` if the column holds something that is not a time.
     pub deliver_at: Option<Micros>,
+    pub expires_at: Option<Micros>,
+    pub timer: Timer,
     pub next_attempt_at: Micros,
     pub attempts: u32,
     /// Only as much of it as tells its kind.
@@ -56,6 +69,35 @@ pub struct Columns {
     pub read_at: Micros,
     /// For a keyed row with receivers: what the table of receipts says of each.
     pub places: Vec<(ChainId, Place)>,
+}
+
+impl Default for Columns {
+    /// A row whose columns are all NULL.
+    fn default() -> Self {
+        Self {
+            exchange: Vec::new(),
+            routing_key: Vec::new(),
+            queue: Vec::new(),
+            message_id: Vec::new(),
+            ordering_key: Vec::new(),
+            body: Vec::new(),
+            headers: Vec::new(),
+            properties: Vec::new(),
+            body_size: 0,
+            attributes_size: 0,
+            deliver_at: Some(0),
+            expires_at: Some(0),
+            timer: Timer::Unset,
+            next_attempt_at: 0,
+            attempts: 0,
+            last_error: Vec::new(),
+            unreadable: None,
+            dead: false,
+            discarded: false,
+            read_at: 0,
+            places: Vec::new(),
+        }
+    }
 }
 
 impl Columns {

@@ -64,7 +64,7 @@ impl<'a> Counter<'a> {
         let Inbox { settings, health, database, .. } = self.inbox;
         let rows = InboxRows::new(database, Some(&settings.queue));
         let mut counting = Condition::new("count the backlog");
-        let mut waking = Condition::new("wake parked rows");
+        let mut waking = Condition::new("wake parked rows, or skip expired ones");
         let mut walk = counting_walk(Instant::now());
         loop {
             if !health.get().counts() {
@@ -76,7 +76,9 @@ impl<'a> Counter<'a> {
             let backlog = counting.observe(rows.count().await);
             health.update(|it| it.backlog = backlog.clone());
             if let Some(backlog) = backlog {
-                waking.observe(if backlog.has_parked_rows { rows.wake().await } else { Ok(()) });
+                let expired = if backlog.has_expired_rows { rows.expire().await } else { Ok(()) };
+                let woken = if backlog.has_parked_rows { rows.wake().await } else { Ok(()) };
+                waking.observe(expired.and(woken));
                 health.update(|it| it.waking_failing = waking.is_failing());
                 walk.advance(None, began.elapsed(), Instant::now());
             } else {

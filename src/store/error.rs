@@ -90,9 +90,10 @@ impl StoreError {
             || (error.code() == "23505" && error.table() == Some(table) && is_on_id)
     }
 
-    pub(super) fn is_unknown_mysql_table(&self) -> bool {
+    /// A table or a procedure.
+    pub(super) fn is_unknown_to_mysql(&self) -> bool {
         let answer = self.answer().and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>());
-        answer.is_some_and(|it| it.number() == 1146)
+        answer.is_some_and(|it| [1146, 1305].contains(&it.number()))
     }
 
     /// For a log or a probe.
@@ -202,7 +203,7 @@ fn classify(error: &dyn sqlx::error::DatabaseError) -> (ErrorKind, &'static str)
         return match mysql.number() {
             1045 | 1698 | 3159 => login,
             1044 | 1049 => name,
-            1142 | 1143 => grant,
+            1142 | 1143 | 1370 => grant,
             1054 | 1146 | 1176 => gone,
             1040 | 1203 | 1226 => (ErrorKind::Crowded, ""),
             1969 | 3024 => (ErrorKind::TimedOut, ""),

@@ -141,6 +141,22 @@ impl TableView {
     }
 }
 
+/// A row's deadline, or 0.
+pub fn deadline(table: &Table) -> Sql {
+    sql!("COALESCE({at}, 0)", at = table.checked_micros.of("expires_at"))
+}
+
+/// Never NULL.
+pub fn is_expired(table: &Table) -> Sql {
+    let now = &table.now_micros;
+    sql!("(expires_at IS NOT NULL AND {at} BETWEEN 1 AND {now})", at = deadline(table), now)
+}
+
+/// The assignment of `last_error` for a row that expires. It keeps what had held the row up.
+pub fn noting_expiry(cause: impl Part) -> Sql {
+    sql!("last_error = concat_ws('; its last error was ', '{cause}', last_error)", cause)
+}
+
 pub fn identity(stamp: &Sql) -> Query<RowRef> {
     columns! { id: Id = "r.id", stamp: i64 = stamp }
         .map(|it| RowRef { id: it.id.0, inserted_at: it.stamp })

@@ -42,6 +42,7 @@ pub struct Metrics {
 pub struct OutboxMetrics {
     publishes: [Counter; OUTCOMES.len()],
     dead: [Counter; DeathReason::VARIANTS.len()],
+    pub expired: Counter,
     pub delivery_seconds: Histogram,
     receipts: [Counter; ReceiptOutcome::VARIANTS.len()],
     /// Of all outboxes. Its queues are known only to a leader.
@@ -104,6 +105,7 @@ impl Metrics {
         let mut counters = |name, help| -> Counters { register(&mut registry, name, help) };
         let publishes = counters("publishes", "Publishes, by outcome");
         let dead = counters("dead", "Rows given up on, by reason");
+        let expired = counters("expired", "Rows and repairs that were dropped at their deadline");
         let receipts = counters("receipts", "Tokens in receipts, by outcome");
         let repairs = counters("repairs", "Lost messages that were sent again to a queue");
         let out_of_order = counters(
@@ -136,6 +138,7 @@ impl Metrics {
                 publishes: OUTCOMES
                     .map(|it| publishes.get_or_create_owned(&with(&own, "outcome", it))),
                 dead: std::array::from_fn(|n| dead.get_or_create_owned(&of_reason(n))),
+                expired: expired.get_or_create_owned(&own),
                 delivery_seconds: delivery.get_or_create_owned(&own),
             }
         });

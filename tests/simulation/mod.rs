@@ -36,7 +36,7 @@ const WORK: [(Step, usize); 9] = [
     (Take, 30),
     (Tick, 8),
 ];
-const FAULTS: [(Step, usize); 12] = [
+const FAULTS: [(Step, usize); 15] = [
     (Reject, 14),
     (FailRead, 4),
     (FailTake, 2),
@@ -49,6 +49,9 @@ const FAULTS: [(Step, usize); 12] = [
     (Discard, 2),
     (Replay, 8),
     (Truncate, 1),
+    (InsertWithDeadline, 4),
+    (CancelTimer, 3),
+    (MoveTimer, 3),
 ];
 /// Long enough for any stall to begin, or to end.
 const STALL_ROUNDS: usize = (STALL_TIMEOUT.as_secs() as usize + 8) * ROUNDS_PER_TICK;

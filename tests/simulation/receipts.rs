@@ -276,7 +276,7 @@ impl World {
                 };
                 columns.places.push((chain, place));
             }
-            self.sender.window.admit(self.builder.build(listed, columns), now);
+            self.sender.window.admit(self.builder.build(listed, columns), now, now);
         }
     }
 
@@ -370,8 +370,9 @@ impl World {
                 is_owed: true,
                 predecessor: lost.predecessor.map(|it| it.link),
             };
-            let message =
+            let mut message =
                 self.builder.resend(&resend, self.columns(lost.row.id), QUEUES[side]).unwrap();
+            message.name_predecessors(resend.predecessor.iter().map(|link| (QUEUES[side], link)));
             let receiver = &mut self.receivers[side];
             receiver.queue.push_back(message);
             receiver.repairs += 1;

@@ -11,11 +11,14 @@ use crate::domain::stall::CountFacts;
 use crate::domain::change::{Change, DestinationMark, Fate, Until};
 use crate::domain::message::Destination;
 use crate::domain::row::{
-    Columns, Fetched, ListRequest, Listed, Listing, LookRequest, Looked, RowRef, Unreadable,
+    Columns, Fetched, ListRequest, Listed, Listing, LookRequest, Looked, RowRef, Timer, Unreadable,
 };
 use crate::domain::window::{
     Batch, ParkedRow, Read, ReadEnd, WakeEnd, WakeJob, WakeRequest, Wakeable, WriteEnd,
 };
+
+/// The relay counts a read as having begun when it was sent, and a statement can be long on its way here.
+const MAX_EARLY_EXPIRY: i64 = 60_000_000;
 
 /// Trouble of one row, which lasts until it is mended.
 #[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
@@ -59,6 +62,12 @@ pub struct Row {
     pub hour: Hour,
     pub body_size: u64,
     pub deliver_at: i64,
+    /// In milliseconds, for its header.
+    pub delay: Option<i64>,
+    pub fired_at: Option<i64>,
+    pub expires_at: i64,
+    /// The application has cancelled its timer.
+    pub is_cancelled: bool,
     pub flaw: Option<Flaw>,
     pub stamp: i64,
     pub place: Place,
@@ -86,6 +95,21 @@ pub struct Table {
 impl Row {
     pub fn is_finished(&self) -> bool {
         matches!(self.place, Place::Delivered | Place::Discarded | Place::Deleted)
+    }
+
+    /// What the application's statements ask of a row.
+    pub fn has_pending_timer(&self) -> bool {
+        self.deliver_at > 0 && self.fired_at.is_none() && !self.is_finished()
+    }
+
+    pub fn has_expired(&self, clock: i64) -> bool {
+        (1..=clock).contains(&self.expires_at)
+    }
+
+    fn fire(&mut self, clock: i64) {
+        if self.has_pending_timer() && self.deliver_at <= clock {
+            self.fired_at = Some(clock);
+        }
     }
 
     fn is_parked(&self) -> bool {
@@ -116,7 +140,7 @@ impl Table {
     }
 
     fn same_row(&mut self, at: &RowRef) -> Option<&mut Row> {
-        self.row(at.id).filter(|row| row.stamp == at.inserted_at)
+        self.row(at.id).filter(|row| row.stamp == at.inserted_at && row.place != Place::Deleted)
     }
 
     pub fn ids(&self, condition: impl Fn(&Row) -> bool) -> impl Iterator<Item = i64> {
@@ -182,7 +206,8 @@ impl Table {
     fn fetch(&self, page: &[Listed], inline_bytes: u64) -> Vec<Fetched> {
         let fetch = |&Listed { row: RowRef { id, .. }, .. }| {
             let n = *self.ids.get(&id)?;
-            let row = Some(&self.rows[n]).filter(|row| row.place != Place::Delivered)?;
+            let row = Some(&self.rows[n])
+                .filter(|row| !matches!(row.place, Place::Delivered | Place::Deleted))?;
             let columns = Columns {
                 exchange: vec![b'a' + row.destination / 2],
                 routing_key: format!("{}.{}", row.destination, row.routing_key).into(),
@@ -193,8 +218,18 @@ impl Table {
                     if row.body_size <= inline_bytes { row.body_size as usize } else { 0 }
                 ],
                 body_size: row.body_size,
-                headers: if row.flaw == Some(Flaw::Invalid) { b"{".into() } else { Vec::new() },
+                headers: match row.delay {
+                    _ if row.flaw == Some(Flaw::Invalid) => b"{".into(),
+                    Some(delay) => format!(r#"{{"x-delay":{delay}}}"#).into(),
+                    None => Vec::new(),
+                },
                 deliver_at: Some(row.deliver_at),
+                expires_at: Some(row.expires_at),
+                timer: match row.fired_at {
+                    Some(at) => Timer::FiredAt(at),
+                    None if row.deliver_at > 0 => Timer::Pending,
+                    None => Timer::Unset,
+                },
                 attempts: row.attempts,
                 last_error: row.last_error.clone().into(),
                 unreadable: (row.flaw == Some(Flaw::Unreadable))
@@ -276,6 +311,19 @@ impl Table {
                 Change::Delivered if row.flaw == Some(Flaw::IsReverted) => Place::Ready,
                 Change::Delivered => Place::Delivered,
                 Change::Held => Place::Held,
+                Change::Scheduled { .. } if row.deliver_at > 0 => row.place,
+                Change::Scheduled { at } => {
+                    row.deliver_at = *at;
+                    Place::Scheduled(*at)
+                }
+                Change::Fired => {
+                    row.fire(clock);
+                    row.place
+                }
+                Change::Expired => {
+                    assert!(row.has_expired(clock + MAX_EARLY_EXPIRY), "{row:?} expires early");
+                    Place::Discarded
+                }
                 Change::Waiting { until: Until::Woken(id), .. } => Place::Waiting(*id),
                 Change::Failed { fate: Fate::Discarded, .. } => Place::Discarded,
                 Change::Invalid { .. } | Change::Failed { fate: Fate::Dead(_), .. } => Place::Dead,
@@ -304,12 +352,17 @@ impl Table {
         if let Some(fault) = self.fault(&ids, attempt.checks_locks, |_, _| false) {
             return WakeEnd::RowsFailed(fault);
         }
+        let clock = self.clock;
+        let fires = attempt.rows.iter().any(|row| row.is_timer);
         for id in ids {
             // A dead row stays dead by its own columns, which this model does not have.
             if let Some(row) =
                 self.row(id).filter(|row| row.is_parked() && row.place != Place::Dead)
             {
                 row.place = Place::Ready;
+                if fires {
+                    row.fire(clock);
+                }
             }
         }
         WakeEnd::Updated
@@ -317,7 +370,11 @@ impl Table {
 
     fn find_wakeable(&self, request: &WakeRequest) -> Wakeable {
         let row_of = |id: i64| &self.rows[self.ids[&id]];
-        let parked = |id| ParkedRow { id, hour: row_of(id).hour };
+        let parked = |id| ParkedRow {
+            id,
+            hour: row_of(id).hour,
+            is_timer: matches!(row_of(id).place, Place::Scheduled(_)),
+        };
         let find = |is_meant: &dyn Fn(Place) -> bool, rows| {
             let ids =
                 self.ids(|row| is_meant(row.place)).filter(|id| !request.leave_out.contains(id));
@@ -345,10 +402,10 @@ impl Table {
         }
     }
 
-    /// As the command does it, which also wakes the next row of the key.
+    /// As the command does it, which also wakes the next row of the key. After a cancel, a spot check does that.
     pub fn discard(&mut self, id: i64) {
         let Some(row) = self.row(id) else { return };
-        row.place = Place::Discarded;
+        row.place = if row.is_cancelled { Place::Deleted } else { Place::Discarded };
         let key = row.key.clone();
         let next = self.parked(&key).next();
         if let Some(row) = next.and_then(|id| self.row(id)).filter(|row| row.place == Place::Held) {

@@ -47,6 +47,10 @@ pub enum Step {
     Discard,
     Replay,
     Truncate,
+    InsertWithDeadline,
+    /// The application's two statements for timers, of which the leader hears nothing.
+    CancelTimer,
+    MoveTimer,
 }
 
 #[derive(Clone)]
@@ -74,6 +78,7 @@ pub struct World {
     pub source: Source,
     pub relay: Relay,
     pub allowed_repeats: usize,
+    read_began: Instant,
 }
 
 impl World {
@@ -88,6 +93,7 @@ impl World {
             now,
             rounds: 0,
             allowed_repeats: 0,
+            read_began: now,
         };
         (0..world.setup.backlog).for_each(|_| world.step(Step::Insert));
         world
@@ -162,6 +168,16 @@ impl World {
             Step::Discard => self.discard(),
             Step::Replay => self.replay(),
             Step::Truncate => self.table.truncate(),
+            Step::InsertWithDeadline => {
+                let expires_at = self.table.clock + self.random.i64(1..3_000_000);
+                let row = self.any_new_row(b'a', None);
+                self.insert_row(Row { expires_at, ..row });
+            }
+            Step::CancelTimer => self.change_timer(None),
+            Step::MoveTimer => {
+                let at = self.table.clock + self.random.i64(1..2_000_000);
+                self.change_timer(Some(at));
+            }
         }
         self.check_invariants();
     }
@@ -209,7 +225,12 @@ impl World {
             key: Vec::from_iter((random.u8(..5) > 0).then_some(key)),
             destination,
             body_size: [50, 50, 50, 50, 150, 700][random.usize(..6)],
-            deliver_at: if random.u8(..20) == 0 { self.table.clock + 2_000_000 } else { 0 },
+            deliver_at: match random.u8(..20) {
+                0 => self.table.clock + 2_000_000,
+                1 | 2 => self.table.clock + random.i64(1..20_000),
+                _ => 0,
+            },
+            delay: (random.u8(..30) == 0).then(|| random.i64(0..2000)),
             hour,
             flaw,
             ..Row::default()
@@ -240,6 +261,7 @@ impl World {
                 if matches!(next, Read::List { .. }) {
                     waker.list_began();
                 }
+                self.read_began = self.now;
                 *read = InFlight::Sent(next);
             }
             InFlight::Sent(sent) => {
@@ -256,7 +278,7 @@ impl World {
                 *read = InFlight::Done(sent, end);
             }
             InFlight::Done(sent, end) => {
-                pacer.read_ended(sent, end, Duration::ZERO, window, self.now)
+                pacer.read_ended(sent, end, self.now - self.read_began, window, self.now)
             }
         }
     }
@@ -269,7 +291,11 @@ impl World {
             self.table.rows[n].body_size,
             "a body is cut"
         );
-        assert!(self.table.rows[n].deliver_at <= self.table.clock, "a row is early");
+        let row = &self.table.rows[n];
+        assert!(row.deliver_at <= self.table.clock, "a row is early");
+        assert!(!row.has_expired(self.table.clock), "{row:?} is sent after its deadline");
+        assert!(!row.is_cancelled, "{row:?} is sent, though it was cancelled");
+        assert!(!row.has_pending_timer(), "{row:?} is sent, and can still be cancelled");
         self.relay.unconfirmed.push((publish.message.row_id, n));
     }
 
@@ -408,6 +434,23 @@ impl World {
         let Some(id) = id.filter(|id| !self.relay.window.has_dispatched(*id)) else { return };
         self.table.discard(id);
         self.relay.window.rewind();
+        self.relay.last_change = self.now;
+    }
+
+    /// Moves a timer to that time, or else cancels it.
+    fn change_timer(&mut self, to: Option<i64>) {
+        let id = self.any_row(|row| {
+            row.has_pending_timer() && row.flaw.is_none() && row.place != Place::Dead
+        });
+        let Some((id, row)) = id.and_then(|id| Some((id, self.table.row(id)?))) else { return };
+        assert_eq!(row.copies, 0, "{row:?} has arrived, and its timer can be changed");
+        if let Some(at) = to {
+            row.deliver_at = at;
+            row.place = Place::Ready;
+        } else {
+            row.is_cancelled = true;
+            self.table.discard(id);
+        }
         self.relay.last_change = self.now;
     }
 

@@ -24,6 +24,7 @@ const TRIAL_STEP: Step = Step {
     name: "trial",
     marker: Marker::Column("trial"),
     side_tables: &[],
+    routines: &[],
     script: |dialect| match dialect {
         Dialect::Postgres => include_str!("trial_step/postgres.sql"),
         Dialect::Mysql => include_str!("trial_step/mysql.sql"),

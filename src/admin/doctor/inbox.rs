@@ -52,6 +52,13 @@ pub async fn examine(
             format!("only `dlq list` can show why messages were dead-lettered: {}", error.cause);
         findings.add(Severity::Advice, "grants", cause, error.remedy.unwrap_or_default());
     }
+    if let lost @ [_, ..] = &findings.require("database", writer.lost_routines().await)?[..] {
+        let cause = format!(
+            "the workers' routines are gone, as after a restore without them: {}",
+            lost.join(", ")
+        );
+        findings.problem("routines", cause, "run `outbox-relay migrate`");
+    }
     findings.check_audit(AuditLog::of_inbox(database, None)).await;
     let status = findings.require("database", inbox_status(inbox, database, dead_letters).await)?;
     judge_workers(&status, findings);

@@ -101,6 +101,6 @@ fn remedy(last_error: &str) -> (&'static str, &'static str) {
             "raise database.timeout if the rows are large, or else look at the server's log",
         ),
         Some(Invalid) => ("failing_rows", "correct the rows"),
-        None => ("failing_rows", "look at them with `outbox-relay list`"),
+        Some(Expired) | None => ("failing_rows", "look at them with `outbox-relay list`"),
     }
 }

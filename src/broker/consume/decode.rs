@@ -5,12 +5,14 @@ use lapin::message::Delivery;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use serde_json::{Map, Value, json};
 
+use crate::domain::message::timing::{DEADLINE_HEADER, END_OF_TIME};
 use crate::domain::message::trace::{Parent, TracedMessage};
 use crate::domain::message::{Destination, EXCHANGE_HEADER, KEY_HEADER, ROUTING_KEY_HEADER};
 use crate::domain::receipts::wire::{
     AFTER_HEADER, MessageName, RECEIPT_TO_HEADER, RESENT_HEADER, Request, TOKEN_HEADER,
 };
 use crate::domain::received::{Body, Received};
+use crate::domain::row::Micros;
 
 pub fn decode(delivery: &Delivery) -> Received<'_> {
     let properties = &delivery.properties;
@@ -26,10 +28,18 @@ pub fn decode(delivery: &Delivery) -> Received<'_> {
         body: Body::of(&delivery.data),
         headers: properties.headers().as_ref().map(header_object).and_then(as_text),
         properties: as_text(other_properties(properties)),
+        expires_at: deadline(delivery),
         is_redriven: delivery.exchange.as_str().is_empty()
             && noted_origin(delivery).is_some()
             && !properties.headers().iter().any(|it| it.contains_key(RESENT_HEADER)),
     }
+}
+
+pub fn deadline(delivery: &Delivery) -> Option<Micros> {
+    let header = delivery.properties.headers().as_ref()?.inner().get(DEADLINE_HEADER)?;
+    let at = value(header).as_i64()?.checked_mul(1000)?;
+    // MySQL's times begin a second after 1970 does.
+    Some(at.max(1_000_000)).filter(|_| (1..END_OF_TIME).contains(&at))
 }
 
 pub fn receipt_request(delivery: &Delivery) -> Option<Request<'_>> {

@@ -45,7 +45,7 @@ impl Client {
         let letters = fetched.iter().map(describe).collect();
         if fetched.iter().any(was_given_back) {
             let renewal = Move { from: &source, to: &source, count: depth, fetched };
-            if let uncopied @ 1.. = self.move_messages(renewal, || {}).await? {
+            if let uncopied @ 1.. = self.move_messages(renewal, drop).await? {
                 tracing::warn!(
                     "each look uses up a delivery of {uncopied} message(s) in {source:?}, since {UNSENDABLE}; move them with another client"
                 );

@@ -2,8 +2,9 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use chrono::{DateTime, Utc};
 use lapin::Confirmation;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicGetOptions, QueueDeclareOptions};
@@ -11,15 +12,21 @@ use lapin::types::{AMQPValue, FieldTable};
 use tokio::time::sleep;
 
 use super::copy::{ERROR_HEADER, UNSENDABLE, properties_of_copy, publish_copy};
-use super::decode::{ordering_key, text_header};
+use super::decode::{deadline, ordering_key, text_header};
 use crate::broker::client::{Client, answer, look_at, short};
 use crate::broker::error::{BrokerError, BrokerErrorKind, RESOURCE_LOCKED, outage};
+use crate::domain::dead_letters::Redriven;
+use crate::domain::message::attributes::MAX_EXPIRATION_MS;
+use crate::domain::message::timing::time_left;
 use crate::domain::topology::dead_letter_queue;
 
 /// Once 32 acks are on their way to a quorum queue, the broker holds further ones back, and forgets
 /// them if the channel closes. Two batches stay below that, and a fetch waits for earlier acks.
 const BATCH_MESSAGES: usize = 15;
 const BATCH_BYTES: usize = 8 << 20;
+
+/// The most that the property takes in a frame.
+const EXPIRATION_BYTES: usize = 13;
 
 const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(30);
 const TURN_POLL: Duration = Duration::from_millis(100);
@@ -60,16 +67,16 @@ impl Client {
             .with_remedy("try again later"))
     }
 
-    /// Moves up to `count` of this queue's dead letters back, and reports each move.
+    /// Moves up to `count` of this queue's dead letters back, and reports each. It drops those whose deadline has passed.
     pub async fn redrive(
         &mut self,
         queue: &str,
         count: u32,
-        moved: impl FnMut(),
+        report: impl FnMut(Redriven),
     ) -> Result<(), BrokerError> {
         let back =
             Move { from: &dead_letter_queue(queue), to: queue, count, fetched: VecDeque::new() };
-        match self.move_messages(back, moved).await? {
+        match self.move_messages(back, report).await? {
             0 => Ok(()),
             left => Err(outage(format!("left {left} message(s), each because {UNSENDABLE}"))
                 .with_remedy("move them with another client")),
@@ -81,7 +88,7 @@ impl Client {
     pub(super) async fn move_messages(
         &mut self,
         Move { from: source, to: queue, count, mut fetched }: Move<'_>,
-        mut moved: impl FnMut(),
+        mut report: impl FnMut(Redriven),
     ) -> Result<u32, BrokerError> {
         let channel = self.channel().await?;
         let from = short(source)?;
@@ -90,10 +97,11 @@ impl Client {
         let mut skipped = 0;
         while left > 0 {
             let mut batch = Vec::new();
+            let mut expired = Vec::new();
             let mut bytes = 0;
             let mut keys = HashSet::new();
             // Fetched one by one, since a consumer would be sent more than it is to move.
-            while left > 0 && batch.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+            while left > 0 && batch.len() + expired.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
                 if fetched.is_empty() {
                     let fetching = channel.basic_get(from.clone(), BasicGetOptions::default());
                     fetched.extend(answer(fetching).await?.map(|message| message.delivery));
@@ -102,6 +110,15 @@ impl Client {
                     left = 0;
                     break;
                 };
+                let deadline = deadline(&message).filter(|_| source != queue);
+                let time_left = deadline.and_then(|at| {
+                    time_left(at, DateTime::<Utc>::from(SystemTime::now()).timestamp_micros())
+                });
+                if deadline.is_some() && time_left.is_none() {
+                    left -= 1;
+                    expired.push((message.delivery_tag, Redriven::Expired));
+                    continue;
+                }
                 // A full queue could refuse one copy of a key and take the next.
                 if ordering_key(&message).is_some_and(|key| !keys.insert(key.to_owned())) {
                     fetched.push_front(message);
@@ -111,10 +128,18 @@ impl Client {
                 bytes += message.data.len();
                 let error =
                     text_header(&message.properties, ERROR_HEADER).filter(|_| source == queue);
-                let Some(properties) = properties_of_copy(&message, error, self.frame_max()) else {
+                let Some(mut properties) = properties_of_copy(
+                    &message,
+                    error,
+                    self.frame_max().saturating_sub(time_left.map_or(0, |_| EXPIRATION_BYTES)),
+                ) else {
                     skipped += 1;
                     continue;
                 };
+                if let Some(left) = time_left {
+                    let milliseconds = left.as_millis().min(MAX_EXPIRATION_MS.into());
+                    properties = properties.with_expiration(short(&milliseconds.to_string())?);
+                }
                 let confirm = answer(publish_copy(&channel, &to, &message, properties)).await?;
                 batch.push((message.delivery_tag, confirm));
             }
@@ -122,7 +147,7 @@ impl Client {
             let mut confirmed = Vec::new();
             for (tag, confirm) in batch {
                 match answer(confirm).await? {
-                    Confirmation::Ack(None) => confirmed.push(tag),
+                    Confirmation::Ack(None) => confirmed.push((tag, Redriven::Moved)),
                     // A return may ride on another copy's confirm, so none of the batch is trusted.
                     Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)) => {
                         return Err(outage(format!("queue {queue:?} does not exist")));
@@ -130,9 +155,9 @@ impl Client {
                     _ => {}
                 }
             }
-            for tag in &confirmed {
+            for (tag, end) in confirmed.iter().chain(&expired) {
                 answer(channel.basic_ack(*tag, BasicAckOptions::default())).await?;
-                moved();
+                report(*end);
             }
             // The answer shows that the broker has read the acks.
             look_at(&channel, source).await?;

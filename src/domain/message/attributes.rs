@@ -8,7 +8,7 @@ pub type Headers = Map<String, Value>;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_NESTING: usize = 32;
 /// Ten years, RabbitMQ's limit.
-const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
+pub const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
 /// Usable only on the channel that consumes the replies, which is never the relay's.
 const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 

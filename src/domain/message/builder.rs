@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::attributes::{Properties, TextProperty, check_headers, check_name, parse_object};
 use super::routes::{Route, Unroutable, first_match, receivers_of};
+use super::timing::{DEADLINE_HEADER, DELAY_HEADER, Deadline, Times, parse_delay, time_left};
 use super::trace::{Parent, TracedMessage, TracedRow, text_header};
 use super::{BROKER_HEADER_BYTES, Destination, ID_HEADER, KEY_HEADER, Message};
 use crate::domain::change::{Change, Until};
@@ -17,10 +18,10 @@ use crate::domain::receipts::wire::{
     AFTER_HEADER, RECEIPT_TO_HEADER, RESENT_HEADER, TOKEN_HEADER, Token, receipt_queue,
 };
 use crate::domain::retry::RetryPolicy;
-use crate::domain::row::{Columns, Key, Listed, Micros, RowRef, Unreadable};
+use crate::domain::row::{Columns, Key, Listed, Micros, RowRef, Timer, Unreadable};
 use crate::domain::topology::DeadEnd;
 
-const NO_TIME: &str = "deliver_at is not a time; in SQLite write ISO 8601 text, or Unix seconds or milliseconds, \
+const NO_TIME: &str = "is not a time; in SQLite write ISO 8601 text, or Unix seconds or milliseconds, \
     and in MySQL make the column datetime(6) for dates after January 2038";
 
 /// Beyond RabbitMQ's default `frame_max`, a header frame would end the whole connection.
@@ -31,8 +32,15 @@ const MAX_ATTRIBUTES_BYTES: u64 = 1 << 20;
 const FRAME_OVERHEAD: usize = 8 + 14 + 4 + 1 + 1 + 8;
 
 /// Headers copied from a received message must not pass for ours.
-const OWN_HEADERS: [&str; 6] =
-    [ID_HEADER, KEY_HEADER, RECEIPT_TO_HEADER, TOKEN_HEADER, AFTER_HEADER, RESENT_HEADER];
+const OWN_HEADERS: [&str; 7] = [
+    ID_HEADER,
+    KEY_HEADER,
+    DEADLINE_HEADER,
+    RECEIPT_TO_HEADER,
+    TOKEN_HEADER,
+    AFTER_HEADER,
+    RESENT_HEADER,
+];
 
 pub struct MessageBuilder {
     /// Makes derived message ids differ between outboxes.
@@ -53,6 +61,10 @@ pub struct Candidate {
     /// It has failed before, and says so in `last_error`.
     pub is_retry: bool,
     pub plan: Plan,
+    /// If it is due and has one, or its own has passed.
+    pub deadline: Option<Deadline>,
+    /// On the database's clock, at the start of the read.
+    pub read_at: Micros,
     pub traced: Option<Box<TracedRow>>,
     /// If its route has receivers.
     pub expected: Option<Box<Expected>>,
@@ -75,6 +87,13 @@ pub struct Handling {
     pub age: Duration,
 }
 
+/// A valid row's message, with what its route and its headers say besides.
+struct Built {
+    message: Message,
+    unroutable: Unroutable,
+    due_at: Micros,
+}
+
 impl MessageBuilder {
     pub fn build(&self, listed: Listed, mut columns: Columns) -> Candidate {
         // A discarded row holds nothing back, so the window must not see its key.
@@ -84,8 +103,9 @@ impl MessageBuilder {
         let attempts = columns.attempts;
         let is_retry = !columns.last_error.is_empty();
         let places = std::mem::take(&mut columns.places);
-        let plan = self.plan(listed.row, columns).unwrap_or_else(|cause| {
-            Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) })
+        let read_at = columns.read_at;
+        let (plan, deadline) = self.plan(listed.row, columns).unwrap_or_else(|cause| {
+            (Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) }), None)
         });
         let traced = parent.and_then(|parent| {
             let message = match &plan {
@@ -108,7 +128,7 @@ impl MessageBuilder {
             Plan::Send(message, _) => self.expected(message, places),
             Plan::Park(_) => None,
         };
-        Candidate { listed, key, is_retry, plan, traced, expected }
+        Candidate { listed, key, is_retry, plan, deadline, read_at, traced, expected }
     }
 
     /// `places` is in the order of the route's receivers, and empty for a row without a key.
@@ -139,7 +159,7 @@ impl MessageBuilder {
         check_readable(&columns)?;
         match columns.unreadable {
             Some(Unreadable { cause, .. }) => Err(format!("the row cannot be read now: {cause}")),
-            None => Ok(self.message(row, columns)?.0),
+            None => Ok(self.message(row, columns)?.message),
         }
     }
 
@@ -157,50 +177,74 @@ impl MessageBuilder {
         }
     }
 
-    fn plan(&self, row: RowRef, columns: Columns) -> Result<Plan, String> {
+    fn plan(&self, row: RowRef, columns: Columns) -> Result<(Plan, Option<Deadline>), String> {
+        let park = |change| Ok((Plan::Park(change), None));
+        let Columns { read_at, timer, attempts, .. } = columns;
+        let is_confirmed = is_confirmed(row.id, &columns.last_error);
+        // A row that the broker has already needs only its confirm written, however late.
+        let has_passed = |it: &Deadline| !is_confirmed && time_left(it.at, read_at).is_none();
+        let times = times(row, &columns);
+        if !columns.discarded
+            && let Some(deadline) = times.own_deadline().filter(has_passed)
+        {
+            return Ok((Plan::Park(Change::Expired), Some(deadline)));
+        }
         if columns.dead || columns.discarded {
-            return Ok(Plan::Park(Change::SetAside));
+            return park(Change::SetAside);
         }
         check_readable(&columns)?;
-        let deliver_at = columns.deliver_at.unwrap_or_default();
-        let is_due = deliver_at.max(columns.next_attempt_at) <= columns.read_at;
-        let waited = columns.read_at.saturating_sub(deliver_at.max(row.inserted_at));
-        let age = Duration::from_micros(waited.try_into().unwrap_or(0));
+        let is_due = times.deliver_at.max(columns.next_attempt_at) <= read_at;
+        let age_since = |due_at: Micros| {
+            Duration::from_micros(read_at.saturating_sub(due_at).try_into().unwrap_or(0))
+        };
         match columns.unreadable {
-            Some(_) if !is_due => return Ok(Plan::Park(Change::SetAside)),
+            Some(_) if !is_due => return park(Change::SetAside),
             Some(Unreadable { cause, .. }) => {
+                let age = age_since(times.due_at(Duration::ZERO));
                 let until = Until::Elapsed(self.retry.delay_at_age(age));
-                return Ok(Plan::Park(Change::Waiting {
+                return park(Change::Waiting {
                     until,
                     failure: FailureKind::Unreadable.because(cause),
-                }));
+                });
             }
             None => {}
         }
         let last_failure = FailureKind::of(&columns.last_error);
-        let attempts = columns.attempts;
-        let is_confirmed = is_confirmed(row.id, &columns.last_error);
-        let (message, unroutable) = self.message(row, columns)?;
-        if !is_due {
-            return Ok(Plan::Park(Change::SetAside));
+        let Built { message, unroutable, due_at } = self.message(row, columns)?;
+        // A stamp from the future is no delay.
+        let is_delayed = timer == Timer::Unset && due_at > row.inserted_at.max(read_at);
+        if is_delayed && !is_confirmed {
+            return park(Change::Scheduled { at: due_at });
         }
+        if !is_due {
+            return park(Change::SetAside);
+        }
+        // The application may be cancelling it in a transaction that this read cannot see.
+        if timer == Timer::Pending && !is_confirmed {
+            return park(Change::Fired);
+        }
+        let deadline = message.deadline;
+        let age = age_since(due_at);
         let dead_end = self.dead_ends.iter().find(|it| it.is_on_the_way_of(&message.destination));
-        if let Some(DeadEnd { queue, .. }) = dead_end.filter(|_| !is_confirmed) {
+        let plan = if deadline.as_ref().is_some_and(has_passed) {
+            Plan::Park(Change::Expired)
+        } else if let Some(DeadEnd { queue, .. }) = dead_end.filter(|_| !is_confirmed) {
             let cause = format!(
                 "queue {queue:?} of the topology does not exist, and would miss the message"
             );
-            return Ok(Plan::Park(Change::Waiting {
+            Plan::Park(Change::Waiting {
                 until: Until::Elapsed(self.retry.delay_at_age(age)),
                 failure: FailureKind::QueueMissing.because(cause),
-            }));
-        }
-        Ok(Plan::Send(
-            Box::new(message),
-            Handling { attempts, last_failure, is_confirmed, unroutable, age },
-        ))
+            })
+        } else {
+            let handling = Handling { attempts, last_failure, is_confirmed, unroutable, age };
+            Plan::Send(Box::new(message), handling)
+        };
+        Ok((plan, deadline))
     }
 
-    fn message(&self, row: RowRef, columns: Columns) -> Result<(Message, Unroutable), String> {
+    fn message(&self, row: RowRef, columns: Columns) -> Result<Built, String> {
+        let times = times(row, &columns);
         // The body can outgrow its stored size on the way to UTF-8.
         self.check_size("the body", columns.body_size.max(columns.body.len() as u64))?;
         if columns.attributes_size > MAX_ATTRIBUTES_BYTES {
@@ -234,6 +278,7 @@ impl MessageBuilder {
             headers,
             properties: Properties::from_json(&properties)?,
             body: columns.body,
+            deadline: None,
             header_frame_size: 0,
         };
         let route = first_match(&self.routes, &message.destination);
@@ -246,16 +291,35 @@ impl MessageBuilder {
             message.properties.priority = None;
         }
         message.headers.retain(|name, _| !OWN_HEADERS.contains(&name.as_str()));
+        // The relay keeps the delay itself, so no broker may see it.
+        let delay = message.headers.remove(DELAY_HEADER).filter(|_| times.timer == Timer::Unset);
+        let due_at = times.due_at(delay.as_ref().map_or(Ok(Duration::ZERO), parse_delay)?);
+        message.deadline = times.deadline(due_at, route.and_then(|route| route.expires_after));
+        if let Some(Deadline { at, .. }) = message.deadline {
+            message.headers.insert(DEADLINE_HEADER.to_owned(), (at / 1000).into());
+            message.limit_expiration(time_left(at, columns.read_at).unwrap_or_default());
+        }
         message.header_frame_size = header_frame_size(&message)?;
         if route.is_some_and(|route| !route.receivers.is_empty()) {
             self.ask_for_receipt(&mut message, row, columns.read_at);
         }
-        Ok((message, route.map(|route| route.unroutable).unwrap_or_default()))
+        let unroutable = route.map(|route| route.unroutable).unwrap_or_default();
+        Ok(Built { message, unroutable, due_at })
+    }
+}
+
+fn times(row: RowRef, columns: &Columns) -> Times {
+    Times {
+        inserted_at: row.inserted_at,
+        deliver_at: columns.deliver_at.unwrap_or_default(),
+        expires_at: columns.expires_at.unwrap_or_default(),
+        timer: columns.timer,
     }
 }
 
 fn check_readable(columns: &Columns) -> Result<(), String> {
-    columns.deliver_at.ok_or(NO_TIME)?;
+    columns.deliver_at.ok_or_else(|| format!("deliver_at {NO_TIME}"))?;
+    columns.expires_at.ok_or_else(|| format!("expires_at {NO_TIME}"))?;
     match &columns.unreadable {
         Some(Unreadable { cause, is_invalid: true }) => {
             Err(format!("the row cannot be read: {cause}"))

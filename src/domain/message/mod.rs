@@ -5,6 +5,7 @@ pub mod builder;
 pub mod formats;
 pub mod resend;
 pub mod routes;
+pub mod timing;
 pub mod trace;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use self::attributes::{Headers, Properties, check_headers};
+use self::timing::Deadline;
 use super::failure::{Failure, FailureKind};
 use super::receipts::chain::Link;
 use super::receipts::wire::AFTER_HEADER;
@@ -53,6 +55,7 @@ pub struct Message {
     pub headers: Headers,
     pub properties: Properties,
     pub body: Vec<u8>,
+    pub deadline: Option<Deadline>,
     /// The size of the frame that carries the headers and properties.
     pub header_frame_size: usize,
 }

@@ -19,7 +19,7 @@ pub struct Resend {
 }
 
 impl MessageBuilder {
-    /// It goes through the default exchange, and headers keep the way that the original came.
+    /// It goes through the default exchange, and headers keep the way that the original came. The caller names its predecessor.
     pub fn resend(
         &self,
         resend: &Resend,
@@ -42,7 +42,7 @@ impl MessageBuilder {
         message.add_header(EXCHANGE_HEADER, original.exchange.as_str().into());
         message.add_header(ROUTING_KEY_HEADER, original.routing_key.as_str().into());
         message.add_header(RESENT_HEADER, true.into());
-        message.name_predecessors(resend.predecessor.iter().map(|link| (queue, link)));
+
         Ok(message)
     }
 }

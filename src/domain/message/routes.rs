@@ -1,6 +1,7 @@
 //! What the settings add to messages, by exchange and routing key.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use strum::VariantNames;
@@ -25,6 +26,8 @@ pub struct Route {
     pub keeps_priority: bool,
     /// The queues that owe a receipt for each of its rows.
     pub receivers: Vec<Arc<str>>,
+    /// The deadline of its rows without one, from when they are first due.
+    pub expires_after: Option<Duration>,
 }
 
 /// A part of a row that a header can copy.

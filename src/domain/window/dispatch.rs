@@ -10,6 +10,7 @@ use crate::domain::change::{Change, DeathReason, Fate};
 use crate::domain::failure::{Failure, FailureKind};
 use crate::domain::message::builder::Handling;
 use crate::domain::message::routes::Unroutable;
+use crate::domain::message::timing::{micros, time_left};
 use crate::domain::message::{Message, Outcome, Suspicion};
 
 /// While both kinds of row wait, one publish in this many is a retry.
@@ -106,6 +107,14 @@ impl Window {
             self.settle(id, Change::Delivered);
             return Dispatch::Settled;
         }
+        let database_time = || entry.read_at.saturating_add(micros(now - entry.read_began));
+        let time_left = match entry.deadline.map(|it| time_left(it.at, database_time())) {
+            Some(None) => {
+                self.settle(id, Change::Expired);
+                return Dispatch::Settled;
+            }
+            left => left.flatten(),
+        };
         let free_slots = self.limits.max_in_flight.saturating_sub(self.in_flight);
         // Overdue bytes must not stop the others, but they may still take up memory.
         let exempt_bytes = self.overdue_bytes.min(3 * self.limits.max_bytes);
@@ -154,6 +163,9 @@ impl Window {
         let Phase::Waiting(mut message) = std::mem::replace(&mut entry.phase, published) else {
             return Dispatch::Settled;
         };
+        if let Some(left) = time_left {
+            message.limit_expiration(left);
+        }
         // Only now has every earlier row of its key been confirmed.
         if let Some(expected) = &entry.expected {
             let receivers = expected.receivers.iter();
@@ -279,9 +291,12 @@ mod tests {
                 key: None,
                 is_retry: handling.attempts > 0,
                 plan: Plan::Send(message, handling),
+                deadline: None,
+                read_at: 0,
                 traced: None,
                 expected: None,
             },
+            now,
             now,
         );
     }

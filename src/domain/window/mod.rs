@@ -42,11 +42,12 @@ use self::trials::Trials;
 use super::change::{Change, Until};
 use super::isolator::MAX_SET_ASIDE;
 use super::message::builder::{Candidate, Handling, Plan};
+use super::message::timing::Deadline;
 use super::message::trace::TracedRow;
 use super::message::{Destination, Message};
 use super::receipts::chain::{Chains, Expected, NewEntry};
 use super::retry::RetryPolicy;
-use super::row::{Key, Listed, RowRef};
+use super::row::{Key, Listed, Micros, RowRef};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -110,6 +111,10 @@ struct Entry {
     is_retry: bool,
     handling: Handling,
     admitted: Instant,
+    /// These two are the start of its read, on this process's clock and on the database's.
+    read_began: Instant,
+    read_at: Micros,
+    deadline: Option<Deadline>,
     phase: Phase,
     /// Its key goes on only once its change is written.
     holds_key: bool,
@@ -256,8 +261,9 @@ impl Window {
     }
 
     /// Takes in a fetched row. Rows must come in the order of their list.
-    pub fn admit(&mut self, candidate: Candidate, now: Instant) {
-        let Candidate { listed, key, is_retry, plan, traced, expected } = candidate;
+    pub fn admit(&mut self, candidate: Candidate, read_began: Instant, now: Instant) {
+        let Candidate { listed, key, is_retry, plan, deadline, read_at, traced, expected } =
+            candidate;
         let id = listed.row.id;
         if self.entries.contains_key(&id) || self.written.contains_key(&id) {
             key.iter().for_each(|key| self.keys.block(key, id));
@@ -287,6 +293,9 @@ impl Window {
             is_retry,
             handling,
             admitted: now,
+            read_began,
+            read_at,
+            deadline,
             phase,
             holds_key: false,
             traced,
@@ -363,6 +372,7 @@ impl Window {
             }
             match (&entry.key, change) {
                 (Some(key), Change::Held) => self.keys.held(key, row.id),
+                (Some(key), Change::Expired) => self.keys.wake(key),
                 (Some(key), _) if entry.holds_key => {
                     let next_of_key = self.keys.advance(key);
                     self.enqueue(next_of_key);

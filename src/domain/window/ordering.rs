@@ -98,6 +98,11 @@ impl KeyOrder {
         }
     }
 
+    /// A row that may have held others in the database is out of their way.
+    pub fn wake(&mut self, key: &Key) {
+        self.to_wake.insert(key.clone());
+    }
+
     /// A row holds its key, though it is ready in the table.
     pub fn block(&mut self, key: &Key, id: i64) {
         let queue = self.queues.entry(key.clone()).or_default();

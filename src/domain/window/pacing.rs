@@ -5,6 +5,7 @@
 //! way at a time.
 
 use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Window;
@@ -244,7 +245,7 @@ impl Pacer {
             }
             (Read::Page { rows, inline_bytes }, ReadEnd::Fetched(fetched)) => {
                 self.adjust_retry_quota(&fetched, took);
-                self.admit(rows, fetched, inline_bytes, window, now)
+                self.admit(rows, fetched, inline_bytes, window, now - took..now)
             }
             (Read::Look(request), ReadEnd::Looked(mut looked)) => {
                 self.hints.learn(std::mem::take(&mut looked.hours), now);
@@ -326,7 +327,7 @@ impl Pacer {
             if has_more { now } else { now + self.pause(now - started, listing.seen, now) };
         match request.inline_bytes {
             Some(inline_bytes) if !unseen.is_empty() => {
-                self.admit(unseen.into(), listing.fetched, inline_bytes, window, now)
+                self.admit(unseen.into(), listing.fetched, inline_bytes, window, started..now)
             }
             _ => self.queue = unseen,
         }
@@ -364,7 +365,7 @@ impl Pacer {
         fetched: Vec<Fetched>,
         inline_bytes: u64,
         window: &mut Window,
-        now: Instant,
+        Range { start: read_began, end: now }: Range<Instant>,
     ) {
         self.progressed_at = Some(now);
         let mut fetched = fetched.into_iter().peekable();
@@ -387,7 +388,7 @@ impl Pacer {
             let is_oversized = self.builder.is_oversized(&columns);
             largest = largest.max(size);
             if postponed.is_empty() && (size <= inline_bytes || is_oversized) {
-                window.admit(self.builder.build(listed, columns), now);
+                window.admit(self.builder.build(listed, columns), read_began, now);
             } else {
                 self.sizes.insert(listed.row.id, if is_oversized { 0 } else { size });
                 postponed.push(listed);
@@ -486,9 +487,9 @@ mod tests {
                         key: Some([1].into()),
                         is_retry: false,
                         plan,
-                        traced: None,
+                        deadline: None, read_at: 0, traced: None,
                         expected: None,
-                    },
+                    }, start,
                     start,
                 );
             }

@@ -7,7 +7,7 @@
 //! An unwritable row keeps its place in the window until the table has taken another row's result, and is
 //! *evicted* then. So a few bad rows hold up no others, while a table that takes nothing stops the publishing.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -18,6 +18,7 @@ use crate::domain::change::Change;
 use crate::domain::isolator::{
     Attempt, Fault, Identified, Isolator, Order, Reason, Suspects, Symptom,
 };
+use crate::domain::message::timing::Deadline;
 use crate::domain::row::RowRef;
 use crate::domain::trouble::Unwritable;
 
@@ -33,6 +34,8 @@ pub struct Batch {
     pub reads_all_back: bool,
     /// The ids of its rows that have receivers. A confirm does not delete those, since a repair needs them.
     pub awaited: BTreeSet<i64>,
+    /// By id, as they were read.
+    pub deadlines: BTreeMap<i64, Deadline>,
 }
 
 #[derive(Debug)]
@@ -120,10 +123,13 @@ impl Window {
     }
 
     fn batch(&self, attempt: Attempt<(RowRef, Change)>, reads_all_back: bool) -> Batch {
-        let ids = attempt.rows.iter().map(|(row, _)| row.id);
-        let awaited =
-            ids.filter(|id| self.entries.get(id).is_some_and(|it| it.expected.is_some())).collect();
-        Batch { attempt, reads_all_back, awaited }
+        let mut awaited = BTreeSet::new();
+        let mut deadlines = BTreeMap::new();
+        for entry in attempt.rows.iter().filter_map(|(row, _)| self.entries.get(&row.id)) {
+            awaited.extend(entry.expected.as_ref().map(|_| entry.row.id));
+            deadlines.extend(entry.deadline.map(|deadline| (entry.row.id, deadline)));
+        }
+        Batch { attempt, reads_all_back, awaited, deadlines }
     }
 
     /// The next batch that has failed before, if one is due.

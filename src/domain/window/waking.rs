@@ -47,6 +47,8 @@ pub struct WakeRequest {
 pub struct ParkedRow {
     pub id: i64,
     pub hour: Hour,
+    /// It was scheduled, and its wake fires its timer, which saves a write of its own.
+    pub is_timer: bool,
 }
 
 /// What a request has found.

@@ -1,5 +1,7 @@
 //! An inbox's dead letters: looking at them, and moving them back.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use std::sync::Arc;
 
 use axum::http::StatusCode;
@@ -12,6 +14,7 @@ use super::{Answer, Body, Named, Parameters, Served, actor};
 use crate::admin::{self, Redrive, Target};
 use crate::config::{InboxSettings, User};
 use crate::domain::audit::{Action, Actor};
+use crate::domain::dead_letters::Redriven;
 use crate::http::error::ApiError;
 
 pub async fn list(Named(served): Named, query: Parameters) -> Answer {
@@ -45,6 +48,7 @@ async fn redrive_now(
     let redrive = Redrive::count(broker, queue, limit).await?;
     let found = redrive.found;
     let mut moved = 0;
+    let expired = AtomicU64::new(0);
     if dry_run {
         redrive.close().await;
     } else {
@@ -56,16 +60,22 @@ async fn redrive_now(
         );
         let running =
             served.actions.begin(Running::new(Action::Redrive, None, redrive.wanted().into()));
-        let result = redrive
-            .run(Some((&served.target, &served.database)), &actor, || running.advance(1))
-            .await;
-        moved = running.done();
+        let count = |end| {
+            running.advance(1);
+            expired.fetch_add(u64::from(end == Redriven::Expired), Ordering::Relaxed);
+        };
+        let result = redrive.run(Some((&served.target, &served.database)), &actor, count).await;
+        moved = running.done() - expired.load(Ordering::Relaxed);
         result.map_err(|error| {
             let ApiError(status, cause) = error.into();
             ApiError(status, format!("stopped after moving {moved} of {found} messages: {cause}"))
         })?;
     }
-    Ok(Json(json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run })))
+    let mut answer = json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run });
+    if let expired @ 1.. = expired.into_inner() {
+        answer["expired"] = expired.into();
+    }
+    Ok(Json(answer))
 }
 
 fn inbox_of(served: &Served) -> Result<&InboxSettings, ApiError> {

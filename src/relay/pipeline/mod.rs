@@ -244,22 +244,43 @@ impl<'a> Pipeline<'a> {
             if let Some(reason) = change.death() {
                 self.outbox.metrics.count_death(reason);
             }
-            self.log_failure(row.id, change);
+            match change {
+                Change::Expired => self.note_expiry(row.id),
+                Change::Fired => self.reader.pacer.hurry(self.last_change),
+                _ => self.log_failure(row.id, change),
+            }
+        }
+    }
+
+    fn note_expiry(&mut self, row: i64) {
+        self.outbox.metrics.expired.inc();
+        if self.may_log(FailureKind::Expired, false) {
+            tracing::info!(
+                example_row = row,
+                "rows are discarded, since their deadline has passed"
+            );
         }
     }
 
     fn log_failure(&mut self, row: i64, change: &Change) {
         let Some(failure) = change.failure().filter(|_| !change.discards()) else { return };
-        let kind = (failure.kind, change.death().is_some());
-        if self.logged.get(&kind).is_none_or(|at| at.elapsed() >= QUIET_TIME) {
-            let fate = if kind.1 { "rows are dead" } else { "rows wait for another try" };
+        let is_dead = change.death().is_some();
+        if self.may_log(failure.kind, is_dead) {
+            let fate = if is_dead { "rows are dead" } else { "rows wait for another try" };
             tracing::warn!(
                 example_row = row,
                 cause = failure.last_error(),
                 "{fate}; last_error has the cause for each"
             );
-            self.logged.insert(kind, Instant::now());
         }
+    }
+
+    fn may_log(&mut self, kind: FailureKind, is_dead: bool) -> bool {
+        let is_due = self.logged.get(&(kind, is_dead)).is_none_or(|at| at.elapsed() >= QUIET_TIME);
+        if is_due {
+            self.logged.insert((kind, is_dead), Instant::now());
+        }
+        is_due
     }
 
     fn has_wound_down(&self) -> bool {

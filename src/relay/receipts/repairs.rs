@@ -11,6 +11,7 @@ use tokio::time::{sleep, sleep_until};
 use super::resender::{Fate, Resender};
 use super::{Busy, Context, Reporter};
 use crate::broker::{BrokerErrorKind, Client, NOT_FOUND};
+use crate::domain::failure::FailureKind;
 use crate::domain::message::resend::Resend;
 use crate::domain::receipts::evidence::{Evidence, Look};
 use crate::domain::receipts::repair::{LostEntry, RepairPolicy, sendable, throttle_after};
@@ -251,11 +252,13 @@ impl Repairer<'_> {
         let (fates, result) = self.resender.send(&entries.iter().map(resend).collect_vec()).await;
         let mut sent = Vec::new();
         let mut vanished = Vec::new();
+        let mut expired = Vec::new();
         let mut unsendable = Vec::new();
         for (entry, fate) in entries.iter().zip(&fates) {
             match fate {
                 Fate::Sent => sent.push(entry),
                 Fate::Vanished => vanished.push(entry.row),
+                Fate::Expired => expired.push(entry.row),
                 Fate::Unsendable(cause) => unsendable.push((entry.row, cause.as_str())),
                 Fate::Unsent => {}
             }
@@ -284,7 +287,11 @@ impl Repairer<'_> {
         let ledger = self.context.ledger;
         let writing = async {
             ledger.note_repairs(queue, &sent, self.policy).await?;
-            ledger.abandon(queue, vanished).await?;
+            ledger.abandon(queue, vanished, None).await?;
+            let cause = FailureKind::Expired.because("its deadline passed with no receipt");
+            let expired_rows = expired.len() as u64;
+            ledger.abandon(queue, expired, Some(cause.last_error())).await?;
+            self.context.outbox.metrics.expired.inc_by(expired_rows);
             ledger.end_repairs(queue, &unsendable).await
         };
         writing.await.map_err(|it| it.to_string())?;

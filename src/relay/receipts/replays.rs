@@ -139,6 +139,7 @@ impl Replayer<'_> {
                 Fate::Unsent => continue,
                 Fate::Sent => None,
                 Fate::Vanished => Some("it has been deleted, discarded or redirected".to_owned()),
+                Fate::Expired => Some("its deadline has passed".to_owned()),
                 Fate::Unsendable(cause) => Some(cause),
             };
             progress.turns.push(*turn);
@@ -157,12 +158,14 @@ impl Replayer<'_> {
         let amended = self.editor.amend(&matches, &amendment, None, &LockWaits::default()).await?;
         let skipped = rows.len().saturating_sub(amended.changed as usize);
         let rejection = amended.rejected.first().map(|(id, cause)| format!("row {id}: {cause}"));
-        let changed_meanwhile =
-            "rows had been delivered, replayed, discarded or deleted since they were chosen";
+        let other_cause = match amended.expired {
+            0 => "rows had been delivered, replayed, discarded or deleted since they were chosen",
+            _ => "the deadlines of rows have passed",
+        };
         Ok(Progress {
             turns: rows.iter().map(|(turn, _)| *turn).collect(),
             skipped,
-            skip_cause: rejection.or((skipped > 0).then(|| changed_meanwhile.to_owned())),
+            skip_cause: rejection.or((skipped > 0).then(|| other_cause.to_owned())),
             trouble: None,
         })
     }

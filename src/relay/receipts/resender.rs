@@ -1,14 +1,17 @@
 //! Sends rows again to one queue, in the order given. Repairs and replays share it.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Instant;
 
 use super::Context;
 use crate::broker::DirectPublisher;
 use crate::domain::message::builder::MessageBuilder;
 use crate::domain::message::resend::Resend;
+use crate::domain::message::timing::{micros, time_left};
 use crate::domain::message::{Message, Outcome, RefusalScope};
+use crate::domain::receipts::chain::Link;
 use crate::domain::receipts::throttle::MAX_PORTION;
-use crate::domain::row::{Columns, Fetched};
+use crate::domain::row::{Columns, Fetched, Micros};
 use crate::domain::window::Isolation;
 use crate::store::{AnyRows, StoreError};
 
@@ -23,6 +26,7 @@ pub enum Fate {
     Unsent,
     /// The row has been deleted or discarded.
     Vanished,
+    Expired,
     /// The row itself is at fault, so that another try would fail too.
     Unsendable(String),
 }
@@ -35,6 +39,8 @@ pub struct Resender<'a> {
     publisher: Option<DirectPublisher>,
     /// After any trouble it is 1, so that a refusal is one message's, and it doubles with each success.
     wave_size: usize,
+    /// The start of the last read, on this process's clock and on the database's.
+    last_read: (Instant, Micros),
 }
 
 /// Messages that are unconfirmed together. It has one of each key at most, since a nacked one could be passed.
@@ -56,6 +62,7 @@ impl<'a> Resender<'a> {
             builder: context.outbox.settings.message_builder(context.outbox_id),
             publisher: None,
             wave_size: 1,
+            last_read: (Instant::now(), 0),
         }
     }
 
@@ -79,11 +86,14 @@ impl<'a> Resender<'a> {
         let mut ids = Vec::from_iter(resends.iter().map(|it| it.row.id));
         ids.sort_unstable();
         ids.dedup();
+        let read_began = Instant::now();
         let page = self.rows.fetch(ids, PAGE_ROW_BYTES).await.map_err(|it| it.to_string())?;
+        self.last_read = (read_began, page.first().map_or(0, |it| it.columns.read_at));
         let mut page = HashMap::<_, _>::from_iter(page.into_iter().map(|it| (it.row, it)));
         let places =
             HashMap::<_, _>::from_iter(resends.iter().zip(0..).map(|(it, place)| (it.row, place)));
         let mut wave = Wave::default();
+        let mut predecessors = Vec::from_iter(resends.iter().map(|it| it.predecessor.as_ref()));
         for (place, resend) in resends.iter().enumerate() {
             let columns =
                 self.whole(page.remove(&resend.row)).await.map_err(|it| it.to_string())?;
@@ -95,7 +105,7 @@ impl<'a> Resender<'a> {
                 self.publish(wave, fates).await?;
                 return Err(format!("row {} cannot be read: {}", resend.row.id, unreadable.cause));
             }
-            let message = match self.builder.resend(resend, columns, &self.queue) {
+            let mut message = match self.builder.resend(resend, columns, &self.queue) {
                 Ok(message) => message,
                 Err(cause) => {
                     fates[place] = Fate::Unsendable(cause);
@@ -109,12 +119,19 @@ impl<'a> Resender<'a> {
                 self.publish(std::mem::take(&mut wave), fates).await?;
             }
             // Its predecessor has the same key, so any wave with that one has ended by now.
-            let earlier = resend.predecessor.as_ref().and_then(|link| places.get(&link.row));
-            if earlier.is_some_and(|earlier: &usize| {
-                matches!(fates[*earlier], Fate::Unsent | Fate::Unsendable(_))
+            let place_of = |link: Option<&Link>| places.get(&link?.row).copied();
+            // A row that will never be sent is no link in the chain.
+            while let Some(earlier) = place_of(predecessors[place])
+                && matches!(fates[earlier], Fate::Vanished | Fate::Expired)
+            {
+                predecessors[place] = predecessors[earlier];
+            }
+            if place_of(predecessors[place]).is_some_and(|earlier: usize| {
+                matches!(fates[earlier], Fate::Unsent | Fate::Unsendable(_))
             }) {
                 continue;
             }
+            message.name_predecessors(predecessors[place].iter().map(|link| (&*self.queue, *link)));
             wave.places.insert(message.row_id, place);
             wave.keys.extend(message.ordering_key.clone());
             wave.bytes += message.size();
@@ -135,7 +152,7 @@ impl<'a> Resender<'a> {
         Ok(fetched.map(|it| it.columns))
     }
 
-    async fn publish(&mut self, wave: Wave, fates: &mut [Fate]) -> Result<(), String> {
+    async fn publish(&mut self, mut wave: Wave, fates: &mut [Fate]) -> Result<(), String> {
         if wave.messages.is_empty() {
             return Ok(());
         }
@@ -147,6 +164,16 @@ impl<'a> Resender<'a> {
                 .map_err(|it| it.to_string())?,
         };
         let publisher = self.publisher.insert(publisher);
+        let (read_began, read_at) = self.last_read;
+        let now = read_at.saturating_add(micros(read_began.elapsed()));
+        wave.messages.retain_mut(|message| {
+            let Some(deadline) = message.deadline else { return true };
+            match time_left(deadline.at, now) {
+                Some(left) => message.limit_expiration(left),
+                None => fates[wave.places[&message.row_id]] = Fate::Expired,
+            }
+            fates[wave.places[&message.row_id]] != Fate::Expired
+        });
         let isolation = if self.wave_size == 1 { Isolation::Exclusive } else { Isolation::None };
         let mut trouble = None;
         for (id, outcome) in publisher.publish(wave.messages, isolation).await {

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use uuid::Uuid;
 
+use super::expiry;
 use super::layout::{COLUMNS, IS_PLACEHOLDER, PLACEHOLDER_PREFIX, TEXT_COLUMNS, Values};
 use crate::config::Dialect;
 use crate::store::sql::postgres::{FAIL_IF_IDS_FALL, text_column};
@@ -47,23 +48,41 @@ fn by_columns(table: &Table, queue: Sql, rows: &[Values<'_>]) -> Sql {
         text_column(&rows.iter().map(|row| row.texts[column].as_deref()).collect_vec())
     });
     let has_bytes = rows.iter().any(|row| row.bytes.is_some());
-    sql!(
-        "INSERT INTO {table} ({COLUMNS}) SELECT (SELECT {queue}), {texts}, unnest(ARRAY[{bytes}]::bytea[]), unnest('{{{spellings}}}'::int[])",
-        table,
-        COLUMNS,
+    let list = sql!(
+        "(SELECT {queue}), {texts}, unnest(ARRAY[{bytes}]::bytea[]), unnest('{{{spellings}}}'::int[])",
         queue,
         texts = Sql::join(texts, ", "),
         bytes = Sql::join(rows.iter().filter(|_| has_bytes).map(|row| bytes(table, row)), ","),
         spellings = Sql::join(rows.iter().map(|row| row.spelling), ","),
+    );
+    if !has_deadlines(rows) {
+        return sql!("INSERT INTO {table} ({COLUMNS}) SELECT {list}", table, COLUMNS, list);
+    }
+    let query = expiry::with_columns(table, list, rows.iter().map(|row| row.expires_at));
+    sql!(
+        "INSERT INTO {table} ({COLUMNS}{more}) {query}",
+        table,
+        COLUMNS,
+        more = expiry::COLUMNS,
+        query
     )
 }
 
 fn by_rows(table: &Table, queue: Sql, rows: &[Values<'_>]) -> Sql {
+    let has_deadlines = has_deadlines(rows);
     let tuple = |row: &Values| {
-        sql!("({queue},{values})", queue, values = Sql::join(literals(table, row), ","))
+        let values = Sql::join(literals(table, row), ",");
+        let more =
+            if has_deadlines { expiry::values(table, row.expires_at) } else { Sql::default() };
+        sql!("({queue},{values}{more})", queue, values, more)
     };
     let tuples = Sql::join(rows.iter().map(tuple), ",");
-    sql!("INSERT INTO {table} ({COLUMNS}) VALUES {tuples}", table, COLUMNS, tuples)
+    let more = if has_deadlines { expiry::COLUMNS } else { "" };
+    sql!("INSERT INTO {table} ({COLUMNS}{more}) VALUES {tuples}", table, COLUMNS, more, tuples)
+}
+
+fn has_deadlines(rows: &[Values<'_>]) -> bool {
+    rows.iter().any(|row| row.expires_at.is_some())
 }
 
 /// For all of `COLUMNS` but the queue.
@@ -118,8 +137,9 @@ pub fn placeholder(
         fingerprint.simple()
     );
     let insert = sql!(
-        "INSERT INTO {table} (queue, message_id, ordering_key, spelling, dead_at, next_attempt_at, last_error) \
-         VALUES ({queue}, {id}, {key}, {spelling}, {now}, '2038-01-01 00:00:00', {last_error})",
+        "INSERT INTO {table} (queue, message_id, ordering_key, spelling, expires_at, dead_at, next_attempt_at, last_error) \
+         VALUES ({queue}, {id}, {key}, {spelling}, {deadline}, {now}, '2038-01-01 00:00:00', {last_error})",
+        deadline = table.time(row.expires_at),
         table,
         queue = table.text(queue),
         id = text_or_null(table, row.message_id()),

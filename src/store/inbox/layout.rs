@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::config::Dialect;
 use crate::domain::received::{Body, Received};
+use crate::domain::row::Micros;
 use crate::store::StoreError;
 use crate::store::schema::{Marker, Shape, Step};
 use crate::store::sql::{Form, Sql, Table};
@@ -23,6 +24,7 @@ pub static INBOX: Shape = Shape {
             name: "table",
             marker: Marker::Column("spelling"),
             side_tables: &[],
+            routines: &[],
             script: script!("inbox", "0001_table"),
         },
         // Lets workers say why a row fails, give up on it, and take held rows out of their way.
@@ -31,6 +33,7 @@ pub static INBOX: Shape = Shape {
             name: "worker states",
             marker: Marker::Column("parked"),
             side_tables: &[],
+            routines: &[],
             script: script!("inbox", "0002_worker_states"),
         },
         // Lets the inbox notice that the database has lost commits.
@@ -39,6 +42,7 @@ pub static INBOX: Shape = Shape {
             name: "tally",
             marker: Marker::None,
             side_tables: &["tally"],
+            routines: &[],
             script: script!("inbox", "0003_tally"),
         },
         // What operators did, and why messages were dead-lettered.
@@ -47,7 +51,17 @@ pub static INBOX: Shape = Shape {
             name: "audit",
             marker: Marker::None,
             side_tables: &["relay_log", "causes"],
+            routines: &[],
             script: script!("inbox", "0004_audit"),
+        },
+        // A row's deadline, and the routines that workers call.
+        Step {
+            version: 5,
+            name: "routines",
+            marker: Marker::Column("expires_at"),
+            side_tables: &[],
+            routines: &["take", "finish", "fail"],
+            script: script!("inbox", "0005_routines"),
         },
     ],
     check: |schema| {
@@ -70,6 +84,8 @@ pub struct Values<'a> {
     pub bytes: Option<&'a [u8]>,
     /// Negative for an id clash, whose slot it is.
     pub spelling: i64,
+    /// It goes into a statement only if some row has one.
+    pub expires_at: Option<Micros>,
 }
 
 impl Values<'_> {
@@ -118,7 +134,7 @@ pub fn values<'a>(dialect: Dialect, queue: &str, message: &'a Received<'_>) -> V
         message.headers.as_deref().map(Cow::from),
         message.properties.as_deref().map(Cow::from),
     ];
-    Values { texts, bytes, spelling: spelling as i64 }
+    Values { texts, bytes, spelling: spelling as i64, expires_at: message.expires_at }
 }
 
 /// Of one queue's rows, or of the whole table.

@@ -1,6 +1,7 @@
 //! The relay's statements on an inbox table.
 
 mod causes;
+mod expiry;
 pub mod insert;
 pub mod layout;
 mod leases;

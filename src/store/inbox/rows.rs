@@ -1,5 +1,6 @@
 //! Counts and changes the rows that are in an inbox.
 
+use super::expiry;
 use super::layout::{INBOX, IS_PLACEHOLDER, view};
 use crate::domain::backlog::InboxBacklog;
 use crate::domain::filter::State;
@@ -8,8 +9,8 @@ use crate::store::operator::amend::{AmendingUpdate, update_patiently};
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Priority, one};
 use crate::store::sql::{Form, Sql, indicator, unindexed};
-use crate::store::states::{Match, RowSet};
-use crate::store::{Amended, Amendment, LockWaits, Result};
+use crate::store::states::{Match, RowSet, is_expired};
+use crate::store::{Amended, Amendment, LockWaits, Result, locks};
 
 const IDS_PER_WRITE: usize = 500;
 /// No index has the time of processing, so signs of a worker are looked for among so many rows.
@@ -56,6 +57,7 @@ impl InboxRows {
                 size: i64 = "COUNT(*)",
                 has_blockers: bool = Form("MAX(?)").of(indicator(&states.is_blocker)),
                 has_parked_rows: bool = "MAX(parked)",
+                has_expired_rows: bool = Form("MAX(?)").of(indicator(is_expired(t))),
                 waited: Micros = sql!("{now} - MIN({stamp})", now = t.now_micros, stamp = view.stamp),
                 due_for: Option<Micros> = sql!("{now} - {since}", now = t.now_micros, since = first_due(due_since.clone())),
                 first_due: Option<i64> = first_due(Sql::of("id")),
@@ -83,6 +85,7 @@ impl InboxRows {
             }
             all.oldest_unprocessed_seconds = all.oldest_unprocessed_seconds.max(waited);
             all.has_parked_rows |= count.has_parked_rows;
+            all.has_expired_rows |= count.has_expired_rows;
         }
         Ok(all)
     }
@@ -155,6 +158,39 @@ impl InboxRows {
             amended.placeholders = one(self.session.query(count).await?)?;
         }
         Ok(amended)
+    }
+
+    /// Skips the rows whose deadline has passed, also those that no worker would reach. It leaves any that a worker has.
+    pub async fn expire(&self) -> Result<()> {
+        let t = &self.session.unchecked.table;
+        let view = view(t, self.queue.as_deref());
+        let is_expired = is_expired(t);
+        let mut after = i64::MIN;
+        loop {
+            let rest = sql!(
+                "id > {after} AND {is_expired} ORDER BY id LIMIT {IDS_PER_WRITE}",
+                after,
+                is_expired,
+                IDS_PER_WRITE
+            );
+            let query =
+                view.states(false).select(columns! { id: i64 }.map(|it| it.id), RowSet::Live, rest);
+            let mut ids = self.session.query(query).await?;
+            let Some(last) = ids.last() else { return Ok(()) };
+            after = *last;
+            let locked = locks::among_ids(&self.session, ids.clone()).await?;
+            ids.retain(|id| !locked.contains(id));
+            let update = sql!(
+                "UPDATE {t} {by_id} SET {skip} WHERE {ids} AND {is_live} AND {is_expired}",
+                t,
+                by_id = t.by_id,
+                skip = expiry::skip(t),
+                ids = t.ids(ids),
+                is_live = unindexed("processed_at IS NULL"),
+                is_expired
+            );
+            update_patiently(&self.session, update, &LockWaits::default()).await?;
+        }
     }
 
     /// Unparks each key's first row, where whoever finished the one before it has not.

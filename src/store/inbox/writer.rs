@@ -63,6 +63,12 @@ impl InboxWriter {
         Ok(schema.first_missing_step().is_some_and(|step| step.version > 1))
     }
 
+    /// The names of the workers' routines that are gone.
+    pub async fn lost_routines(&self) -> Result<Vec<String>> {
+        let suffixes = INBOX.lost_routines(&self.session.unchecked).await?;
+        Ok(suffixes.iter().map(|suffix| self.table().name.sibling(suffix).to_string()).collect())
+    }
+
     /// Fails unless a batch could be stored now.
     pub async fn check_access(&self) -> Result<()> {
         let nothing = "INSERT INTO {table} (queue) SELECT queue FROM {table} WHERE 1 = 0";
@@ -238,6 +244,7 @@ impl InboxWriter {
                 body: row.content_bytes.as_deref().map_or(Body::Text(&row.content), Body::Bytes),
                 headers: row.headers.clone(),
                 properties: row.properties.clone(),
+                expires_at: None,
                 is_redriven: false,
             },
             None => Received {
@@ -248,6 +255,7 @@ impl InboxWriter {
                 body: Body::Text("{}"),
                 headers: object.clone(),
                 properties: object,
+                expires_at: None,
                 is_redriven: false,
             },
         };

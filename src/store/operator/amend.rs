@@ -12,7 +12,7 @@ use crate::store::batch::BatchStatement;
 use crate::store::schema::CheckedSession;
 use crate::store::session::one;
 use crate::store::sql::Sql;
-use crate::store::states::Match;
+use crate::store::states::{Match, is_expired};
 use crate::store::{ErrorKind, Result, locks};
 
 /// Each lasts a second.
@@ -53,6 +53,8 @@ pub struct Amended {
     pub rejected: Vec<(i64, Arc<str>)>,
     /// An inbox's rows that have no message to retry.
     pub placeholders: u64,
+    /// Rows whose deadline has passed, which nothing revives.
+    pub expired: u64,
 }
 
 /// The lock waits that one whole action has spent in vain. Most locks are gone soon, and waiting for them
@@ -83,10 +85,36 @@ impl AmendingUpdate<'_> {
                 .extend(group.rows.iter().map(|it| (it.row.id, group.reason.cause.clone())));
         }
         if (amended.changed as usize) + amended.rejected.len() < rows.len() {
+            if matches!(self.amendment, Amendment::Replay { .. }) {
+                amended.expired = self.count_expired(rows).await?;
+            }
             let ignored = self.ignored(rows, &amended).await?;
             amended.rejected.extend(ignored.into_iter().map(|id| (id, NO_EFFECT.into())));
         }
         Ok(amended)
+    }
+
+    fn may_change(&self, rows: &[Match]) -> Sql {
+        let as_found = (self.condition)(rows);
+        match self.amendment {
+            Amendment::Discard => as_found,
+            Amendment::Replay { .. } => {
+                let is_expired = is_expired(&self.session.unchecked.table);
+                sql!("{as_found} AND NOT {is_expired}", as_found, is_expired)
+            }
+        }
+    }
+
+    async fn count_expired(&self, rows: &[Match]) -> Result<u64> {
+        let t = &self.session.unchecked.table;
+        let count = sql!(
+            "SELECT COUNT(*) FROM {t} {by_id} WHERE {as_found} AND {is_expired}",
+            t,
+            by_id = t.by_id,
+            as_found = (self.condition)(&by_id(rows.iter())),
+            is_expired = is_expired(t)
+        );
+        one(self.session.query(count).await?)
     }
 
     /// The rows that took the update without an error, and are as they were.
@@ -96,7 +124,7 @@ impl AmendingUpdate<'_> {
         let should_differ =
             |it: &&Match| self.amendment.is_visible_in(it) && !rejected.contains(&it.row.id);
         let rows = by_id(rows.iter().filter(should_differ));
-        let condition = (self.condition)(&rows);
+        let condition = self.may_change(&rows);
         self.session
             .query(sql!(
                 "SELECT id FROM {t} {by_id} WHERE {condition}",
@@ -120,7 +148,7 @@ impl BatchStatement for AmendingUpdate<'_> {
             t,
             by_id = t.by_id,
             assignments = (self.assignments)(&rows),
-            condition = (self.condition)(&rows)
+            condition = self.may_change(&rows)
         );
         update_patiently(self.session, update, self.lock_waits).await
     }

@@ -10,7 +10,7 @@ use crate::store::batch::{BatchRead, BatchStatement};
 use crate::store::schema::CheckedSession;
 use crate::store::session::{Database, Id, Priority, Query};
 use crate::store::sql::{Form, OR_EMPTY, Sql};
-use crate::store::states::{Match, RowSet, TableView};
+use crate::store::states::{Match, RowSet, TableView, deadline};
 use crate::store::{ErrorKind, INBOX, OUTBOX, Result, StoreError, inbox, outbox};
 
 const MAX_WHOLE_ERROR_CHARS: usize = 65_536;
@@ -30,6 +30,7 @@ pub struct Summary {
     pub last_error: String,
     pub attempts: u32,
     pub deliver_at: Micros,
+    pub expires_at: Micros,
     pub next_attempt_at: Micros,
     pub done_at: Micros,
     pub dead_at: Micros,
@@ -256,6 +257,7 @@ fn summaries_of(view: &TableView, ids: &[i64], spelling: Form) -> Query<Summary>
         last_error = t.abridged(spelling.of("last_error"), MAX_TEXT_CHARS),
         attempts,
         deliver_at = view.deliver_at,
+        expires_at = deadline(t),
         next_attempt_at = t.micros.of("next_attempt_at"),
         done_at = view.done_at,
         dead_at = view.dead_at,

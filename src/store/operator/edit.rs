@@ -27,6 +27,8 @@ pub struct NewRow {
     pub texts: Vec<(&'static str, String)>,
     pub content_bytes: Option<Vec<u8>>,
     pub delay: Option<Duration>,
+    /// From when it is due.
+    pub expires_after: Option<Duration>,
 }
 
 handle! {
@@ -42,6 +44,10 @@ impl Editor {
             .map(|(column, text)| (*column, t.text(text)))
             .chain(row.content_bytes.iter().map(|bytes| ("content_bytes", t.blob(bytes))))
             .chain(row.delay.map(|delay| ("deliver_at", (t.after)(delay))))
+            .chain(
+                row.expires_after
+                    .map(|it| ("expires_at", (t.after)(it + row.delay.unwrap_or_default()))),
+            )
             .chain([("ack", Sql::of(t.no))])
             .unzip();
         let columns = Sql::join(columns, ", ");
@@ -172,11 +178,14 @@ fn destination(t: &Layout, exchange: &Option<String>, routing_key: &Option<Strin
 }
 
 /// To replay a row that waits for its time is to send it now. Any other keeps its `deliver_at`, as does
-/// one that is redirected, unless that is no time and made the row invalid.
+/// one that is redirected, unless that is no time and made the row invalid. A row that is sent now counts
+/// as fired, or its header `x-delay` would schedule it again.
 fn schedule(t: &Layout, rows: &[Match], amendment: &Amendment) -> Sql {
     let is_sent_now = |it: &&Match| it.state == State::Scheduled && !amendment.redirects();
     sql!(
-        "deliver_at = CASE WHEN {if_a_time} IS NOT NULL AND NOT {sent_now} THEN deliver_at END",
+        "deliver_at = CASE WHEN {if_a_time} IS NOT NULL AND NOT {sent_now} THEN deliver_at END, \
+         fired_at = CASE WHEN {sent_now} THEN {now} ELSE fired_at END",
+        now = t.now,
         if_a_time = t.checked_micros.of("deliver_at"),
         sent_now = unindexed(t.ids(rows.iter().filter(is_sent_now).map(|it| it.row.id))),
     )

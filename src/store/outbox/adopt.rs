@@ -79,14 +79,38 @@ pub fn check(schema: &Schema) -> Result<()> {
         return refuse(problem);
     }
     let is_adopted = schema.first_missing_step().is_none_or(|step| step.version > 1);
+    // Its rows would be discarded by times that may mean something else.
+    if is_adopted
+        && !schema.has_had_step(5)
+        && columns.contains_key("expires_at")
+        && !columns.contains_key("fired_at")
+    {
+        let cause = format!(
+            "table {} has a column expires_at of its own, which this release would take for each row's deadline",
+            table.name
+        );
+        return Err(StoreError::setup(
+            cause,
+            "rename it, migrate, and copy its values if they are deadlines",
+        ));
+    }
     let instant = match table.dialect {
         Dialect::Postgres => "timestamp with time zone",
         Dialect::Mysql => "timestamp",
         Dialect::Sqlite => return Ok(()),
     };
-    for name in ["deliver_at", "inserted_at", "next_attempt_at", "dead_at", "discarded_at"] {
-        // Whoever widens this one after adoption has read that it then holds UTC.
-        let is_widened = |kind| (name, kind, is_adopted) == ("deliver_at", "datetime", true);
+    for name in [
+        "deliver_at",
+        "expires_at",
+        "inserted_at",
+        "fired_at",
+        "next_attempt_at",
+        "dead_at",
+        "discarded_at",
+    ] {
+        // Whoever widens one of these after adoption has read that it then holds UTC.
+        let is_widened =
+            |kind| is_adopted && matches!((name, kind), ("deliver_at" | "expires_at", "datetime"));
         if let Some(kind) =
             columns.get(name).filter(|kind| *kind != instant && !is_widened(kind.as_str()))
         {

@@ -10,7 +10,7 @@ use crate::config::Dialect;
 use crate::domain::change::DestinationMark;
 use crate::domain::failure::PREFIX_CHARS;
 use crate::domain::message::builder::derived_id;
-use crate::domain::row::{Columns, RowRef};
+use crate::domain::row::{Columns, Micros, RowRef, Timer};
 use crate::store::schema::{Base, Marker, Shape, Step};
 use crate::store::session::Query;
 use crate::store::sql::{Form, NO_ID, Part, Sql, Table, unindexed};
@@ -25,6 +25,7 @@ pub static OUTBOX: Shape = Shape {
             name: "relay",
             marker: Marker::Column("wake_at"),
             side_tables: &[],
+            routines: &[],
             script: script!("outbox", "0001_relay"),
         },
         // The leader's trouble, and the recall of rows after a discard.
@@ -33,6 +34,7 @@ pub static OUTBOX: Shape = Shape {
             name: "lease report",
             marker: Marker::LeaseColumn("recalled_at"),
             side_tables: &[],
+            routines: &[],
             script: script!("outbox", "0002_lease_report"),
         },
         // What operators did, why the leader has no broker, and the suspension during a redirect.
@@ -41,6 +43,7 @@ pub static OUTBOX: Shape = Shape {
             name: "audit",
             marker: Marker::LeaseColumn("suspended_until"),
             side_tables: &["relay_log"],
+            routines: &[],
             script: script!("outbox", "0003_audit"),
         },
         // What each receiver owes, and the replays that run in the background.
@@ -49,7 +52,17 @@ pub static OUTBOX: Shape = Shape {
             name: "receipts",
             marker: Marker::LeaseColumn("owed_changed_at"),
             side_tables: &["receipts", "replays", "resends"],
+            routines: &[],
             script: script!("outbox", "0004_receipts"),
+        },
+        // A row's deadline, and the moment from which its timer cannot be cancelled.
+        Step {
+            version: 5,
+            name: "timers",
+            marker: Marker::Column("fired_at"),
+            side_tables: &[],
+            routines: &[],
+            script: script!("outbox", "0005_timers"),
         },
     ],
     check: adopt::check,
@@ -227,19 +240,43 @@ impl Layout {
             body_size = or_zero(&body_size),
             attributes_size = or_zero(&attributes_size),
             deliver_at = time("deliver_at", self.checked_micros),
+            expires_at = time("expires_at", self.checked_micros),
             next_attempt_at = time("next_attempt_at", self.micros),
             attempts,
             last_error = self.stored_bytes.of(Form("substr(last_error, 1, ?)").of(PREFIX_CHARS)),
             dead = "dead_at IS NOT NULL AND discarded_at IS NULL",
             discarded = "discarded_at IS NOT NULL",
             read_at = self.now_micros;
+            timer: Timer::Unset,
             unreadable: None,
             places: Vec::new()
         });
-        let binary = columns! { bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")) };
-        columns
-            .and(binary)
-            .map(|(it, binary)| Columns { body: binary.bytes.unwrap_or(it.body), ..it })
+        let others = columns! {
+            bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")),
+            // One column for the three kinds of `Timer`, since every row pays for it.
+            fired: Option<Micros> = sql!(
+                "CASE WHEN fired_at IS NOT NULL THEN {at} WHEN deliver_at IS NOT NULL THEN -1 END",
+                at = self.micros.of("fired_at")
+            ),
+        };
+        columns.and(others).map(|(it, others)| Columns {
+            body: others.bytes.unwrap_or(it.body),
+            timer: match others.fired {
+                None => Timer::Unset,
+                Some(..0) => Timer::Pending,
+                Some(at) => Timer::FiredAt(at),
+            },
+            ..it
+        })
+    }
+
+    /// Its timer has run out, and the application can still cancel it. A write must decide by this, and not by
+    /// what was read: it waits for the application's transaction, which may have moved the timer.
+    pub fn must_fire(&self) -> Sql {
+        outbox_sql!(
+            self,
+            "(fired_at IS NULL AND deliver_at IS NOT NULL AND {schedule} <= {now_micros})"
+        )
     }
 
     /// Matches exactly these rows, sorted by id, and not others that have since been given their ids.

@@ -16,11 +16,14 @@ use crate::domain::retry::jittered;
 use crate::domain::row::RowRef;
 use crate::domain::window::Batch;
 use crate::store::batch::{BatchStatement, Tried};
-use crate::store::sql::Sql;
+use crate::store::sql::{Sql, by_id};
+use crate::store::states::{deadline, noting_expiry};
 use crate::store::{Result, Term};
 
 const COUNT_ATTEMPT: &str =
     "attempts = CASE WHEN attempts = 2147483647 THEN attempts ELSE COALESCE(attempts, 0) + 1 END";
+
+const EXPIRED: &str = "its deadline passed before it could be sent";
 
 handle! {
     /// Writes what became of rows.
@@ -84,7 +87,7 @@ impl BatchStatement for Settlement<'_> {
 pub fn statements(
     t: &Layout,
     changes: &[(RowRef, Change)],
-    Batch { reads_all_back, awaited, .. }: &Batch,
+    batch @ Batch { reads_all_back, awaited, .. }: &Batch,
     WriteOptions { term, on_confirm, stores_ids_of }: &WriteOptions,
     update_time: &'static str,
 ) -> Sql {
@@ -98,13 +101,19 @@ pub fn statements(
         group.sort_unstable_by_key(|(row, _)| *row);
         let rows = group.iter().map(|(row, _)| *row).collect_vec();
         // Assigning the column to itself keeps MySQL from moving it.
-        let time = if matches!(change, Change::SetAside | Change::Held) {
+        let time = if matches!(
+            change,
+            Change::SetAside | Change::Scheduled { .. } | Change::Fired | Change::Held
+        ) {
             "update_time"
         } else {
             update_time
         };
         let mut assignments =
-            sql!("{state}, update_time = {time}", state = state(t, &change), time);
+            sql!("{state}, update_time = {time}", state = state(t, &change, &group), time);
+        if let Some(defaults) = default_deadlines(t, &rows, batch) {
+            assignments = Sql::join([assignments, defaults], ", ");
+        }
         if change.failure().is_some() {
             let causes = group
                 .iter()
@@ -121,8 +130,11 @@ pub fn statements(
             let read_back = t.is_one_of(if *reads_all_back { &rows } else { &rows[..1] });
             (t.is_one_of(&rows), outbox_sql!(t, "{read_back} AND {is_pending}", read_back))
         } else {
-            let current =
-                Sql::join([&t.is_one_of(&rows), &t.is_pending, &term.is_current(t)], " AND ");
+            let conditions = [t.is_one_of(&rows), t.is_pending.clone(), term.is_current(t)];
+            let current = Sql::join(
+                conditions.into_iter().chain(still_applies(t, &change, &rows, batch)),
+                " AND ",
+            );
             let ready = sql!("wake_at + 0 = 0 AND {current}", current);
             // If the answer to a commit is lost, its repeat must not count the attempt again.
             (if matches!(change, Change::Failed { .. }) { ready.clone() } else { current }, ready)
@@ -134,10 +146,39 @@ pub fn statements(
         });
         statements.push(t.select_ids(unchanged));
     }
-    t.transaction.of(Sql::join(statements, "; "))
+    // If a crash undid the firing, a timer whose message has gone could be cancelled.
+    let fires = changes.iter().any(|(_, change)| *change == Change::Fired);
+    let start = if fires { t.durably } else { "" };
+    sql!("{start}{transaction}", start, transaction = t.transaction.of(Sql::join(statements, "; ")))
 }
 
-fn state(t: &Layout, change: &Change) -> Sql {
+/// For a change that rests on times which the application may have moved since the read. A row that no
+/// longer meets it stays ready, and is read again.
+fn still_applies(t: &Layout, change: &Change, rows: &[RowRef], batch: &Batch) -> Option<Sql> {
+    match change {
+        Change::Scheduled { .. } => Some(Sql::of("deliver_at IS NULL")),
+        Change::Fired => Some(t.must_fire()),
+        Change::Expired => {
+            let as_read =
+                rows.iter().filter_map(|row| Some((row.id, batch.deadlines.get(&row.id)?.at)));
+            let as_read = by_id(&as_read.collect_vec(), &|at| Sql::of(at));
+            Some(sql!("discarded_at IS NULL AND {now} <= {as_read}", now = deadline(t), as_read))
+        }
+        _ => None,
+    }
+}
+
+/// Writes the deadlines that come from a route, so that the sweep and operators see them too.
+fn default_deadlines(t: &Layout, rows: &[RowRef], batch: &Batch) -> Option<Sql> {
+    let default_of =
+        |row: &RowRef| Some(batch.deadlines.get(&row.id).filter(|it| it.is_default)?.at);
+    rows.iter().find_map(default_of)?;
+    let defaults = rows.iter().map(|row| (row.id, default_of(row))).collect_vec();
+    Some(sql!("expires_at = COALESCE(expires_at, {at})", at = by_id(&defaults, &|at| t.time(*at))))
+}
+
+/// `change` stands for those of the group, which is sorted by id.
+fn state(t: &Layout, change: &Change, group: &[&(RowRef, Change)]) -> Sql {
     let dead = || {
         outbox_sql!(t, "dead_at = {now}, next_attempt_at = NULL, {parked}", parked = t.park(DEAD))
     };
@@ -153,6 +194,23 @@ fn state(t: &Layout, change: &Change) -> Sql {
             MAKE_READY
         ),
         Change::SetAside => t.park(&t.own_mark),
+        Change::Scheduled { .. } => {
+            let times = group.iter().filter_map(|(row, change)| match change {
+                Change::Scheduled { at } => Some((row.id, *at)),
+                _ => None,
+            });
+            let at = by_id(&times.collect_vec(), &|at| Sql::of(at));
+            sql!(
+                "deliver_at = {time}, {parked}",
+                time = t.time_from_micros.of(&at),
+                parked = t.park(&at)
+            )
+        }
+        Change::Fired => outbox_sql!(t, "fired_at = {now}, {MAKE_READY}", MAKE_READY),
+        Change::Expired => {
+            let cause = sql!("{prefix}{EXPIRED}", prefix = FailureKind::Expired.prefix(), EXPIRED);
+            Sql::join([t.discard(), noting_expiry(cause)], ", ")
+        }
         Change::Held => t.park(HELD),
         Change::Waiting { until: Until::Woken(destination), .. } => {
             t.park(destination_mark(*destination))

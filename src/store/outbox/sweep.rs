@@ -1,4 +1,4 @@
-//! Finds parked rows that no longer have a reason to be: lost wakes, and edits from outside.
+//! Finds parked rows that no longer have a reason to be: lost wakes, edits from outside, and deadlines that have passed.
 
 use itertools::Itertools;
 
@@ -12,6 +12,7 @@ use crate::domain::walk::Slice;
 use crate::store::Result;
 use crate::store::session::{Id, Query};
 use crate::store::sql::{Form, Sql, indicator};
+use crate::store::states::is_expired;
 
 /// A place in the index of parked rows.
 #[derive(Clone)]
@@ -38,7 +39,7 @@ pub struct SweptRow {
 }
 
 /// A quick look for one kind of edit. It reads only the rows that such an edit can concern, and
-/// sends back only those that were edited.
+/// sends back only those that were edited, or have expired.
 #[derive(Clone, Copy, Debug, strum::VariantArray)]
 pub enum SpotCheck {
     Dead,
@@ -94,17 +95,24 @@ fn edited(t: &Layout, check: SpotCheck, limit: usize) -> Sql {
             is_done_waiting = indicator(outbox_sql!(t, "wake_at = {HELD} OR NOT {is_live}", HELD)),
         )
     };
+    let is_expired = is_expired(t);
     match check {
-        SpotCheck::Dead => marked(
-            Form("wake_at BETWEEN ? AND ? AND (dead_at IS NULL OR discarded_at IS NOT NULL)")
-                .of(DEAD),
-        ),
-        SpotCheck::Scheduled => marked(outbox_sql!(t, "wake_at > 0 AND wake_at <> {own_mark}")),
+        SpotCheck::Dead => marked(sql!(
+            "wake_at BETWEEN {DEAD} AND {DEAD} AND (dead_at IS NULL OR discarded_at IS NOT NULL OR {is_expired})",
+            DEAD,
+            is_expired
+        )),
+        SpotCheck::Scheduled => marked(outbox_sql!(
+            t,
+            "wake_at > 0 AND (wake_at <> {own_mark} OR {is_expired})",
+            is_expired
+        )),
         SpotCheck::Retries => marked(outbox_sql!(
             t,
-            "wake_at >= {RETRY_EPOCH} AND wake_at < {FIRST_DESTINATION} AND wake_at <> {own_mark}",
+            "wake_at >= {RETRY_EPOCH} AND wake_at < {FIRST_DESTINATION} AND (wake_at <> {own_mark} OR {is_expired})",
             RETRY_EPOCH,
-            FIRST_DESTINATION
+            FIRST_DESTINATION,
+            is_expired
         )),
         SpotCheck::Discarded => {
             marked(Form("wake_at BETWEEN ? AND ? AND discarded_at IS NULL").of(DISCARDED))
@@ -118,6 +126,7 @@ pub fn statement(t: &Layout, slice: &Slice<SweepCursor>) -> Query<SweptRow> {
     let is_stale = outbox_sql!(
         t,
         "CASE WHEN NOT {is_pending} OR parked_key <> {own_key} THEN true \
+         WHEN discarded_at IS NULL AND {is_expired} THEN true \
          WHEN dead_at IS NOT NULL OR discarded_at IS NOT NULL THEN wake_at <> {own_mark} \
          WHEN wake_at = {HELD} THEN COALESCE(({first_parked}), r.id) >= r.id \
          WHEN wake_at BETWEEN {FIRST_DESTINATION} AND {LAST_DESTINATION} THEN false \
@@ -126,6 +135,7 @@ pub fn statement(t: &Layout, slice: &Slice<SweepCursor>) -> Query<SweptRow> {
         FIRST_DESTINATION,
         LAST_DESTINATION,
         own_key = t.own_key,
+        is_expired = is_expired(t),
         first_parked = t.parked_of_key("p.id", "r.ordering_key", 1),
     );
     let after = slice.after.as_ref().map(|SweepCursor { parked_key, id }| {

@@ -27,9 +27,19 @@ handle! {
 
 impl ParkedRows {
     pub async fn wake(&self, attempt: &Attempt<ParkedRow>) -> Result<Tried<Vec<i64>, i64>> {
-        self.waking(PartitionHint::covering(attempt.rows.iter().map(|row| row.hour)))
-            .attempt(attempt)
-            .await
+        let hint = PartitionHint::covering(attempt.rows.iter().map(|row| row.hour));
+        if !attempt.rows.iter().any(|row| row.is_timer) {
+            return self.waking(Sql::of(MAKE_READY), hint).attempt(attempt).await;
+        }
+        let t = &self.table;
+        let firing = outbox_sql!(
+            t,
+            "{MAKE_READY}, fired_at = CASE WHEN {must_fire} THEN {now} ELSE fired_at END",
+            MAKE_READY,
+            must_fire = t.must_fire()
+        );
+        // If a crash undid this, a timer whose message has gone could be cancelled.
+        self.waking(firing, hint).durable().attempt(attempt).await
     }
 }
 
@@ -48,7 +58,7 @@ impl OutboxTable {
             rows.take_while(|row| {
                 !only_held || (row.is_held && !request.leave_out.contains(&row.id.0))
             })
-            .map(|row| ParkedRow { id: row.id.0, hour: row.hour })
+            .map(|row| ParkedRow { id: row.id.0, hour: row.hour, is_timer: part == SCHEDULED })
             .filter(|row| !request.leave_out.contains(&row.id))
             .take(limit)
             .collect()
@@ -66,10 +76,10 @@ impl OutboxTable {
         })
     }
 
-    fn waking<Row>(&self, hint: PartitionHint) -> Bookkeeping<'_, Row> {
+    fn waking<Row>(&self, assignments: Sql, hint: PartitionHint) -> Bookkeeping<'_, Row> {
         Bookkeeping::new(
             self,
-            Sql::of(MAKE_READY),
+            assignments,
             Sql::of("(wake_at <> 0 OR parked_key IS NOT NULL)"),
             hint,
         )
@@ -77,7 +87,9 @@ impl OutboxTable {
 
     /// For the sweep and for commands, which come again to rows that they could not wake.
     pub async fn make_ready(&self, ids: impl IntoIterator<Item = i64>) -> Result<Updated> {
-        self.waking(PartitionHint::default()).update_all(BTreeSet::from_iter(ids)).await
+        self.waking(Sql::of(MAKE_READY), PartitionHint::default())
+            .update_all(BTreeSet::from_iter(ids))
+            .await
     }
 }
 

@@ -133,9 +133,13 @@ impl Ledger {
         self.write(rows.iter().map(update)).await
     }
 
-    /// These rows have been deleted or discarded, so nothing more is owed for them.
-    pub async fn abandon(&self, queue: &str, rows: Vec<RowRef>) -> Result<()> {
-        let given_up = self.tables.enter(EntryState::GivenUp);
+    /// These rows have expired, or been deleted or discarded, so nothing more is owed for them.
+    pub async fn abandon(&self, queue: &str, rows: Vec<RowRef>, cause: Option<&str>) -> Result<()> {
+        let given_up = sql!(
+            "{state}, last_error = {cause}",
+            state = self.tables.enter(EntryState::GivenUp),
+            cause = self.tables.cause(cause)
+        );
         let update =
             (!rows.is_empty()).then(|| self.tables.update(queue, rows, given_up, is_in(Lost)));
         self.write(update.into_iter()).await

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::plan::{Survey, plan, script};
-use super::{Shape, columns, indexes, leaves};
+use super::{Shape, columns, indexes, leaves, unseen_routines};
 use crate::config::{DatabaseSettings, Dialect};
 use crate::store::session::{Database, Priority, Session, one};
 use crate::store::sql::{Sql, Table};
@@ -30,6 +30,22 @@ impl Shape {
     /// The SQL that `migrate` would run.
     pub async fn missing_script(&'static self, database: &Database) -> Result<String> {
         Ok(script(&self.plan(&Session::new(database, Priority::Side)).await?.1))
+    }
+
+    /// The suffixes of the routines that are gone, as after a restore from a dump without them.
+    pub async fn lost_routines(&'static self, session: &Session) -> Result<Vec<&'static str>> {
+        let all = Vec::from_iter(self.steps.iter().flat_map(|step| step.routines).copied());
+        let mut lost = Vec::new();
+        for suffix in unseen_routines(session, &all).await? {
+            // MySQL also hides a routine on which the user has no right. Without its arguments, a call does nothing.
+            let call = session.table.sibling(suffix).fill("CALL {table}()");
+            if session.table.dialect != Dialect::Mysql
+                || session.query::<()>(call).await.is_err_and(|error| error.is_unknown_to_mysql())
+            {
+                lost.push(suffix);
+            }
+        }
+        Ok(lost)
     }
 
     pub async fn migrate(&'static self, settings: &DatabaseSettings) -> Result<Migrated> {
@@ -113,12 +129,15 @@ impl Shape {
         let done_steps = self.steps.iter().filter(|step| schema.has(step));
         for suffix in done_steps.flat_map(|step| step.side_tables) {
             if is_gone(session, &table.sibling(suffix)).await? {
-                survey.lost_tables.push(suffix);
+                survey.lost_parts.push(suffix);
             }
+        }
+        if outcome != Migrated::Created {
+            survey.lost_parts.extend(self.lost_routines(session).await?);
         }
         let statements = plan(&schema, &survey);
         let adds_something = outcome == Migrated::Unchanged
-            && (self.extra_indexes.is_some() || !survey.lost_tables.is_empty())
+            && (self.extra_indexes.is_some() || !survey.lost_parts.is_empty())
             && !statements.is_empty();
         Ok((if adds_something { Migrated::Upgraded } else { outcome }, statements))
     }
@@ -133,7 +152,7 @@ async fn is_gone(session: &Session, table: &Table) -> Result<bool> {
         return Ok(true);
     }
     let read = session.query::<()>(table.fill("SELECT 1 FROM {table} WHERE 1 = 0")).await;
-    Ok(read.is_err_and(|error| error.is_unknown_mysql_table()))
+    Ok(read.is_err_and(|error| error.is_unknown_to_mysql()))
 }
 
 /// Such a tool copies the columns that it saw at its start, so its swap would drop ours, with their values.

@@ -59,6 +59,8 @@ pub struct Step {
     /// The suffixes of the tables that it adds and that delivery can do without. Their own statements fail
     /// if they are gone, and `migrate` makes them again.
     pub side_tables: &'static [&'static str],
+    /// The suffixes of the routines that it installs, on a server. `migrate` makes those again too.
+    pub routines: &'static [&'static str],
     /// Lines of `COLUMN <definition>`, `LEASE COLUMN <definition>` and `INDEX <definition>`, which are added
     /// online if they are missing. Then statements that are safe to repeat, the last of which records the step.
     pub script: Script,
@@ -178,9 +180,28 @@ pub async fn columns(session: &Session, table: &Table) -> Result<BTreeMap<String
     Ok(columns.iter().map(|it| (it.name.to_lowercase(), it.kind.to_lowercase())).collect())
 }
 
+/// Those of the routines that this user cannot see.
+async fn unseen_routines(
+    session: &Session,
+    suffixes: &[&'static str],
+) -> Result<Vec<&'static str>> {
+    let table = &session.table;
+    if table.catalogue.routines.is_empty() || suffixes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let names: Vec<String> = session.query(table.fill(table.catalogue.routines)).await?;
+    let is_unseen = |suffix: &&str| !names.contains(&table.name.sibling(suffix).name);
+    Ok(suffixes.iter().copied().filter(is_unseen).collect())
+}
+
 impl Schema {
+    /// Whether `migrate` has ever run this step, whatever has become of its columns.
+    pub fn has_had_step(&self, version: i64) -> bool {
+        self.recorded.contains(&version) || self.recorded.contains(&-version)
+    }
+
     fn is_recorded(&self, step: &Step) -> bool {
-        self.recorded.contains(&step.version) || self.recorded.contains(&-step.version)
+        self.has_had_step(step.version)
     }
 
     /// The marker of a step, if it is known to be missing.

@@ -18,8 +18,8 @@ pub struct Survey {
     pub base: Option<&'static str>,
     pub was_adopted: bool,
     pub lacks_lease: bool,
-    /// The suffixes of the side tables that are gone, though their steps are recorded.
-    pub lost_tables: Vec<&'static str>,
+    /// The suffixes of the side tables and routines that are gone, though their steps are recorded.
+    pub lost_parts: Vec<&'static str>,
     /// If the table is partitioned, on PostgreSQL.
     pub leaves: Option<Vec<Leaf>>,
 }
@@ -56,10 +56,16 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
     let table = &schema.table;
     let is_new = schema.columns.is_empty();
     let mut statements = Vec::new();
+    // On MySQL each `ALTER` may rebuild the table, so the first that adds columns adds those of all steps.
+    let all_columns = schema.shape.steps.iter().flat_map(|step| parts(step, table.dialect).columns);
+    let mut missing_columns = Vec::from_iter(
+        all_columns.filter(|column| !schema.columns.contains_key(first_word(column))),
+    );
     for step in schema.shape.steps {
         let base = schema.shape.base.as_ref().filter(|_| step.version == 1);
-        let StepParts { mut columns, mut lease_columns, indexes, finish } =
-            parts(step, table.dialect);
+        let StepParts { columns, mut lease_columns, indexes, finish } = parts(step, table.dialect);
+        let adds_columns = columns.iter().any(|column| missing_columns.contains(column));
+        let columns = if adds_columns { std::mem::take(&mut missing_columns) } else { Vec::new() };
         // What history says of an earlier table must not make this one look finished too soon.
         if schema.is_recorded(step) && !schema.has(step) && !(is_new && step.version == 1) {
             let history = table.history();
@@ -78,18 +84,19 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
                 &indexes,
             ));
         } else {
-            columns.retain(|column| !schema.columns.contains_key(first_word(column)));
             statements.extend(add(schema, &columns, &indexes, survey));
             let adopted = base.filter(|_| !schema.has(step) && !survey.was_adopted);
             statements.extend(adopted.map(|base| table.fill((base.adopt)(table.dialect))));
         }
         lease_columns.retain(|column| !schema.lease_columns.contains_key(first_word(column)));
         if !lease_columns.is_empty() {
-            statements.extend(alter_for(schema)(&table.sibling("lease"), &lease_columns, &[]));
+            let alter = if is_new { table.alter_new } else { table.alter_lease };
+            statements.extend(alter(&table.sibling("lease"), &lease_columns, &[]));
         }
         // With nothing to do, `run --migrate` needs no right to create tables.
-        let has_lost_table = step.side_tables.iter().any(|it| survey.lost_tables.contains(it));
-        if !schema.has(step) || has_lost_table || (base.is_some() && survey.lacks_lease) {
+        let has_lost_part =
+            step.side_tables.iter().chain(step.routines).any(|it| survey.lost_parts.contains(it));
+        if !schema.has(step) || has_lost_part || (base.is_some() && survey.lacks_lease) {
             statements.push(table.fill(finish));
         }
     }

@@ -100,7 +100,7 @@ pub fn first_to_need_a_zone(
         let (has_instant, has_zoneless) = kinds_of_time(expression, dialect, types);
         match *name {
             "pending" | "done" => has_instant && has_zoneless,
-            "deliver_at" => has_zoneless || !has_instant,
+            "deliver_at" | "expires_at" => has_zoneless || !has_instant,
             // The others become text.
             _ => has_instant,
         }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::context::in_utc;
 use crate::config::{Dialect, SourceSettings};
-use crate::domain::row::{Columns, Unreadable};
+use crate::domain::row::{Columns, Timer, Unreadable};
 use crate::domain::source::{Held, SourceKey};
 use crate::store::schema::Schema;
 use crate::store::session::Query;
@@ -71,12 +71,12 @@ impl Mapping {
                 .find(|it| outbox.columns.get(*target).is_some_and(|kind| kind == it));
             let value = match (*target, kind.filter(|_| is(Dialect::Postgres))) {
                 // MySQL itself reads what goes into a `timestamp` in the session's zone.
-                ("deliver_at", _)
-                    if outbox.columns.get("deliver_at").is_none_or(|kind| kind != "timestamp") =>
+                ("deliver_at" | "expires_at", _)
+                    if outbox.columns.get(*target).is_none_or(|kind| kind != "timestamp") =>
                 {
                     in_utc(&t, source, Form("(?)").of(expression))
                 }
-                ("content_bytes" | "deliver_at", _) => Form("(?)").of(expression),
+                ("content_bytes" | "deliver_at" | "expires_at", _) => Form("(?)").of(expression),
                 (_, Some(kind)) => sql!("{text}::{kind}", text, kind),
                 _ => text,
             };
@@ -98,7 +98,7 @@ impl Mapping {
             *target,
             Form("(?)").of(expression),
         ) {
-            ("deliver_at", time) => ("deliver_at", in_utc(&t, source, time)),
+            (target @ ("deliver_at" | "expires_at"), time) => (target, in_utc(&t, source, time)),
             other => other,
         };
         Self {
@@ -251,6 +251,7 @@ impl Mapping {
         let Self { table: t, by_key, pending, order, .. } = self;
         let value = |target| Some(&self.columns.iter().find(|it| it.0 == target)?.1);
         let text = |target| value(target).map_or(Sql::of("NULL"), |it| t.as_text.of(it));
+        let time = |target| value(target).map_or(Sql::of("0"), |it| t.checked_micros.of(it));
         let row = columns! {
             relay_exchange: Vec<u8> = text("exchange"),
             relay_routing_key: Vec<u8> = text("routing_key"),
@@ -261,7 +262,8 @@ impl Mapping {
             relay_properties: Vec<u8> = text("properties"),
             relay_content: Vec<u8> = text("content"),
             relay_bytes: Option<Vec<u8>> = value("content_bytes").cloned().unwrap_or(Sql::of("NULL")),
-            relay_due: Option<i64> = value("deliver_at").map_or(Sql::of("0"), |it| t.checked_micros.of(it)),
+            relay_due: Option<i64> = time("deliver_at"),
+            relay_deadline: Option<i64> = time("expires_at"),
             relay_now: i64 = t.now_micros,
         };
         let max_chars = if t.dialect == Dialect::Sqlite { usize::MAX } else { MAX_KEY_CHARS };
@@ -282,6 +284,8 @@ impl Mapping {
             properties: it.relay_properties,
             body: it.relay_bytes.unwrap_or(it.relay_content),
             deliver_at: it.relay_due,
+            expires_at: it.relay_deadline,
+            timer: if it.relay_due > Some(0) { Timer::Pending } else { Timer::Unset },
             read_at: it.relay_now,
             ..Columns::default()
         });

@@ -140,7 +140,7 @@ impl SourceTable {
                 let cause = format!("key {}: {}", row.key, reason.cause);
                 let unreadable =
                     Unreadable { cause, is_invalid: reason.symptom == Symptom::Rejected };
-                Columns { unreadable: Some(unreadable), deliver_at: Some(0), ..Columns::default() }
+                Columns { unreadable: Some(unreadable), ..Columns::default() }
             }));
         }
         Ok(previews)

@@ -15,6 +15,7 @@ pub use fragment::{Form, Part, Sql, indicator, unindexed};
 pub use syntax::{Alter, NewIndex, Syntax};
 
 use crate::config::{Dialect, TableName};
+use crate::domain::row::Micros;
 
 /// Stands in for rows, and matches none.
 pub const NO_ID: i64 = -i64::MAX;
@@ -68,6 +69,9 @@ impl Table {
             .replace("{replays}", &self.sibling("replays").to_string())
             .replace("{resends}", &self.sibling("resends").to_string())
             .replace("{causes}", &self.sibling("causes").to_string())
+            .replace("{take}", &self.sibling("take").to_string())
+            .replace("{finish}", &self.sibling("finish").to_string())
+            .replace("{fail}", &self.sibling("fail").to_string())
             .replace("{history}", &self.history().to_string())
             .replace("{default}", &self.sibling("default").to_string())
             .replace("{schema}", schema.as_deref().unwrap_or("DATABASE()"))
@@ -146,18 +150,29 @@ impl Table {
         (self.id_in)(if ids.is_empty() { &[NO_ID] } else { &ids })
     }
 
-    /// A text for each of some rows, sorted by id. The database finds it by a binary search.
+    /// A time for one of the relay's columns. One that is too far ahead for those is NULL.
+    pub fn time(&self, at: Option<Micros>) -> Sql {
+        at.filter(|at| *at < self.end_of_time)
+            .map_or(Sql::of("NULL"), |at| self.time_from_micros.of(at))
+    }
+
+    /// A text for each of some rows, sorted by id.
     pub fn text_by_id(&self, texts: &[(i64, impl AsRef<[u8]> + PartialEq)]) -> Sql {
-        let (low, high) = texts.split_at(texts.len() / 2);
-        match texts {
-            [] => Sql::of("NULL"),
-            [(_, first), rest @ ..] if rest.iter().all(|(_, it)| it == first) => self.text(first),
-            _ => {
-                let middle = high[0].0;
-                let low = self.text_by_id(low);
-                let high = self.text_by_id(high);
-                sql!("CASE WHEN id < {middle} THEN {low} ELSE {high} END", middle, low, high)
-            }
+        by_id(texts, &|text| self.text(text))
+    }
+}
+
+/// A value for each of some rows, sorted by id. The database finds it by a binary search.
+pub fn by_id<T: PartialEq>(values: &[(i64, T)], spell: &impl Fn(&T) -> Sql) -> Sql {
+    let (low, high) = values.split_at(values.len() / 2);
+    match values {
+        [] => Sql::of("NULL"),
+        [(_, first), rest @ ..] if rest.iter().all(|(_, it)| it == first) => spell(first),
+        _ => {
+            let middle = high[0].0;
+            let low = by_id(low, spell);
+            let high = by_id(high, spell);
+            sql!("CASE WHEN id < {middle} THEN {low} ELSE {high} END", middle, low, high)
         }
     }
 }

@@ -18,6 +18,8 @@ pub const SYNTAX: Syntax = Syntax {
     checked_micros: Form(
         "CASE WHEN ? > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', ?) WHEN COALESCE(YEAR(?), 1) > 0 THEN 0 END",
     ),
+    time_from_micros: Form("TIMESTAMPADD(MICROSECOND, ?, '1970-01-01 00:00:00')"),
+    end_of_time: i32::MAX as i64 * 1_000_000,
     a_moment_before: Form("? - INTERVAL 1000 MICROSECOND"),
     // Applications read a `DATETIME` in the server's zone.
     update_times: ["NOW()", "CONVERT_TZ(NOW(), '+00:00', @@global.time_zone)"],
@@ -64,11 +66,15 @@ pub const SYNTAX: Syntax = Syntax {
     skipping_locks: "FOR UPDATE /*!80001 SKIP LOCKED */ /*M!100600 SKIP LOCKED */",
     alter,
     alter_new: alter,
+    // On one line, since the manual's recipe for pt-online-schema-change takes each line that starts with ADD.
+    alter_lease: |table, columns, indexes| alter_with(" ", table, columns, indexes),
     catalogue: Catalogue {
         columns: "SELECT column_name AS name, data_type AS kind FROM information_schema.columns \
             WHERE table_schema = {schema} AND table_name = '{name}'",
         indexes: "SELECT index_name AS name, 1 AS is_valid FROM information_schema.statistics \
             WHERE table_schema = {schema} AND table_name = '{name}'",
+        routines: "SELECT routine_name FROM information_schema.routines \
+            WHERE routine_schema = {schema} AND routine_name LIKE '{name}%'",
         counters: "SELECT column_name FROM information_schema.columns WHERE table_schema = {schema} AND table_name = '{name}' \
                    AND (extra LIKE '%auto_increment%' OR column_default LIKE 'nextval(%')",
         time_zone: "SELECT IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone) AS name, \
@@ -138,11 +144,21 @@ fn stamp_in(rows: &[RowRef], stamp: &Sql) -> Sql {
 }
 
 fn alter(table: &Table, columns: &[&'static str], indexes: &[NewIndex]) -> Vec<Sql> {
+    alter_with("\n    ", table, columns, indexes)
+}
+
+fn alter_with(
+    gap: &'static str,
+    table: &Table,
+    columns: &[&'static str],
+    indexes: &[NewIndex],
+) -> Vec<Sql> {
     let clauses = (columns.iter().map(|column| Form("ADD COLUMN ?").of(column)))
         .chain(indexes.iter().map(|index| Form("ADD INDEX ?").of(&index.definition)));
     vec![sql!(
-        "SET SESSION lock_wait_timeout = 1;\nALTER TABLE {table}\n    {clauses},\n    ALGORITHM = INPLACE, LOCK = NONE;",
+        "SET SESSION lock_wait_timeout = 1;\nALTER TABLE {table}{clauses}{gap}ALGORITHM = INPLACE, LOCK = NONE;",
         table,
-        clauses = Sql::join(clauses, ",\n    "),
+        clauses = Sql::join(clauses.map(|clause| sql!("{gap}{clause},", gap, clause)), ""),
+        gap,
     )]
 }

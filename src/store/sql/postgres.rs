@@ -31,6 +31,7 @@ pub const SYNTAX: Syntax = Syntax {
     },
     micros: MICROS,
     checked_micros: MICROS,
+    time_from_micros: Form("(timestamptz 'epoch' + (?) * interval '1 microsecond')"),
     a_moment_before: Form("? - interval '1 millisecond'"),
     update_times: ["statement_timestamp()"; 2],
     exact: SAME,
@@ -73,6 +74,7 @@ pub const SYNTAX: Syntax = Syntax {
     for_update: "FOR UPDATE",
     skipping_locks: "FOR NO KEY UPDATE SKIP LOCKED",
     alter,
+    alter_lease: alter,
     catalogue: CATALOGUE,
     ..sqlite::SYNTAX
 };
@@ -84,6 +86,8 @@ const CATALOGUE: Catalogue = Catalogue {
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = to_regclass('{table}') AND attnum > 0 AND NOT attisdropped",
     indexes: "SELECT relname AS name, indisvalid AS is_valid FROM pg_index JOIN pg_class c ON c.oid = indexrelid \
         WHERE indrelid = to_regclass('{table}')",
+    routines: "SELECT proname FROM pg_proc JOIN pg_class c ON relnamespace = pronamespace \
+        WHERE c.oid = to_regclass('{table}') AND starts_with(proname, '{name}_')",
     counters: "SELECT attname FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) \
                WHERE attrelid = to_regclass('{table}') AND NOT attisdropped \
                AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%') ORDER BY attnum",

@@ -3,6 +3,7 @@
 use super::syntax::{Catalogue, SAME};
 use super::{Form, NewIndex, Sql, Syntax, Table};
 use crate::config::Dialect;
+use crate::domain::message::timing::END_OF_TIME;
 use crate::domain::row::RowRef;
 
 /// A time for SQLite's modifier 'auto', which reads text, Julian days and Unix seconds. Numbers
@@ -40,6 +41,8 @@ pub const SYNTAX: Syntax = Syntax {
         micros!(),
         ", 0) END"
     )),
+    time_from_micros: Form("strftime('%Y-%m-%d %H:%M:%fZ', (?) / 1e6, 'unixepoch')"),
+    end_of_time: END_OF_TIME,
     a_moment_before: Form(concat!(
         "strftime('%Y-%m-%d %H:%M:%fZ', ",
         time!(),
@@ -81,11 +84,13 @@ pub const SYNTAX: Syntax = Syntax {
     skipping_locks: "",
     alter,
     alter_new: alter,
+    alter_lease: alter,
     catalogue: Catalogue {
         columns: "SELECT name, type AS kind FROM pragma_table_info('{name}')",
         indexes: "SELECT name, 1 AS is_valid FROM pragma_index_list('{name}')",
         counters: "SELECT name FROM pragma_table_info('{name}') WHERE pk = 1 AND lower(type) = 'integer' \
                    UNION ALL SELECT 'rowid' FROM pragma_table_list('{name}') WHERE type = 'table' AND NOT wr",
+        routines: "",
         time_zone: "",
         migration_lock: "",
         rebuilt_copy: "",

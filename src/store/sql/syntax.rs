@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Form, Sql, Table};
 use crate::config::Dialect;
-use crate::domain::row::RowRef;
+use crate::domain::row::{Micros, RowRef};
 
 pub struct Syntax {
     pub dialect: Dialect,
@@ -26,6 +26,9 @@ pub struct Syntax {
     pub micros: Form,
     /// The same, but NULL for what is not a time, which SQLite and MySQL can hold.
     pub checked_micros: Form,
+    /// The reverse, and the first time that the relay's columns cannot hold.
+    pub time_from_micros: Form,
+    pub end_of_time: Micros,
     /// A millisecond earlier, which every database can tell apart.
     pub a_moment_before: Form,
     /// The present, for a column with and without a time zone.
@@ -91,6 +94,8 @@ pub struct Syntax {
     pub alter: Alter,
     /// The same for a table that was just made, whose script may be run in a transaction.
     pub alter_new: Alter,
+    /// The same for the table of leases.
+    pub alter_lease: Alter,
     pub catalogue: Catalogue,
 }
 
@@ -106,6 +111,8 @@ pub struct NewIndex {
 pub struct Catalogue {
     pub columns: &'static str,
     pub indexes: &'static str,
+    /// The names of the routines that start with the table's, as far as this user may see them.
+    pub routines: &'static str,
     /// The columns that the database fills with rising numbers.
     pub counters: &'static str,
     /// The zone in which the application's sessions start, and whether it is UTC all year.

@@ -79,6 +79,7 @@ impl Traces {
     ) {
         let outcome = match end {
             Change::Delivered => "delivered",
+            Change::Expired => "expired",
             end if end.discards() => "discarded",
             _ => "dead",
         };

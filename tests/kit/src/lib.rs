@@ -98,6 +98,12 @@ macro_rules! on_private_servers {
     };
 }
 
+/// All the blocks of SQL on a page of the manual.
+pub fn sql_blocks<const COUNT: usize>(page: &str) -> [String; COUNT] {
+    let blocks = page.split("```sql\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().to_owned());
+    Vec::from_iter(blocks).try_into().expect("the page has another number of blocks")
+}
+
 /// The second with `TEST_FULL_SIZE`, as in `scripts/matrix`.
 pub fn quick_or_full(quick: usize, full: usize) -> usize {
     if std::env::var_os("TEST_FULL_SIZE").is_some() { full } else { quick }

@@ -351,6 +351,13 @@ impl Rig {
             ] {
                 connection.try_run(&format!("DROP TABLE IF EXISTS {}{suffix}", self.name)).await?;
             }
+            for routine in ["take", "finish", "fail", "in_take", "in_finish", "in_fail"] {
+                if let Some(kind) = self.flavor.pick(Some("FUNCTION"), Some("PROCEDURE"), None) {
+                    connection
+                        .try_run(&format!("DROP {kind} IF EXISTS {}_{routine}", self.name))
+                        .await?;
+                }
+            }
             if self.has_own_user {
                 connection.try_run(&self.fill("DROP USER {t}")).await?;
             }
