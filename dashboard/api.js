@@ -47,7 +47,7 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
  * @typedef {Destination & {id_text: string, state: State, why: string, held_by: string | null,
  *   ordering_key: string | null, message_id: string | null, attempts: number, last_error: string | null,
  *   inserted_at: string | null, age_seconds: number | null, next_attempt_at: string | null, dead_at: string | null,
- *   deliver_at?: string | null, delivered_at?: string | null, discarded_at?: string | null,
+ *   expires_at: string | null, deliver_at?: string | null, delivered_at?: string | null, discarded_at?: string | null,
  *   processed_at?: string | null, skipped_at?: string | null, version: string, receipts?: Receipt[],
  *   matched_by?: ('id' | 'message_id' | 'ordering_key')[]}} Row Only one kind of table has each of the optional times.
  * @typedef {{rows: number, back_to: string | null, complete: boolean, indexed: boolean}} Reach
@@ -67,7 +67,7 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
  * @typedef {{id: number, state: 'running' | 'done' | 'stopped', began_at: string, actor: string, to_queue: string | null,
  *   rate: number | null, rows: number, sent: number, skipped: number, skip_cause: string | null,
  *   error: string | null}} Replay
- * @typedef {{found: number, moved: number}} Redrive
+ * @typedef {{found: number, moved: number, expired?: number}} Redrive
  * @typedef {{action: string, selection: string | null, done: number, matched: number}} Running
  * @typedef {{id: number | string, at: string, actor: string, via: 'command' | 'api', action: string,
  *   choice: Record<string, unknown>, matched: number | null, rows: number, outcome: 'done' | 'failed' | 'unfinished',

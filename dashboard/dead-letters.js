@@ -119,10 +119,15 @@ function letterLine(letter) {
 function askToRedrive(table) {
   /** @param {number} limit */
   async function redrive(limit) {
-    const { moved } = await table.api.redrive(limit);
+    const { moved, expired = 0 } = await table.api.redrive(limit);
     const text = `Moved ${counted(moved, 'dead letter')} back to the queue.`;
     if (moved === limit) return { text };
-    return { text, note: `${count(limit - moved)} had left the dead-letter queue in the meantime.`, isWarning: true };
+    const gone = limit - moved - expired;
+    const remarks = [
+      expired > 0 && `Dropped ${count(expired)} whose deadline had passed.`,
+      gone > 0 && `${count(gone)} had left the dead-letter queue in the meantime.`,
+    ];
+    return { text, note: remarks.filter(Boolean).join(' '), isWarning: true };
   }
 
   /**
@@ -134,7 +139,9 @@ function askToRedrive(table) {
     if (found === 0) return null;
     return {
       title: `Redrive ${counted(found, 'message')}?`,
-      body: html`<p>They go back to the end of the queue. One whose cause is not fixed becomes a dead letter again.</p>`,
+      body: html`
+        <p>They go back to the end of the queue. One whose cause is not fixed becomes a dead letter again.</p>
+        <p>One whose deadline has passed is dropped for good.</p>`,
       verb: 'Redrive',
       deed: () => redrive(found),
       isOwn: ({ action }) => action === 'redrive',

@@ -9,13 +9,15 @@ import { rowMistake } from './input.js';
 import { block, button, destinationLabel, errorText, factList, name, note, stateBadge, time } from './parts.js';
 import { receiptsInFull } from './receipts.js';
 import { View } from './view.js';
-import { whyOf } from './why.js';
+import { hasExpired, whyOf } from './why.js';
 
 /**
  * @import { Detail } from './api.js'
  * @import { Table } from './table.js'
  * @typedef {{table: Table, id: string, rowButtons: import('./actions.js').Actions['rowButtons']}} Props
  */
+
+const PAST_DEADLINE = 'It has passed. To replay or retry the row, first give it a later expires_at.';
 
 /** @extends {View<Props>} */
 export class Drawer extends View {
@@ -83,6 +85,7 @@ function facts(row, lastError) {
     'Message id': name(row.message_id),
     Inserted: moment(row.inserted_at),
     'Deliver at': moment(row.deliver_at),
+    Deadline: moment(row.expires_at, hasExpired(row) ? PAST_DEADLINE : undefined),
     'Last updated': moment(row.delivered_at, 'At its delivery, or by a later update of the row'),
     // A skip sets both times, though no worker has processed the row.
     Processed: row.state === 'processed' && moment(row.processed_at),

@@ -4,6 +4,7 @@ import { askFirst, bulkAction, doNow, emphasis } from './actions.js';
 import { duration } from './format.js';
 import { html } from './html.js';
 import { button } from './parts.js';
+import { hasExpired } from './why.js';
 
 /**
  * @import { Action, Actions } from './actions.js'
@@ -28,12 +29,12 @@ export function inboxActions(table) {
   return {
     bulk: [bulkAction(table, 'Retry', retry), bulkAction(table, 'Skip', () => skip(table), { endsRows: true })],
     rowButtons(row) {
-      const canRetry = !isPlaceholder(row) && row.state !== 'ready';
+      const canRetry = !isPlaceholder(row) && !hasExpired(row) && row.state !== 'ready';
       // Only a question keeps these from taking effect twice, or against an earlier decision.
       if (row.state in table.states.finished) return canRetry && button('Retry…', () => askFirst(table, retry(row), row));
       return html`
         ${canRetry && button('Retry', () => doNow(table, retry(row), row), emphasis(row))}
-        ${button('Skip…', () => askFirst(table, skip(table), row), { class: 'danger' })}`;
+        ${button('Skip…', () => askFirst(table, skip(table, hasExpired(row)), row), { class: 'danger' })}`;
     },
   };
 }
@@ -56,11 +57,12 @@ function retry({ state = '' }) {
 
 /**
  * @param {Table} table
+ * @param {boolean} [isExpired]
  * @returns {Action}
  */
-function skip({ retentionSeconds }) {
+function skip({ retentionSeconds }, isExpired = false) {
   const wayBack = retentionSeconds === null
-    ? 'Nothing is deleted, and a retry brings them back.'
+    ? `Nothing is deleted${isExpired ? '' : ', and a retry brings them back'}.`
     : `Retention deletes them ${duration(retentionSeconds)} after the skip. Then they are gone for good.`;
   const effect = `Skipped rows count as processed though no worker has done so, and no longer hold back their keys. ${wayBack}`;
   return { route: 'skip', past: 'Skipped', effect, isDangerous: true };

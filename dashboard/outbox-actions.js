@@ -11,6 +11,7 @@ import { giveUpAction, receiptButtons } from './receipt-actions.js';
 import { redirectAction } from './redirect.js';
 import { queueField, rateField, replayOptions } from './replay-options.js';
 import { ApiError } from './request.js';
+import { hasExpired } from './why.js';
 
 /**
  * @import { Action, Actions } from './actions.js'
@@ -48,11 +49,12 @@ export function outboxActions(table, receivers) {
       const isFinished = row.state in table.states.finished;
       // Only a question keeps these from going out twice, early, or against an earlier decision.
       const asksFirst = isFinished || row.state === 'scheduled';
+      const canReplay = !hasExpired(row);
       return html`
-        ${!asksFirst && button('Replay', () => doNow(table, replay(row), row), emphasis(row))}
-        ${button(asksFirst ? 'Replay…' : 'Change destination…', () => askFirst(table, replay(row), row))}
+        ${canReplay && !asksFirst && button('Replay', () => doNow(table, replay(row), row), emphasis(row))}
+        ${canReplay && button(asksFirst ? 'Replay…' : 'Change destination…', () => askFirst(table, replay(row), row))}
         ${row.state === 'delivered' && receiptButtons(table, row)}
-        ${!isFinished && button('Discard…', () => askFirst(table, discard(table), row), { class: 'danger' })}`;
+        ${!isFinished && button('Discard…', () => askFirst(table, discard(table, canReplay), row), { class: 'danger' })}`;
     },
   };
 }
@@ -124,11 +126,12 @@ function bulkReplay(filter, receivers) {
 
 /**
  * @param {Table} table
+ * @param {boolean} [canReplay]
  * @returns {Action}
  */
-function discard({ retentionSeconds }) {
+function discard({ retentionSeconds }, canReplay = true) {
   const wayBack = retentionSeconds === null
-    ? 'Nothing is deleted, and a replay brings them back.'
+    ? `Nothing is deleted${canReplay ? ', and a replay brings them back' : ''}.`
     : `Retention deletes them ${duration(retentionSeconds)} after their insert, which may be at once. Then they are gone for good.`;
   const effect = `Discarded rows are not sent, and no longer hold back their keys. ${wayBack}`;
   return { route: 'discard', past: 'Discarded', effect, isDangerous: true };

@@ -6,6 +6,7 @@ import { html } from './html.js';
 import { button, factList, name } from './parts.js';
 import { owingQueues } from './receipts.js';
 import { queueField, replayOptions, TO_ONE_QUEUE } from './replay-options.js';
+import { hasExpired } from './why.js';
 
 /**
  * @import { Action, BulkAction } from './actions.js'
@@ -37,7 +38,7 @@ export function receiptButtons(table, row) {
   };
   const scope = html`<div class="scope">${factList({ 'Awaiting receipt from': name(owing.join(', ')) })}</div>`;
   return html`
-    ${button('Send to one queue…', () => askFirst(table, send, row))}
+    ${!hasExpired(row) && button('Send to one queue…', () => askFirst(table, send, row))}
     ${owing.length > 0 && button('Give up on receipts…', () => askFirst(table, giveUp(scope), row), { class: 'danger' })}`;
 }
 

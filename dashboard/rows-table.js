@@ -69,7 +69,9 @@ function why({ states }, row) {
   const at = finishedAt(states, row);
   // The table has no time of the confirm: any later update of the row moves this one.
   if (at && row.state === 'delivered') return html`Delivered; last updated ${time(at)}`;
-  if (at) return html`${capitalized(row.state)} ${time(at)}`;
+  // Or it would look like an operator's doing.
+  const cause = row.why.startsWith('expired: ') && ', since its deadline had passed';
+  if (at) return html`${capitalized(row.state)} ${time(at)}${cause}`;
   const death = row.state === 'dead' && row.dead_at && html`<p class="hint">Died ${time(row.dead_at)}</p>`;
   return html`${errorText(whyOf(row))}${death}`;
 }
