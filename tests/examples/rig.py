@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import time
 import tomllib
@@ -10,15 +11,30 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pika
 import psycopg
+import pymysql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
+from pymysql.cursors import DictCursor
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 DEADLINE_SECONDS = 60
+
+
+def connect_to_mysql(url):
+    parts = urlsplit(url)
+    return pymysql.connect(
+        host=parts.hostname,
+        port=parts.port or 3306,
+        user=unquote(parts.username),
+        password=unquote(parts.password or ""),
+        database=parts.path.lstrip("/"),
+        autocommit=True,
+        cursorclass=DictCursor,
+    )
 
 
 class Rig(contextlib.ExitStack):
@@ -32,6 +48,7 @@ class Rig(contextlib.ExitStack):
         server_url, amqp_url = os.environ["TEST_POSTGRES_URL"], os.environ["TEST_AMQP_URL"]
         server = self.enter_context(psycopg.connect(server_url, autocommit=True))
         server.execute(f"CREATE DATABASE {self.name} TEMPLATE template0 ENCODING 'UTF8'")
+        # This takes the inbox's routines along.
         self.callback(server.execute, f"DROP DATABASE {self.name} WITH (FORCE)")
         url = urlsplit(server_url)._replace(path=self.name)
         self.database = self.enter_context(psycopg.connect(url.geturl(), autocommit=True, row_factory=dict_row))
@@ -57,6 +74,16 @@ class Rig(contextlib.ExitStack):
             "OUTBOX_BROKER__URL": amqp_url,
             "OUTBOX_HTTP__LISTEN": "127.0.0.1:0",
         }
+
+    def add_mysql(self):
+        """Makes a database on the MySQL server too, and gives its URL. Its tables and routines end with it."""
+        server_url = os.environ["TEST_MYSQL_URL"]
+        server = self.enter_context(connect_to_mysql(server_url)).cursor()
+        server.execute(f"CREATE DATABASE {self.name}")
+        self.callback(server.execute, f"DROP DATABASE {self.name}")
+        url = urlsplit(server_url)._replace(path=self.name).geturl()
+        self.environment["MYSQL_URL"] = url
+        return url
 
     def prepare_relay(self, settings):
         """Makes the tables and the topology, and gives the start of a command for the relay."""
@@ -178,13 +205,23 @@ def open_rig(folder):
 
 
 @contextlib.contextmanager
-def open_shop(folder: Path, receipts: bool = False) -> Iterator[Rig]:
-    """A rig with the examples' schema and settings, and a prefix on each of the broker's names."""
+def open_shop(folder: Path, receipts: bool = False, inbox: str | None = None) -> Iterator[Rig]:
+    """A rig with the examples' schema and settings, and a prefix on each of the broker's names.
+
+    `inbox` is "postgres" or "mysql", for an inbox in that database.
+    """
     with open_rig(folder) as rig:
         rig.exchange, rig.queue = f"{rig.name}.orders", f"{rig.name}.billing"
         text = (EXAMPLES / "relay.toml").read_text()
         if receipts:
             text = text.replace("#receivers", "receivers")
+        if inbox:
+            text = text.replace("#[[inboxes]]\n#queue", "[[inboxes]]\nqueue")
+        if inbox == "mysql":
+            url = rig.add_mysql()
+            text = re.sub(r"#url = .*", f'url = "{url}"', text)
+            with connect_to_mysql(url) as mysql:
+                mysql.cursor().execute((EXAMPLES / "schema-mysql.sql").read_text())
         settings = tomllib.loads(text.replace('"orders"', f'"{rig.exchange}"').replace('"billing"', f'"{rig.queue}"'))
         # The sweep is what notices a flag that was reset by hand.
         rig.start_relay({**settings, "relay": {"sweep_interval": "200ms", "receipt_timeout": "1s"}})
