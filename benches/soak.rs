@@ -41,6 +41,9 @@ struct Arguments {
     /// Send CloudEvents, and trace them to a collector that never answers
     #[arg(long)]
     wrap: bool,
+    /// Also set, cancel and move timers
+    #[arg(long, conflicts_with_all = ["source", "delete"])]
+    timers: bool,
     /// Leave out the faults that restart a relay, so that a slow leak has the whole run to show
     #[arg(long)]
     keep_relays: bool,
@@ -70,6 +73,7 @@ async fn main() {
         source,
         delete,
         wrap,
+        timers,
         keep_relays,
         trouble,
         rows_per_second,
@@ -87,6 +91,7 @@ async fn main() {
         source,
         deletes: delete,
         wraps: wrap,
+        timers,
         rows_per_second,
         backlog,
         seed,

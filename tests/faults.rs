@@ -23,6 +23,7 @@ fn setup(flavor: Flavor) -> Setup {
         source: false,
         deletes: false,
         wraps: false,
+        timers: false,
         rows_per_second: 1000,
         backlog: 0,
         seed: flavor as u64,
@@ -44,7 +45,7 @@ async fn run(setup: Setup, mut faults: Vec<Fault>) {
 async fn every_promise_holds_through_every_fault(flavor: Flavor) {
     let mut faults = Fault::all_for(setup(flavor));
     faults.push(Fault::Both(Outage::DatabaseCut, Outage::BrokerCut));
-    run(setup(flavor), faults).await;
+    run(Setup { timers: true, ..setup(flavor) }, faults).await;
 }
 
 /// The faults that can come between two writes. The soak has the others in these modes too.

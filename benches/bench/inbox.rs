@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use testkit::broker::message;
-use testkit::worker::{Turn, Worker};
+use testkit::worker::Worker;
 use testkit::{Flavor, Rig};
 
 use crate::drain::{BODY_BYTES, Drained, bare_rig, tidy};
@@ -66,7 +66,7 @@ pub async fn taking_behind_held_rows(flavor: Flavor, keys: usize) -> [f64; 2] {
         .await;
     rigs[0].sql(&format!("UPDATE {{t}} SET dead_at = CURRENT_TIMESTAMP WHERE id <= {keys}")).await;
     let mut workers = [Worker::new(&rigs[0]).await, Worker::new(&rigs[1]).await];
-    assert!(workers[0].run_dry("").await.iter().all(|turn| *turn == Turn::Parked));
+    assert_eq!(workers[0].run_dry("").await, []);
     for rig in &rigs {
         rig.generate(1000, columns, "'q', n, n % 100").await;
     }

@@ -9,6 +9,7 @@ mod latency;
 mod operator;
 mod receipts;
 mod report;
+mod timers;
 mod trouble;
 mod writers;
 
@@ -64,6 +65,8 @@ enum Scenario {
     InboxWorkers,
     Receipts,
     MillionAwaited,
+    Timers,
+    FutureTimers,
     Operator,
     Search,
     Purge,
@@ -94,6 +97,10 @@ async fn main() {
         } else {
             None
         };
+        let future_timers = match wanted(Scenario::FutureTimers) {
+            true => Some(timers::with_a_million_waiting(flavor).await),
+            false => None,
+        };
         for _ in 0..arguments.rounds {
             if let Some(Backlog { rig, .. }) = parked.as_ref().filter(|_| wanted(Scenario::Revival))
             {
@@ -109,6 +116,12 @@ async fn main() {
             beside_relaying(flavor, &wanted, history.as_ref(), &mut report).await;
             if wanted(Scenario::Receipts) {
                 receipts::from_table_to_inbox(flavor, &mut report).await;
+            }
+            if wanted(Scenario::Timers) {
+                timers::bursts(flavor, &mut report).await;
+            }
+            if let Some(waiting) = &future_timers {
+                timers::latency_beside(waiting, &mut report).await;
             }
             if wanted(Scenario::MillionAwaited) {
                 receipts::with_a_million_awaited(flavor, &mut report).await;

@@ -58,11 +58,14 @@ async fn workers_take_each_row_once_and_each_key_in_order(flavor: Flavor) {
         begun.borrow_mut().push(n);
         "SELECT 1".to_owned()
     };
-    let work = async |is_old| {
-        let mut worker = Worker::new(&rig).await.impatient();
+    // Workers that follow the manuals of both earlier releases run beside those of today's.
+    let work = async |release| {
+        let worker =
+            if release == 2 { Worker::released(&rig).await } else { Worker::new(&rig).await };
+        let mut worker = worker.impatient(&rig);
         while done.borrow().len() < ROWS {
             // It leaves after a while, so that the others must go on from rows that it has not woken.
-            let turn = if is_old && done.borrow().len() < ROWS / 2 {
+            let turn = if release == 1 && done.borrow().len() < ROWS / 2 {
                 let turn = old_turn(&rig, &mut worker, effect).await;
                 worker.after_a_deadlock(turn).await
             } else {
@@ -75,7 +78,7 @@ async fn workers_take_each_row_once_and_each_key_in_order(flavor: Flavor) {
             }
         }
     };
-    tokio::time::timeout(DEADLINE, join_all([true, false, false, false].map(work))).await.unwrap();
+    tokio::time::timeout(DEADLINE, join_all([1, 2, 3, 3, 3].map(work))).await.unwrap();
     assert_eq!(done.take().into_iter().sorted().collect_vec(), Vec::from_iter(0..ROWS));
     assert_eq!((failed.take().len(), rig.count("processed_at IS NULL").await), (3, 0));
     relay.stop().await;
@@ -95,8 +98,9 @@ async fn a_row_backs_off_dies_and_holds_its_key_until_it_is_cured(flavor: Flavor
     let failed = || Turn::Failed("0".into());
     assert_eq!(
         worker.run_dry("0").await,
-        [failed(), Turn::Parked].into_iter().chain(finished(&[3, 4])).collect_vec()
+        [failed()].into_iter().chain(finished(&[3, 4])).collect_vec()
     );
+    assert_eq!(rig.count("parked = 1").await, 2);
     for is_last in [false, false, true] {
         rig.sql("UPDATE {t} SET next_attempt_at = NULL").await;
         assert_eq!(worker.run_dry("0").await, [failed()]);
@@ -106,7 +110,7 @@ async fn a_row_backs_off_dies_and_holds_its_key_until_it_is_cured(flavor: Flavor
         );
     }
     rig.sql("UPDATE {t} SET next_attempt_at = NULL; INSERT INTO {t} (queue, content, ordering_key) VALUES ('{t}.in', '5', 'k')").await;
-    assert_eq!(worker.run_dry("").await, [Turn::Parked]);
+    assert_eq!((worker.run_dry("").await, rig.count("parked = 1").await), (Vec::new(), 3));
 
     rig.succeed(&["inbox", "retry", "1"]).await;
     assert_eq!(worker.turn(|_| "SELECT 1".into()).await, Turn::Finished("0".into()));
@@ -149,7 +153,7 @@ async fn workers_take_no_longer_behind_held_rows(flavor: Flavor) {
     rig.sql("UPDATE {t} SET dead_at = CURRENT_TIMESTAMP WHERE id = 1").await;
     // The statistics now say that there is one key, and that no row is parked.
     rig.sql(analyze).await;
-    assert_eq!(worker.run_dry("").await, [Turn::Parked]);
+    assert_eq!((worker.run_dry("").await, rig.count("parked = 1").await), (Vec::new(), 9999));
     rig.generate(100, "queue, content, ordering_key", "'q', n, n").await;
     for _ in 0..2 {
         // Until the server has dropped the parked rows' old index entries, it counts them too.

@@ -18,7 +18,8 @@ pub fn message(id: &str) -> Received<'_> {
         body: Body::Text(id),
         headers: None,
         properties: None,
-        expires_at: None, is_redriven: false,
+        expires_at: None,
+        is_redriven: false,
     }
 }
 

@@ -28,7 +28,12 @@ async fn migrated(rig: &Rig) -> Database {
 
 /// A write that reads every row back.
 fn batch(changes: Changes) -> Batch {
-    Batch { attempt: Attempt::new(changes), reads_all_back: true, awaited: Default::default(), deadlines: Default::default() }
+    Batch {
+        attempt: Attempt::new(changes),
+        reads_all_back: true,
+        awaited: Default::default(),
+        deadlines: Default::default(),
+    }
 }
 
 fn session(database: &Database) -> Session {

@@ -487,9 +487,12 @@ mod tests {
                         key: Some([1].into()),
                         is_retry: false,
                         plan,
-                        deadline: None, read_at: 0, traced: None,
+                        deadline: None,
+                        read_at: 0,
+                        traced: None,
                         expected: None,
-                    }, start,
+                    },
+                    start,
                     start,
                 );
             }

@@ -13,6 +13,7 @@ pub mod replica;
 pub mod rig;
 mod row;
 pub mod server;
+pub mod timers;
 pub mod worker;
 
 use std::fmt::Debug;
@@ -100,7 +101,8 @@ macro_rules! on_private_servers {
 
 /// All the blocks of SQL on a page of the manual.
 pub fn sql_blocks<const COUNT: usize>(page: &str) -> [String; COUNT] {
-    let blocks = page.split("```sql\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().to_owned());
+    let blocks =
+        page.split("```sql\n").skip(1).map(|rest| rest.split("\n```").next().unwrap().to_owned());
     Vec::from_iter(blocks).try_into().expect("the page has another number of blocks")
 }
 

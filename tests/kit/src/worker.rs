@@ -60,8 +60,8 @@ impl Worker {
 
     /// As the manual of release 0.2.0 had it, on a server.
     pub async fn released(rig: &Rig) -> Self {
-        let script =
-            include_str!("../../releases/2/worker.sql").replace("rabbitmq_receive_record", &rig.name);
+        let script = include_str!("../../releases/2/worker.sql")
+            .replace("rabbitmq_receive_record", &rig.name);
         let statements = script.split_terminator(";\n").map(str::to_owned);
         let [postgres_take, mysql_take, park, mark, wake_at_once, find, wake, fail] =
             statements.collect_array().unwrap();
@@ -117,7 +117,9 @@ impl Worker {
                 Err(_) if is_sqlite => {}
                 turn => return turn,
             },
-            Err(error) if error.to_string().to_lowercase().contains("deadlock") => return Err(error),
+            Err(error) if error.to_string().to_lowercase().contains("deadlock") => {
+                return Err(error);
+            }
             Err(_) => {}
         }
         let fail = format!("ROLLBACK TO SAVEPOINT before_work; {}", self.fail);

@@ -235,6 +235,13 @@ SELECT
     END
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE CASE
+      WHEN expires_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
+      WHEN COALESCE(YEAR(expires_at), 1) > 0 THEN 0
+    END
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0)
   END AS "next_attempt_at",
@@ -247,7 +254,11 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN COALESCE(CAST(UNIX_TIMESTAMP(fired_at) * 1000000 AS SIGNED), 0)
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM `outbox` r FORCE INDEX (`outbox_due`)
 WHERE
   wake_at = 0
@@ -299,6 +310,13 @@ SELECT
     END
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE CASE
+      WHEN expires_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
+      WHEN COALESCE(YEAR(expires_at), 1) > 0 THEN 0
+    END
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE COALESCE(CAST(UNIX_TIMESTAMP(next_attempt_at) * 1000000 AS SIGNED), 0)
   END AS "next_attempt_at",
@@ -311,7 +329,11 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN COALESCE(CAST(UNIX_TIMESTAMP(fired_at) * 1000000 AS SIGNED), 0)
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM `outbox` r FORCE INDEX (`PRIMARY`)
 WHERE (
   id BETWEEN 1 AND 5
@@ -629,6 +651,17 @@ SELECT
         WHEN discarded_at IS NULL THEN COALESCE(ordering_key, '')
         ELSE ''
       END
+    ) THEN true
+    WHEN discarded_at IS NULL
+    AND (
+      expires_at IS NOT NULL
+      AND COALESCE(
+        CASE
+          WHEN expires_at > '1970-01-01' THEN TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
+          WHEN COALESCE(YEAR(expires_at), 1) > 0 THEN 0
+        END,
+        0
+      ) BETWEEN 1 AND COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0)
     ) THEN true
     WHEN dead_at IS NOT NULL
     OR discarded_at IS NOT NULL THEN wake_at <> CASE

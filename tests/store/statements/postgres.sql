@@ -93,6 +93,10 @@ SELECT
     ELSE (LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE (LEAST(GREATEST(date_part('epoch', expires_at), 0), 9e12) * 1e6)::bigint
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint
   END AS "next_attempt_at",
@@ -105,7 +109,11 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length((content)::text), 0) <= 4096 - (COALESCE(octet_length((headers)::text), 0) + COALESCE(octet_length((properties)::text), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN (LEAST(GREATEST(date_part('epoch', fired_at), 0), 9e12) * 1e6)::bigint
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM "outbox" r
 WHERE (
   ack IS NULL
@@ -145,6 +153,10 @@ SELECT
     ELSE (LEAST(GREATEST(date_part('epoch', deliver_at), 0), 9e12) * 1e6)::bigint
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE (LEAST(GREATEST(date_part('epoch', expires_at), 0), 9e12) * 1e6)::bigint
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE (LEAST(GREATEST(date_part('epoch', next_attempt_at), 0), 9e12) * 1e6)::bigint
   END AS "next_attempt_at",
@@ -157,7 +169,11 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length((content)::text), 0) <= 4096 - (COALESCE(octet_length((headers)::text), 0) + COALESCE(octet_length((properties)::text), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN (LEAST(GREATEST(date_part('epoch', fired_at), 0), 9e12) * 1e6)::bigint
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM "outbox" r
 WHERE (
   id BETWEEN 1 AND 9
@@ -463,6 +479,11 @@ SELECT
         ELSE ''
       END,
       0
+    ) THEN true
+    WHEN discarded_at IS NULL
+    AND (
+      expires_at IS NOT NULL
+      AND COALESCE((LEAST(GREATEST(date_part('epoch', expires_at), 0), 9e12) * 1e6)::bigint, 0) BETWEEN 1 AND (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint)
     ) THEN true
     WHEN dead_at IS NOT NULL
     OR discarded_at IS NOT NULL THEN wake_at <> CASE

@@ -149,6 +149,20 @@ SELECT
     END
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE CASE
+      WHEN COALESCE(expires_at, '') = '' THEN 0
+      ELSE max(
+        CAST(
+          round(
+            unixepoch(iif(expires_at + 0 BETWEEN 253402300800 AND 9999999999999, expires_at / 1000.0, expires_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      )
+    END
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE max(
       COALESCE(
@@ -193,7 +207,21 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(fired_at + 0 BETWEEN 253402300800 AND 9999999999999, fired_at / 1000.0, fired_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM "outbox" r INDEXED BY "outbox_due"
 WHERE (
   ack IS NULL
@@ -253,6 +281,20 @@ SELECT
     END
   END AS "deliver_at",
   CASE
+    WHEN expires_at IS NULL THEN 0
+    ELSE CASE
+      WHEN COALESCE(expires_at, '') = '' THEN 0
+      ELSE max(
+        CAST(
+          round(
+            unixepoch(iif(expires_at + 0 BETWEEN 253402300800 AND 9999999999999, expires_at / 1000.0, expires_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      )
+    END
+  END AS "expires_at",
+  CASE
     WHEN next_attempt_at IS NULL THEN 0
     ELSE max(
       COALESCE(
@@ -297,7 +339,21 @@ SELECT
   CASE
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
-  END AS "bytes"
+  END AS "bytes",
+  CASE
+    WHEN fired_at IS NOT NULL THEN max(
+      COALESCE(
+        CAST(
+          round(
+            unixepoch(iif(fired_at + 0 BETWEEN 253402300800 AND 9999999999999, fired_at / 1000.0, fired_at), 'auto', 'subsec') * 1000
+          ) AS integer
+        ) * 1000,
+        0
+      ),
+      0
+    )
+    WHEN deliver_at IS NOT NULL THEN -1
+  END AS "fired"
 FROM "outbox" r NOT INDEXED
 WHERE id IN (1, 2, 3, 4, 5, 6, 9)
   AND COALESCE(
@@ -769,6 +825,42 @@ SELECT
         WHEN discarded_at IS NULL THEN COALESCE(ordering_key, '')
         ELSE ''
       END
+    ) THEN true
+    WHEN discarded_at IS NULL
+    AND (
+      expires_at IS NOT NULL
+      AND COALESCE(
+        CASE
+          WHEN COALESCE(expires_at, '') = '' THEN 0
+          ELSE max(
+            CAST(
+              round(
+                unixepoch(iif(expires_at + 0 BETWEEN 253402300800 AND 9999999999999, expires_at / 1000.0, expires_at), 'auto', 'subsec') * 1000
+              ) AS integer
+            ) * 1000,
+            0
+          )
+        END,
+        0
+      ) BETWEEN 1 AND max(
+        COALESCE(
+          CAST(
+            round(
+              unixepoch(
+                iif(
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now') + 0 BETWEEN 253402300800 AND 9999999999999,
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now') / 1000.0,
+                  strftime('%Y-%m-%d %H:%M:%fZ', 'now')
+                ),
+                'auto',
+                'subsec'
+              ) * 1000
+            ) AS integer
+          ) * 1000,
+          0
+        ),
+        0
+      )
     ) THEN true
     WHEN dead_at IS NOT NULL
     OR discarded_at IS NOT NULL THEN wake_at <> CASE

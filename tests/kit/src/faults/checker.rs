@@ -40,6 +40,7 @@ pub struct Observation {
 pub struct Written {
     /// Bodies with their keys; those of one key in the order of their commits.
     pub committed: Vec<(Body, Option<u32>)>,
+    /// Also timers that were cancelled.
     pub rolled_back: Vec<Body>,
     pub lock_errors: Vec<String>,
 }

@@ -12,8 +12,15 @@ impl Setup {
     ) -> Vec<&'static str> {
         let mut grants = Vec::new();
         let mut settings = String::new();
-        if self.wraps || self.receipts {
+        if self.wraps || self.receipts || self.timers {
             settings += "[[routes]]\nexchange = '{t}'\n";
+        }
+        if self.timers {
+            assert!(
+                !self.source && !self.deletes,
+                "the checker would take a cancelled row for a delivered one"
+            );
+            settings += "expires_after = '1d'\n";
         }
         if self.wraps {
             settings += "format = 'cloudevents'\nsource = '/stage'\nurgent = true\n";

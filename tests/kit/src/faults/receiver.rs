@@ -122,7 +122,7 @@ impl Receiver {
     async fn start_workers(&mut self) {
         self.is_ending.store(false, Relaxed);
         for _ in 0..WORKERS {
-            let worker = Worker::new(&self.rig).await.impatient();
+            let worker = Worker::new(&self.rig).await.impatient(&self.rig);
             self.workers.spawn(work(worker, self.rig.name.clone(), self.is_ending.clone()));
         }
     }

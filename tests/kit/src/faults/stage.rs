@@ -53,6 +53,8 @@ pub struct Setup {
     pub deletes: bool,
     /// Rows go as CloudEvents by an urgent route, and are traced to a collector that never answers.
     pub wraps: bool,
+    /// The writers also set, cancel and move timers, and every row has a distant deadline.
+    pub timers: bool,
     pub rows_per_second: u32,
     /// Rows that are committed all at once before each short fault, so that it meets full batches.
     pub backlog: u64,

@@ -10,11 +10,13 @@ use tokio::task::JoinSet;
 use super::checker::Written;
 use super::stage::Setup;
 use crate::database::Connection;
-use crate::{Rig, Row};
+use crate::timers::TimerStatements;
+use crate::{Flavor, Rig, Row};
 
 const WRITERS: u32 = 4;
 const KEYS_PER_WRITER: u32 = 40;
 const MAX_ROWS_PER_TRANSACTION: usize = 20;
+const PENDING_TIMERS: usize = 4;
 /// Ends the load even if a run hangs.
 const MAX_ROWS: u64 = 100_000_000;
 
@@ -27,7 +29,10 @@ pub struct Writers {
 }
 
 impl Writers {
-    pub fn start(rig: &Rig, Setup { seed, rows_per_second, source, wraps, .. }: Setup) -> Self {
+    pub fn start(
+        rig: &Rig,
+        Setup { seed, rows_per_second, source, wraps, timers, .. }: Setup,
+    ) -> Self {
         let mut writers = Self {
             gate: Arc::new(RwLock::new(true)),
             serial: Arc::default(),
@@ -46,6 +51,9 @@ impl Writers {
                     "SELECT 1",
                 ),
                 is_traced: wraps,
+                flavor: rig.flavor,
+                timers: timers.then(|| TimerStatements::new(rig.flavor, &rig.name)),
+                pending_timers: Vec::new(),
                 first_key: number * KEYS_PER_WRITER,
                 pause: Duration::from_secs(1) * WRITERS * MAX_ROWS_PER_TRANSACTION as u32
                     / 2
@@ -101,6 +109,11 @@ struct Writer {
     /// Each writer has keys of its own, so that the order of their rows is defined.
     first_key: u32,
     is_traced: bool,
+    flavor: Flavor,
+    /// If it also sets timers, and cancels or moves them.
+    timers: Option<TimerStatements>,
+    /// Each row's id and body.
+    pending_timers: Vec<(String, u64)>,
     pause: Duration,
     random: fastrand::Rng,
     written: Written,
@@ -129,7 +142,40 @@ impl Writer {
                 }
                 connection = None;
             }
+            if let Some(open) = connection.as_mut().filter(|_| self.timers.is_some()) {
+                // Unlike an insert, a cancel may have to wait for the relay.
+                let result = self.use_timers(open, serial.fetch_add(1, Ordering::Relaxed)).await;
+                connection.take_if(|_| result.is_err());
+            }
         }
+    }
+
+    /// Sets a timer, and cancels or moves an earlier one at about the time that it fires.
+    async fn use_timers(&mut self, connection: &mut Connection, body: u64) -> sqlx::Result<()> {
+        let Some(timers) = &self.timers else { return Ok(()) };
+        let soon = self.flavor.in_seconds(self.random.i64(0..=1));
+        let insert = format!(
+            "INSERT INTO {name} (exchange, routing_key, content, deliver_at) VALUES ('{name}', 'ok', '{body}', {soon}){}",
+            self.flavor.pick(" RETURNING id", "; SELECT LAST_INSERT_ID()", " RETURNING id"),
+            name = self.name,
+        );
+        let id = connection.try_run(&insert).await?.concat().pop().flatten().unwrap();
+        self.pending_timers.push((id, body));
+        if self.pending_timers.len() < PENDING_TIMERS {
+            return Ok(());
+        }
+        let (id, body) = self.pending_timers.swap_remove(self.random.usize(..PENDING_TIMERS));
+        // After a failover, another row may have the id.
+        let row = format!("id = {id} AND content = '{body}'");
+        let is_cancelled = match self.random.bool() {
+            true => timers.cancel(connection, &row).await?,
+            false => timers.move_to(connection, &row, &soon).await.map(|_| false)?,
+        };
+        match is_cancelled {
+            true => self.written.rolled_back.push(body),
+            false => self.written.committed.push((body, None)),
+        }
+        Ok(())
     }
 
     async fn write(
