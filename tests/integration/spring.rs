@@ -24,7 +24,7 @@ async fn the_relay_first_compensates_and_then_takes_over(flavor: Flavor) {
     publish(&rig, "before", Some("ack = 1")).await;
     rig.succeed(&["migrate"]).await;
 
-    let guide = include_str!("../../docs/spring.md");
+    let guide = include_str!("../../docs/adopting.md");
     let settings = guide.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     rig.configure(&settings.replace("\"users\"", "\"{t}\"").replace("user.*", "ok.*"));
     let relay = rig.start().await;

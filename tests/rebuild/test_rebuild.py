@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from workshop import PENDING, TABLE, Row
 
-PAGE = Path(__file__).resolve().parents[2] / "docs/table.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/adopting.md"
 [RECIPE] = re.findall(r"### With pt-online-schema-change\n.*?```sh\n(.*?)```", PAGE.read_text(), re.DOTALL)
 REBUILD = f'pt-online-schema-change --execute --alter ENGINE=InnoDB "$DSN,t={TABLE}"'
 COPY = f"_{TABLE}_new"
