@@ -1,5 +1,5 @@
 image:
-  # Required. Build deploy/Dockerfile, and push it where your cluster can pull it.
+  # Required. Where your cluster can pull a release's image, or one built from deploy/Dockerfile.
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
@@ -8,6 +8,11 @@ imagePullSecrets: []
 
 # For each outbox one replica leads, and the others stand by.
 replicas: 2
+
+rollout:
+  # A new pod must pass /readyz before an old one goes, so a wrong URL or password replaces nothing.
+  # Set it to false to roll out during a stall or an outage that the rollout does not end.
+  waitForHealth: true
 
 # Secrets that exist already. The chart makes none.
 secrets:

@@ -8,7 +8,7 @@ import re
 import ssl
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,7 +25,7 @@ MONITORING = "monitoring.coreos.com"
 
 @dataclass
 class Answer:
-    status: int
+    status: int | None
     text: str
     warnings: list
 
@@ -60,6 +60,10 @@ def until(what, condition):
         assert time.monotonic() < deadline, f"waited in vain until {what}"
         time.sleep(0.1)
     return result
+
+
+def is_ready(pod):
+    return any((it["type"], it["status"]) == ("Ready", "True") for it in pod["status"].get("conditions", []))
 
 
 def prepare():
@@ -118,27 +122,43 @@ class Container:
     log: Path
     # The names of the namespace's Deployments as it started, each with its generation.
     deployments: dict
-    reported: bool = False
+    reported: dict | None = None
+    ready: bool = False
+    failed_probes: int = 0
+    probed_at: float = field(default_factory=time.monotonic)
 
-    def get(self, path):
-        """The status that the relay answers with, or None before it listens."""
+    def get(self, path, token=None):
+        """The relay's answer, which has no status before it listens."""
         if not (found := re.search(r"http://(127\.0\.0\.1:\d+)/", self.log.read_text())):
-            return None
+            return Answer(None, "", [])
         connection = http.client.HTTPConnection(found[1], timeout=DEADLINE)
         try:
-            connection.request("GET", path)
-            return connection.getresponse().status
+            connection.request("GET", path, headers={"Authorization": f"Bearer {token}"} if token else {})
+            response = connection.getresponse()
+            return Answer(response.status, response.read().decode(), [])
         finally:
             connection.close()
 
+    def probe(self, probe, paced):
+        if paced and time.monotonic() < self.probed_at + probe["periodSeconds"]:
+            return
+        self.probed_at = time.monotonic()
+        if self.get(probe["httpGet"]["path"]).status == 200:
+            self.ready, self.failed_probes = True, 0
+        else:
+            self.failed_probes += 1
+            self.ready &= self.failed_probes < probe["failureThreshold"]
+
 
 class Kubelet:
-    """Runs the binary for each pod that the controllers make, and reports when it has ended or first is ready."""
+    """Runs the binary for each pod that the controllers make, and reports its end and each change in its readiness."""
 
     def __init__(self, namespace, folder):
         self.namespace, self.folder = namespace, folder
         self.containers = {}
         self.ready_counts = []
+        # Whether to probe only as often as a kubelet would, which is slow.
+        self.paced = False
 
     def step(self):
         pods = self.namespace.list("pods")
@@ -147,14 +167,14 @@ class Kubelet:
             if name not in pods and container.process.poll() is None:
                 container.process.terminate()
                 assert container.process.wait(DEADLINE) == 0, container.log.read_text()
-        self.ready_counts.append(sum(pod["status"]["phase"] == "Running" for pod in pods.values()))
+        self.ready_counts.append(sum(is_ready(pod) for pod in pods.values()))
         for name, pod in pods.items():
             if name not in self.containers:
                 self.containers[name] = self.start(name, pod["spec"])
             container = self.containers[name]
-            if not container.reported and (status := self.status_of(container, pod["spec"])):
+            if (status := self.status_of(container, pod["spec"])) != container.reported:
                 self.report(name, status)
-                container.reported = True
+                container.reported = status
 
     def start(self, name, pod):
         # A real kubelet would wait for a ConfigMap or Secret that is missing. Here that fails the test.
@@ -178,9 +198,8 @@ class Kubelet:
         code = container.process.poll()
         if pod["restartPolicy"] == "Always":
             assert code is None, container.log.read_text()
-            if container.get(spec["readinessProbe"]["httpGet"]["path"]) != 200:
-                return None
-            return {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            container.probe(spec["readinessProbe"], self.paced)
+            return {"phase": "Running", "conditions": [{"type": "Ready", "status": str(container.ready)}]}
         if code is None:
             return None
         # The Job's back-off counts from this time, so one long past spares the test 70 s of waiting.
@@ -191,7 +210,9 @@ class Kubelet:
         }
 
     def report(self, name, status):
-        api("PATCH", self.namespace.path(f"pods/{name}/status"), {"status": status})
+        answer = request("PATCH", self.namespace.path(f"pods/{name}/status"), {"status": status})
+        # A controller may have deleted the pod meanwhile.
+        assert answer.status in (200, 404), answer.text
 
     def until(self, what, condition):
         def stepped():

@@ -3,9 +3,11 @@
 import functools
 import json
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
-from support import AMQP_URL, DEPLOY, LOAD_ONLY, ROWS, RelayCase, attempt, output_of, set_up_pod
+from support import AMQP_URL, DEADLINE, DEPLOY, LOAD_ONLY, ROWS, RelayCase, attempt, output_of, set_up_pod
 
 HERE = Path(__file__).parent
 
@@ -53,9 +55,9 @@ class Pods(RelayCase):
         }
         return set_up_pod(pod_of(objects, kind)["spec"], config_maps, secrets, self.folder / kind)
 
-    def install(self, broker_url):
+    def install(self, broker_url, *changes):
         """Runs the job and one replica, and gives the paths of its two probes."""
-        objects = render("minimal")
+        objects = render("minimal", *changes)
         secret = {
             "database-url": self.database_url,
             "broker-url": broker_url,
@@ -79,6 +81,16 @@ class Pods(RelayCase):
         self.assertEqual(self.get(ROWS).status, 401)
         service = only(render("minimal"), "Service")["spec"]
         self.assertTrue(service["publishNotReadyAddresses"])
+
+    def test_without_waiting_for_health_a_stalled_pod_is_ready(self):
+        _, readiness = self.install(AMQP_URL, "rollout.waitForHealth=false", "settings.relay.stall_timeout=3s")
+        with closing(sqlite3.connect(self.folder / "relay.db", timeout=DEADLINE)) as database, database:
+            # The relay never reads such a row.
+            database.execute("INSERT INTO rabbitmq_send_record (exchange, routing_key, wake_at) VALUES ('', 'a', -1)")
+        self.until("it is stalled", lambda: "stalled" in self.get("/readyz").text)
+        self.assertEqual(self.get(readiness).status, 200)
+        self.assertIn('outbox_stalled{outbox="default"} 1', self.get("/metrics").text)
+        self.assertEqual(self.get(ROWS, "sesame").status, 200)
 
     def test_without_a_token_the_command_in_the_notes_signs_in(self):
         objects = render("minimal", "secrets.token.name=")
@@ -129,6 +141,9 @@ class Objects(RelayCase):
     def test_changed_settings_replace_the_pods(self):
         changed = render("minimal", "settings.retry.max=1m")
         self.assertNotEqual(pod_of(changed, "Deployment"), pod_of(render("minimal"), "Deployment"))
+
+    def test_values_reused_from_a_chart_without_rollout_wait_for_health(self):
+        self.assertEqual(render("minimal", "rollout=null"), render("minimal"))
 
     def test_the_grace_period_outlasts_the_shutdown(self):
         pod = pod_of(render("full"), "Deployment")["spec"]

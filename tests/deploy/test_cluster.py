@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from cluster import KUBECONFIG, PATIENCE, Kubelet, Namespace, api, request, until
-from support import AMQP_URL, DEPLOY, RelayCase, output_of
+from support import AMQP_URL, DEPLOY, ROWS, RelayCase, output_of
 from test_chart import HERE, parse_yaml
 
 CHART = DEPLOY / "helm"
@@ -62,8 +62,8 @@ class ClusterCase(RelayCase):
         self.assertEqual(process.returncode == 0, succeeds, errors.read_text() + self.kubelet.logs())
         return (out if succeeds else errors).read_text()
 
-    def release(self, verb, *changes, chart=CHART, name="shop", succeeds=True):
-        options = ["--values", self.values_file, "--wait", f"--timeout={PATIENCE - 10}s"]
+    def release(self, verb, *changes, chart=CHART, name="shop", succeeds=True, seconds=PATIENCE - 10):
+        options = ["--values", self.values_file, "--wait", f"--timeout={seconds}s"]
         return self.helm(verb, name, chart, *options, *(f"--set={change}" for change in changes), succeeds=succeeds)
 
     def deployment(self):
@@ -228,3 +228,66 @@ class Minimal(EitherValues, ClusterCase):
                 self.release("install", "replicas=0", name=name)
                 services = self.namespace.list(f"services?labelSelector=app.kubernetes.io/instance={name}")
                 self.assertEqual(len(services), 1)
+
+
+class Stalled(ClusterCase):
+    """Upgrades while the outbox is stalled, which makes its leader fail /readyz."""
+
+    impatient = "settings.relay.stall_timeout=3s"
+
+    def setUp(self):
+        super().setUp()
+        self.kubelet.paced = True
+
+    def sql(self, statement):
+        return output_of("psql", "-XAt", self.database_url, "-c", statement).strip()
+
+    def insert(self, wake_at):
+        self.sql(f"INSERT INTO rabbitmq_send_record (exchange, routing_key, wake_at) VALUES ('', 'none', {wake_at})")
+
+    def await_stalled_leader(self):
+        def find():
+            running = (it for it in self.kubelet.started("run") if it.process.poll() is None)
+            return next((it for it in running if "stalled" in it.get("/readyz").text), None)
+
+        return self.kubelet.until("a leader is stalled", find)
+
+    def await_lasting_stall(self, pods):
+        """Each pod has led and failed, so the next new one gets the lease before its first probe."""
+        logs = [self.kubelet.containers[name].log for name in pods]
+        self.kubelet.until("every pod has tried", lambda: all("still stalled" in log.read_text() for log in logs))
+
+    def test_an_upgrade_that_ends_the_stall_finishes(self):
+        self.release("install", "replicas=0")
+        user = self.namespace.name
+        self.sql(f"""CREATE ROLE "{user}" LOGIN PASSWORD 'weak'""")
+        self.sql(f'GRANT ALL ON ALL TABLES IN SCHEMA public TO "{user}"')
+        url = urlsplit(self.database_url)
+        url = url._replace(netloc=f"{user}:weak@{url.hostname}:{url.port}")
+        self.namespace.create("secrets", "weak", stringData={"database-url": url.geturl()})
+        self.release("upgrade", self.impatient, "secrets.databaseUrl.name=weak", "migration.databaseUrl.name=owner")
+        before = self.relays()
+        self.sql(f'REVOKE UPDATE ON rabbitmq_send_record FROM "{user}"')
+        self.insert(wake_at=1)
+        self.await_stalled_leader()
+
+        self.release("upgrade", self.impatient)
+        self.assertEqual(self.relays() & before, set())
+
+    def test_an_upgrade_that_leaves_the_stall_finishes_only_without_waiting_for_health(self):
+        self.release("install", self.impatient)
+        before = self.relays()
+        # No instance reads such a row, so the stall follows the lease from pod to pod.
+        self.insert(wake_at=-1)
+        self.await_lasting_stall(before)
+
+        error = self.release("upgrade", self.impatient, CHANGE, succeeds=False, seconds=30)
+        self.assertIn("deadline exceeded", error)
+        self.assertTrue(before & set(self.namespace.list("pods")))
+        before |= set(self.namespace.list("pods"))
+
+        self.release("upgrade", self.impatient, CHANGE, "rollout.waitForHealth=false")
+        self.assertEqual(self.relays() & before, set())
+        leader = self.await_stalled_leader()
+        self.assertIn('outbox_stalled{outbox="default"} 1', leader.get("/metrics").text)
+        self.assertEqual([leader.get(path, "sesame").status for path in ["/", ROWS]], [200, 200])

@@ -28,7 +28,7 @@ volumes:
 {{- define "outbox-relay.container" -}}
 {{- $image := .Values.image -}}
 {{- $secrets := .Values.secrets -}}
-image: "{{ required "set image.repository to where you pushed the image built from deploy/Dockerfile" $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}"
+image: "{{ required "set image.repository to where your cluster can pull the relay's image" $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}"
 imagePullPolicy: {{ $image.pullPolicy }}
 args: [{{ .command }}, --config, /etc/outbox-relay/settings/relay.json]
 env:

@@ -1,3 +1,5 @@
+{{- /* An upgrade with --reuse-values from an older chart has no `rollout`. */ -}}
+{{- $waitForHealth := dig "waitForHealth" true (.Values.rollout | default dict) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,7 +19,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
-        # The relay reads its settings once, so a change must replace the pods.
+        # Nothing tells a pod that its ConfigMap has changed, so a change must replace the pods.
         checksum/settings: {{ toJson .Values.settings | sha256sum | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -42,8 +44,8 @@ spec:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 10
             timeoutSeconds: 5
-          # Holds a rollout until the new pod reaches its servers. A standby is ready.
+          # Paces rollouts and drains. It routes nothing, since the Service reaches unready pods too.
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: {{ ternary "/readyz" "/healthz" $waitForHealth }}, port: http }
             periodSeconds: 5
             timeoutSeconds: 3
