@@ -23,6 +23,13 @@ unpack_conda() {
   micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
 }
 
+# unpack_pypi FOLDER REQUIREMENT...
+unpack_pypi() {
+  say "Installing ${*:2} from PyPI into $1"
+  python3 -m venv --without-pip "$1"
+  python3 -m pip --python "$1/bin/python" install --quiet --no-compile "${@:2}" >&2
+}
+
 apt_folders=(-o "Dir::State::lists=$cache/apt/lists" -o "Dir::Cache=$cache/apt" -o Debug::NoLocking=1)
 
 update_apt() {
@@ -50,6 +57,14 @@ unpack_debian_postgres() {
   update_apt
   server=$(apt-cache "${apt_folders[@]}" depends postgresql | grep -om1 'postgresql-[0-9][0-9]*')
   unpack_debian "$1" "$server" "${server/-/-client-}" "$server-partman"
+}
+
+# unpack_debian_buildah FOLDER: it runs itself with no variables, so it must know where its libraries are.
+unpack_debian_buildah() {
+  local libraries
+  libraries=$(uname -m)-linux-gnu
+  unpack_debian "$1" buildah patchelf
+  "$1/usr/bin/patchelf" --force-rpath --set-rpath "$1/usr/lib/$libraries:$1/lib/$libraries" "$1/usr/bin/buildah"
 }
 
 # provide NAME UNPACKER ARGUMENT...: unpacks once, sets $prefix, and puts its programs on PATH.
@@ -129,6 +144,38 @@ need() {
     helm) provide "helm-${HELM_VERSION:-4}" unpack_conda "kubernetes-helm=${HELM_VERSION:-4}" ;;
     kubernetes) provide "kubernetes-${KUBERNETES_VERSION:-1.34}" unpack_conda "kubernetes-server=${KUBERNETES_VERSION:-1.34}" ;;
     etcd) provide etcd unpack_conda etcd ;;
+    actionlint) have actionlint || provide actionlint-1.7 unpack_conda actionlint=1.7 ;;
+    cargo-zigbuild) provide cargo-zigbuild-0.24 unpack_pypi cargo-zigbuild==0.24.0 ziglang==0.15.2 ;;
+    buildah) have buildah || provide buildah-debian unpack_debian_buildah ;;
+    glibc-2.28) provide glibc-2.28 unpack_conda sysroot_linux-64=2.28 ;;
+    debootstrap)
+      have debootstrap && return
+      provide debootstrap-debian unpack_debian debootstrap
+      export DEBOOTSTRAP_DIR=$prefix/usr/share/debootstrap
+      ;;
+    systemd-nspawn)
+      have systemd-nspawn && return
+      provide nspawn-debian unpack_debian systemd-container systemd
+      LD_LIBRARY_PATH+=:${LD_LIBRARY_PATH%%:*}/systemd
+      ;;
+    lintian)
+      have lintian && return
+      provide lintian-debian unpack_debian lintian
+      folders=("$prefix"/usr/share/perl5 "$prefix"/usr/lib/*/perl5/*)
+      PERL5LIB=$(IFS=: && echo "${folders[*]}")
+      export PERL5LIB
+      ;;
     *) die "unknown program $1" ;;
   esac
+}
+
+# private_buildah COMMAND ARGUMENT...: needs no engine, and keeps its images in the caller's $scratch.
+# shellcheck disable=SC2154
+private_buildah() {
+  # buildah reads no image without a policy, and an unpacked one has none in /etc.
+  echo '{"default": [{"type": "insecureAcceptAnything"}]}' >"$scratch/policy.json"
+  local policy=(--signature-policy "$scratch/policy.json")
+  [[ $1 =~ ^(build|commit|from|pull|push)$ ]] || policy=()
+  BUILDAH_ISOLATION=chroot buildah --root "$scratch/images" --runroot "$scratch/images-run" --storage-driver vfs \
+    "$1" "${policy[@]}" "${@:2}"
 }
