@@ -16,6 +16,8 @@ on_databases!(
     a_row_expires_whatever_it_waits_for_and_frees_its_key,
     a_route_s_deadline_counts_from_when_a_row_is_due,
     an_expired_message_gets_no_repair_or_replay,
+    a_message_whose_repairs_have_ended_frees_its_key_at_its_deadline,
+    an_invalid_row_frees_its_key_at_its_route_s_deadline,
     an_inbox_hands_no_expired_row_to_a_worker,
     a_source_maps_the_deadline,
     a_table_s_own_column_does_not_become_a_deadline,
@@ -195,6 +197,32 @@ async fn an_expired_message_gets_no_repair_or_replay(flavor: Flavor) {
     assert_eq!(take(&rig, "{t}.other", 2).await.iter().map(body).collect_vec(), ["2", "4"]);
 }
 
+async fn a_message_whose_repairs_have_ended_frees_its_key_at_its_deadline(flavor: Flavor) {
+    let mut rig = with_receiver(flavor).await;
+    rig.set("retry.max_attempts", 1).insert([Row::new(1).key("k"), Row::new(2)]).await;
+    let relay = rig.start().await;
+    // The first copies, and their only repairs.
+    drop(take(&rig, "{t}", 2).await);
+    drop(take(&rig, "{t}", 2).await);
+    relay.await_metric("unrepaired_rows", 2).await;
+    set_deadline(&rig, "id = 1", -1).await;
+    relay.await_metric("unrepaired_rows", 1).await;
+    relay.await_metric("expired_total", 1).await;
+    rig.insert([Row::new(3).key("k")]).await;
+    assert_eq!(header(&take(&rig, "{t}", 1).await[0], "x-outbox-after"), None);
+}
+
+async fn an_invalid_row_frees_its_key_at_its_route_s_deadline(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.configure("[[routes]]\nexchange = '{t}'\nrouting_key = 'ok.code'\nexpires_after = '2s'");
+    rig.set("relay.sweep_interval", "100ms");
+    let invalid = Row::new("invalid").to("ok.code").properties(json!({ "priority": "high" }));
+    rig.insert([invalid.key("k"), Row::new("next").key("k")]).await;
+    let _relay = rig.start().await;
+    rig.await_delivered(1).await;
+    assert_eq!(rig.count("last_error LIKE 'expired: %; its last error was invalid: %'").await, 1);
+}
+
 /// With a key, and a deadline that many seconds from now.
 fn with_deadline(n: usize, key: &str, seconds: i64) -> (Vec<u8>, lapin::BasicProperties) {
     let (body, properties) = message(n);
@@ -284,6 +312,15 @@ async fn a_source_maps_the_deadline(flavor: Flavor) {
         messages.iter().map(|it| (body(it), expiration(it).is_some())).collect_vec(),
         [("2".into(), true), ("3".into(), false)]
     );
+
+    let unmapped =
+        "[[sources]]\ntable = '{t}_source'\ndone = 'delete'\ncolumns.queue = \"'{t}'\"\n";
+    for (exchange, is_doubted) in [("", true), ("other", false)] {
+        rig.configure(&format!(
+            "{unmapped}[[routes]]\nexchange = '{exchange}'\nexpires_after = '1m'"
+        ));
+        assert_eq!(rig.finding("settings").await.contains("takes them over"), is_doubted);
+    }
 }
 
 async fn a_table_s_own_column_does_not_become_a_deadline(flavor: Flavor) {

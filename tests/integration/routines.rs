@@ -1,6 +1,7 @@
 //! What the workers' routines add to the loop, and how they are installed.
 
 use futures_util::future::join_all;
+use testkit::server::{Server, turn};
 use testkit::worker::{Turn, Worker};
 use testkit::{Flavor, Rig, on_databases, on_servers};
 
@@ -11,6 +12,7 @@ on_servers!(
     times_count_from_the_call_and_not_from_the_transaction_s_start,
     a_take_goes_by_queue_and_passes_rows_that_are_taken,
     a_take_skips_expired_rows_in_bulk,
+    parking_and_skipping_wait_for_no_other_key_s_worker,
     they_run_with_the_caller_s_rights,
     migrate_installs_them_again,
 );
@@ -87,6 +89,48 @@ async fn a_take_goes_by_queue_and_passes_rows_that_are_taken(flavor: Flavor) {
     // A worker without a row commits at once. The others have locked no gap, and no row but their own.
     connections[3].run("COMMIT").await;
     rig.sql("INSERT INTO {t} (queue, ordering_key) VALUES ('a', 'k'); UPDATE {t} SET content = '' WHERE id = 2").await;
+}
+
+async fn parking_and_skipping_wait_for_no_other_key_s_worker(flavor: Flavor) {
+    let (rig, _) = inbox(flavor, "", "").await;
+    let now = flavor.in_seconds(0);
+    // In the index of keys, each of the first three rows lies beside or among those of `a` or `c`.
+    rig.sql(&format!(
+        "INSERT INTO {{t}} (queue, ordering_key, dead_at, expires_at) VALUES
+         ('q', 'b', NULL, NULL), ('q', 'd', NULL, NULL), ('q', 'a', {now}, NULL), ('q', 'a', NULL, NULL),
+         ('other', 'a', NULL, NULL), ('q', 'a', NULL, NULL), ('q', 'c', NULL, {now}), ('q', 'c', NULL, {now}), ('q', 'z', NULL, NULL)"
+    ))
+    .await;
+    let mut connections = join_all([(); 4].map(|()| rig.connect())).await;
+    let mut taken = Vec::new();
+    for (connection, queue) in connections.iter_mut().zip(["q", "q", "other", "q"]) {
+        let take = call(&rig, &format!("take('{queue}')"));
+        taken.push(connection.run(&format!("BEGIN; {take}")).await[0][0].clone().unwrap());
+    }
+    assert_eq!(taken, ["1", "2", "5", "9"]);
+    connections[3].run("COMMIT").await;
+    assert_eq!((rig.count("parked = 1").await, rig.count("skipped_at IS NOT NULL").await), (2, 2));
+}
+
+/// The hour before 03:00 comes twice in Berlin that night.
+#[tokio::test]
+async fn a_backoff_holds_while_the_clocks_go_back_on_private_mysql() {
+    let _turn = turn().await;
+    let mut server = Server::new("mysql");
+    server.variables.push(("TZ", "CET-1CEST,M3.5.0,M10.5.0/3".into()));
+    server.start().await;
+    let mut rig = Rig::on(Flavor::Mysql, Some(server.url()), None, &[]).await;
+    rig.as_inbox("", "").succeed(&["migrate"]).await;
+    rig.generate(1, "queue", "'q'").await;
+    for unix_time in [1_824_942_600, 1_824_946_200] {
+        let backoff = rig
+            .column(&format!(
+                "SET time_zone = SYSTEM, timestamp = {unix_time}; CALL {{t}}_fail(1, 'no');
+                 SELECT concat(@@time_zone, ' ', round(UNIX_TIMESTAMP(next_attempt_at) - {unix_time})) FROM {{t}}"
+            ))
+            .await;
+        assert_eq!(backoff, ["SYSTEM 5"]);
+    }
 }
 
 async fn a_take_skips_expired_rows_in_bulk(flavor: Flavor) {

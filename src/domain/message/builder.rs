@@ -104,8 +104,10 @@ impl MessageBuilder {
         let is_retry = !columns.last_error.is_empty();
         let places = std::mem::take(&mut columns.places);
         let read_at = columns.read_at;
+        let deadline_if_invalid = self.route_deadline(listed.row, &columns);
         let (plan, deadline) = self.plan(listed.row, columns).unwrap_or_else(|cause| {
-            (Plan::Park(Change::Invalid { failure: FailureKind::Invalid.because(cause) }), None)
+            let failure = FailureKind::Invalid.because(cause);
+            (Plan::Park(Change::Invalid { failure }), deadline_if_invalid)
         });
         let traced = parent.and_then(|parent| {
             let message = match &plan {
@@ -129,6 +131,18 @@ impl MessageBuilder {
             Plan::Park(_) => None,
         };
         Candidate { listed, key, is_retry, plan, deadline, read_at, traced, expected }
+    }
+
+    /// The deadline that a row's route gives it, even if it makes no message. With that, a dead row frees its key in time.
+    fn route_deadline(&self, row: RowRef, columns: &Columns) -> Option<Deadline> {
+        self.routes.iter().find(|route| route.expires_after.is_some())?;
+        let Columns { exchange, routing_key, queue, headers, .. } = columns;
+        let destination = destination(exchange.clone(), routing_key.clone(), queue.clone()).ok()?;
+        let expires_after = first_match(&self.routes, &destination)?.expires_after?;
+        let headers = str::from_utf8(headers).ok().and_then(|it| parse_object("headers", it).ok());
+        let delay = headers.and_then(|it| parse_delay(it.get(DELAY_HEADER)?).ok());
+        let times = times(row, columns);
+        times.deadline(times.due_at(delay.unwrap_or_default()), Some(expires_after))
     }
 
     /// `places` is in the order of the route's receivers, and empty for a row without a key.
@@ -253,13 +267,8 @@ impl MessageBuilder {
                 columns.attributes_size
             ));
         }
-        let exchange = name("exchange", columns.exchange)?;
-        let routing_key = if exchange.is_empty() && columns.routing_key.is_empty() {
-            name("queue", columns.queue)?
-        } else {
-            name("routing_key", columns.routing_key)?
-        };
-        let destination = Arc::new(Destination { exchange, routing_key });
+        let destination =
+            Arc::new(destination(columns.exchange, columns.routing_key, columns.queue)?);
         let mut message_id = name("message_id", columns.message_id)?;
         if message_id.is_empty() {
             message_id = derived_id(self.outbox_id, row).to_string();
@@ -306,6 +315,20 @@ impl MessageBuilder {
         let unroutable = route.map(|route| route.unroutable).unwrap_or_default();
         Ok(Built { message, unroutable, due_at })
     }
+}
+
+fn destination(
+    exchange: Vec<u8>,
+    routing_key: Vec<u8>,
+    queue: Vec<u8>,
+) -> Result<Destination, String> {
+    let exchange = name("exchange", exchange)?;
+    let routing_key = if exchange.is_empty() && routing_key.is_empty() {
+        name("queue", queue)?
+    } else {
+        name("routing_key", routing_key)?
+    };
+    Ok(Destination { exchange, routing_key })
 }
 
 fn times(row: RowRef, columns: &Columns) -> Times {

@@ -8,7 +8,7 @@ use tokio::time::sleep_until;
 use super::{Context, Reporter};
 use crate::config::OnConfirm;
 use crate::domain::walk::{Pace, Walk};
-use crate::store::FinishedEntries;
+use crate::store::{FinishedEntries, StoreError};
 
 const ENTRIES_PER_SLICE: usize = 2000;
 const MAX_INTERVAL: Duration = Duration::from_secs(60);
@@ -36,7 +36,14 @@ pub async fn clear_finished(context: &Context<'_>) -> Infallible {
     let mut refusal = None;
     loop {
         let started = Instant::now();
-        match table.clear(walk.slice(), deletes_rows).await {
+        let clearing = async {
+            let mut cleared = table.clear(walk.slice(), deletes_rows).await?;
+            for (queue, rows) in cleared.expired.drain() {
+                context.abandon_expired(&queue, rows).await?;
+            }
+            Ok::<_, StoreError>(cleared)
+        };
+        match clearing.await {
             Ok(cleared) => {
                 if let receipts @ 1.. = cleared.abandoned {
                     tracing::warn!(receipts, "giving up on receipts whose rows were deleted");

@@ -23,9 +23,10 @@ use uuid::Uuid;
 use super::Outbox;
 use crate::broker::BrokerState;
 use crate::domain::backlog::counting_walk;
+use crate::domain::failure::FailureKind;
 use crate::domain::receipts::evidence::Evidence;
 use crate::domain::receipts::report::ReceiptBacklog;
-use crate::domain::row::Micros;
+use crate::domain::row::{Micros, RowRef};
 use crate::store::{Ledger, Receipts, Replays, StoreError};
 use crate::telemetry::Condition;
 
@@ -201,6 +202,15 @@ impl Context<'_> {
     }
 
     /// The lease holds, nobody has paused, and the broker takes messages.
+    /// Nothing more is owed for these rows, so the later messages of their keys go on.
+    async fn abandon_expired(&self, queue: &str, rows: Vec<RowRef>) -> Result<(), StoreError> {
+        let cause = FailureKind::Expired.because("its deadline passed with no receipt");
+        let count = rows.len() as u64;
+        self.ledger.abandon(queue, rows, Some(cause.last_error())).await?;
+        self.outbox.metrics.expired.inc_by(count);
+        Ok(())
+    }
+
     fn may_publish(&self) -> bool {
         let is_permitted = self.signals.permit.borrow().is_some_and(|until| Instant::now() < until);
         is_permitted && matches!(*self.outbox.broker.borrow(), BrokerState::Up(_))

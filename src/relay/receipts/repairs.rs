@@ -11,7 +11,7 @@ use tokio::time::{sleep, sleep_until};
 use super::resender::{Fate, Resender};
 use super::{Busy, Context, Reporter};
 use crate::broker::{BrokerErrorKind, Client, NOT_FOUND};
-use crate::domain::failure::FailureKind;
+
 use crate::domain::message::resend::Resend;
 use crate::domain::receipts::evidence::{Evidence, Look};
 use crate::domain::receipts::repair::{LostEntry, RepairPolicy, sendable, throttle_after};
@@ -288,10 +288,7 @@ impl Repairer<'_> {
         let writing = async {
             ledger.note_repairs(queue, &sent, self.policy).await?;
             ledger.abandon(queue, vanished, None).await?;
-            let cause = FailureKind::Expired.because("its deadline passed with no receipt");
-            let expired_rows = expired.len() as u64;
-            ledger.abandon(queue, expired, Some(cause.last_error())).await?;
-            self.context.outbox.metrics.expired.inc_by(expired_rows);
+            self.context.abandon_expired(queue, expired).await?;
             ledger.end_repairs(queue, &unsendable).await
         };
         writing.await.map_err(|it| it.to_string())?;

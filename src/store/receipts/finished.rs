@@ -3,17 +3,19 @@
 //! Rows leave by retention, a purge, a dropped partition or the application's own hand. One walk over the
 //! entries covers all of those.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
 
-use super::row_of_entry;
+use super::{row_of_entry, word};
 use crate::domain::isolator::{Attempt, Symptom};
+use crate::domain::receipts::EntryState;
 use crate::domain::row::RowRef;
 use crate::domain::walk::Slice;
 use crate::store::batch::BatchStatement;
 use crate::store::retention::Deletion;
 use crate::store::sql::Form;
+use crate::store::states::is_expired;
 use crate::store::{ErrorKind, Result, StoreError};
 
 pub struct Cleared {
@@ -21,6 +23,8 @@ pub struct Cleared {
     pub rows: usize,
     /// The entries among those that were still open.
     pub abandoned: usize,
+    /// By queue: the entries whose repairs have ended, and whose rows have expired since.
+    pub expired: HashMap<String, Vec<RowRef>>,
     /// The slice's last id, unless it reached the end.
     pub next: Option<i64>,
     /// Names a row that could not be deleted.
@@ -43,11 +47,20 @@ impl FinishedEntries {
             after = slice.after.unwrap_or(i64::MIN),
             limit = slice.rows
         );
-        let columns = columns! { is_closed: bool = "closed_at IS NOT NULL", deletes_row: bool };
+        let unrepaired =
+            Form("CASE WHEN state = ? THEN queue END").of(word(EntryState::Unrepaired));
+        let columns = columns! {
+            is_closed: bool = "closed_at IS NOT NULL",
+            deletes_row: bool,
+            unrepaired_at: Option<String> = unrepaired,
+        };
         let entries = self.query(row_of_entry().and(columns).from(rest)).await?;
         let next = entries.get(slice.rows - 1).map(|(row, _)| row.id);
         let rows = BTreeSet::from_iter(entries.iter().map(|(row, _)| *row));
-        let mut cleared = Cleared { rows: 0, abandoned: 0, next, refusal: None };
+        let unrepaired =
+            entries.iter().filter_map(|(row, it)| Some((it.unrepaired_at.clone()?, *row)));
+        let expired = self.expired_among(unrepaired.collect()).await?;
+        let mut cleared = Cleared { rows: 0, abandoned: 0, expired, next, refusal: None };
         if rows.is_empty() {
             return Ok(cleared);
         }
@@ -78,6 +91,25 @@ impl FinishedEntries {
             self.query::<()>(delete).await?;
         }
         Ok(cleared)
+    }
+
+    async fn expired_among(
+        &self,
+        entries: Vec<(String, RowRef)>,
+    ) -> Result<HashMap<String, Vec<RowRef>>> {
+        if entries.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let t = &self.table;
+        let ids = t.ids(entries.iter().map(|(_, row)| row.id).dedup());
+        let rest = outbox_sql!(
+            t,
+            "{table} r {by_id} WHERE {ids} AND {expired}",
+            ids,
+            expired = is_expired(t)
+        );
+        let expired = HashSet::<RowRef>::from_iter(self.query(t.identity().from(rest)).await?);
+        Ok(entries.into_iter().filter(|(_, row)| expired.contains(row)).into_group_map())
     }
 
     /// The rows have been seen delivered, so all their entries are there by now.

@@ -140,8 +140,10 @@ impl Ledger {
             state = self.tables.enter(EntryState::GivenUp),
             cause = self.tables.cause(cause)
         );
+        let is_missing =
+            sql!("state IN ({lost}, {ended})", lost = word(Lost), ended = word(Unrepaired));
         let update =
-            (!rows.is_empty()).then(|| self.tables.update(queue, rows, given_up, is_in(Lost)));
+            (!rows.is_empty()).then(|| self.tables.update(queue, rows, given_up, is_missing));
         self.write(update.into_iter()).await
     }
 
