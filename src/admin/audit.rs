@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -30,7 +31,7 @@ pub struct Intent<'a> {
 /// Counts the rows that an action has changed so far.
 pub struct Progress(watch::Sender<u64>);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AuditEntry {
     pub id: i64,
     pub at: Option<String>,
@@ -49,7 +50,7 @@ pub struct AuditEntry {
     pub error: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AuditPage {
     pub entries: Vec<AuditEntry>,
     pub has_more: bool,

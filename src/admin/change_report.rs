@@ -1,6 +1,7 @@
 //! What became of the rows of a change, in figures and in the words that the commands and the dashboard show.
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::change::Change;
@@ -10,7 +11,7 @@ use crate::store::Amended;
 
 const MAX_NAMED_ROWS: usize = 20;
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct ChangeReport {
     pub matched: u64,
     pub changed: u64,
@@ -44,7 +45,7 @@ pub struct ChangeReport {
     pub note: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RejectedRow {
     id: i64,
     id_text: String,

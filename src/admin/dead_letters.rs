@@ -1,6 +1,7 @@
 //! Counting, reading and redriving the dead letters of a queue.
 
 use futures_util::TryFutureExt;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::audit::{Intent, Progress, recorded};
@@ -16,7 +17,7 @@ use crate::store::{Database, DeadLetterCauses};
 pub const DEFAULT_LISTED: u64 = 20;
 const MAX_LISTED: u64 = 1000;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DeadLetterList {
     pub queue: String,
     /// The depth of the dead-letter queue.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -24,7 +25,7 @@ pub struct Request {
     pub search_time: Duration,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Page {
     pub rows: Vec<Row>,
     pub has_more: bool,
@@ -35,7 +36,7 @@ pub struct Page {
     pub may_be_removed: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Searched {
     pub rows: u64,
     pub back_to: Option<String>,

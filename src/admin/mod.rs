@@ -19,8 +19,9 @@ mod selection;
 mod status;
 mod target;
 
-pub use audit::{AuditEntry, audit};
+pub use audit::{AuditEntry, AuditPage, audit};
 pub use change::Change;
+pub use change_report::ChangeReport;
 pub use dead_letters::{
     DEFAULT_LISTED, DeadLetterList, Redrive, dead_letter_depth, list_dead_letters,
 };

@@ -1,5 +1,6 @@
 //! The messages that rows will become, made by the code that sends them. It writes nothing.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -22,7 +23,7 @@ const PAGE_ROW_BYTES: u64 = 16 << 10;
 const SOURCE_PAGE_ROWS: usize = 16;
 
 /// An invalid row has only what tells which it is, and the `error`.
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Preview {
     pub id: Option<i64>,
     /// The table of a row that has yet to be taken from a source.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::rows::instant;
@@ -15,7 +16,7 @@ use crate::domain::receipts::EntryState;
 use crate::domain::row::RowRef;
 use crate::store::{Database, EntrySummary, Lease, Match, Receipts, StoreError, Summary};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RowReceipt {
     pub queue: String,
     /// An entry's state, or `unsent` for a row that has none yet.

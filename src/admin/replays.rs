@@ -1,5 +1,6 @@
 //! Replays that the leader runs in the background: to one queue, or at a rate.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::audit::{Intent, Progress, recorded};
@@ -17,7 +18,7 @@ use crate::store::{
 
 const ROWS_PER_INSERT: usize = 5000;
 
-#[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ReplayState {
@@ -26,7 +27,7 @@ pub enum ReplayState {
     Stopped,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Replay {
     pub id: i64,
     pub state: ReplayState,

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use chrono::{DateTime, SecondsFormat};
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::reasons::{Leadership, Observer, held_behind, why_unprocessed, why_unsent};
@@ -21,7 +22,7 @@ const MAX_SHOWN_BYTES: usize = 64 << 10;
 const MAX_BODY_BYTES: usize = 128 << 20;
 const MAX_FAILURE_GROUPS: usize = 50;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Row {
     pub id: i64,
     /// For readers whose numbers end at 53 bits.
@@ -50,7 +51,7 @@ pub struct Row {
 }
 
 /// The fields that only one kind of table has.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Side {
     Outbox {
@@ -66,7 +67,7 @@ pub enum Side {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Detail {
     #[serde(flatten)]
     pub row: Row,
@@ -82,7 +83,7 @@ pub struct Detail {
 }
 
 /// Rows that share a state, a destination and an error.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct FailureGroup {
     pub state: State,
     pub exchange: String,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::config::{InboxSettings, OutboxSettings, scrub};
@@ -20,7 +21,7 @@ use crate::store::{
 /// Looking for signs of a worker reads processed rows, which a wait as short as this is not worth.
 const SHORT_WAIT: Duration = Duration::from_secs(10);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct Status {
     pub name: String,
     #[serde(flatten)]
@@ -36,7 +37,7 @@ pub struct Status {
 }
 
 /// How things stand beyond the broker.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct ReceiptStatus {
     #[serde(flatten)]
     pub backlog: ReceiptBacklog,
@@ -80,7 +81,7 @@ impl ReceiptStatus {
 }
 
 /// What the leader said of itself when it last renewed its lease.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct LeaderReport {
     #[serde(flatten)]
     broker: LeaderBroker,
@@ -91,7 +92,7 @@ pub struct LeaderReport {
 }
 
 /// How the leader stands with the broker.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct LeaderBroker {
     broker_up: bool,
     broker_blocked: bool,
@@ -119,7 +120,7 @@ impl Status {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct InboxStatus {
     pub queue: String,
     #[serde(flatten)]

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::AdminError;
-use crate::config::{DatabaseSettings, InboxSettings, OutboxSettings};
+use crate::config::{BrokerSettings, DatabaseSettings, InboxSettings, OutboxSettings, Settings};
 use crate::domain::filter::{Filter, State};
 use crate::store::{AuditLog, Browser, Database, StoreError};
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum Target {
     Outbox(OutboxSettings),
     Inbox(InboxSettings),
@@ -15,11 +15,37 @@ pub enum Target {
     InboxTable(InboxSettings),
 }
 
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Outbox(outbox) => write!(f, "outbox {}", outbox.name),
+            inbox => write!(f, "inbox {:?}", inbox.name()),
+        }
+    }
+}
+
 impl Target {
+    /// The outboxes, and then the inboxes.
+    pub fn all(settings: &Settings) -> Vec<Self> {
+        let outboxes = settings.outboxes.iter().cloned().map(Self::Outbox);
+        outboxes.chain(settings.inboxes.iter().cloned().map(Self::Inbox)).collect()
+    }
+
+    /// Whether it is the same outbox or inbox, though its settings may differ.
+    pub fn is_namesake_of(&self, other: &Self) -> bool {
+        self.name() == other.name() && self.outbox().is_some() == other.outbox().is_some()
+    }
     pub fn database(&self) -> &DatabaseSettings {
         match self {
             Self::Outbox(outbox) => &outbox.database,
             Self::Inbox(inbox) | Self::InboxTable(inbox) => &inbox.database,
+        }
+    }
+
+    pub fn broker(&self) -> &BrokerSettings {
+        match self {
+            Self::Outbox(outbox) => &outbox.broker,
+            Self::Inbox(inbox) | Self::InboxTable(inbox) => &inbox.broker,
         }
     }
 

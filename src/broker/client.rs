@@ -9,13 +9,15 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::error::{BrokerError, BrokerErrorKind, NOT_FOUND, PRECONDITION_FAILED, outage};
-use crate::config::BrokerSettings;
+use super::publish;
+use crate::config::{BrokerNode, BrokerSettings};
 use crate::domain::topology::dead_letter_queue;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Client {
     pub(super) connection: Connection,
+    pub(super) node: BrokerNode,
     settings: BrokerSettings,
     channel: Option<Channel>,
 }
@@ -27,7 +29,12 @@ impl Client {
         for node in &settings.nodes {
             match Connection::open(node, settings).await {
                 Ok(connection) => {
-                    return Ok(Self { connection, settings: settings.clone(), channel: None });
+                    return Ok(Self {
+                        connection,
+                        node: node.clone(),
+                        settings: settings.clone(),
+                        channel: None,
+                    });
                 }
                 Err(_) if failure.kind == BrokerErrorKind::Setup => {}
                 Err(error) => failure = error,
@@ -76,15 +83,38 @@ impl Client {
         let mut offset = FieldTable::default();
         offset.insert("x-stream-offset".into(), AMQPValue::LongString("next".into()));
         answer(channel.basic_qos(1, Default::default())).await?;
-        match answer(channel.basic_consume(short(queue)?, "".into(), Default::default(), offset)).await {
+        match answer(channel.basic_consume(short(queue)?, "".into(), Default::default(), offset))
+            .await
+        {
             Err(error) if error.kind == BrokerErrorKind::Refused(PRECONDITION_FAILED) => Ok(()),
             Err(error) => Err(error),
-            Ok(_) => Err(BrokerError::new(
-                BrokerErrorKind::Setup,
-                format!("queue {queue:?} is a stream, which keeps no record of acks, so an inbox would skip what arrived while it was away"),
-            )
-            .with_remedy("bind a quorum queue to the same exchange, and consume that")),
+            Ok(_) => Err(self.explain_taken_offset(queue).await),
         }
+    }
+
+    /// Other brokers, such as LavinMQ, ignore the offset on any queue.
+    async fn explain_taken_offset(&self, queue: &str) -> BrokerError {
+        // The client library does not tell what the broker calls itself, and the relay's own connection does.
+        let connection = match publish::Connection::open(&self.node, &self.settings, None).await {
+            Ok(connection) => connection,
+            Err(error) => return error,
+        };
+        connection.close().await;
+        let (cause, remedy) = match connection.product.as_str() {
+            "RabbitMQ" => (
+                format!(
+                    "queue {queue:?} is a stream, which keeps no record of acks, so an inbox would skip what arrived while it was away"
+                ),
+                "bind a quorum queue to the same exchange, and consume that",
+            ),
+            other => (
+                format!(
+                    "the broker is not RabbitMQ, and calls itself {other:?}; an inbox cannot tell whether its queues keep a record of acks"
+                ),
+                "use RabbitMQ for an inbox",
+            ),
+        };
+        BrokerError::new(BrokerErrorKind::Setup, cause).with_remedy(remedy)
     }
 
     /// Publishes through the default exchange to a queue that does not exist, and awaits the confirm.

@@ -26,17 +26,23 @@ const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 /// One for each login to a broker, shared by all outboxes and inboxes that use it.
 pub struct Keeper {
-    settings: BrokerSettings,
-    topology: Arc<Topology>,
+    login: String,
     health: Arc<TopologyHealth>,
     dead_ends: Mutex<Arc<[DeadEnd]>>,
     state: Mutex<State>,
 }
 
-struct State {
-    sightings: Sightings,
+/// What a reload replaces. A round that is under way ends with the plan that it began with.
+struct Plan {
+    settings: BrokerSettings,
+    topology: Arc<Topology>,
     /// How each declaration last went, by its place in the topology.
-    standings: HashMap<usize, Standing>,
+    standings: Mutex<HashMap<usize, Standing>>,
+}
+
+struct State {
+    plan: Arc<Plan>,
+    sightings: Sightings,
     condition: Condition,
 }
 
@@ -46,18 +52,42 @@ impl Keeper {
         topology: Arc<Topology>,
         health: Arc<TopologyHealth>,
     ) -> Self {
+        let plan = Plan { settings: settings.clone(), topology, standings: Mutex::default() };
         let state = State {
+            plan: plan.into(),
             sightings: Sightings::default(),
-            standings: HashMap::new(),
             condition: Condition::new("apply the topology"),
         };
-        Self {
-            settings: settings.clone(),
-            topology,
-            health,
-            dead_ends: Mutex::default(),
-            state: state.into(),
+        Self { login: settings.login(), health, dead_ends: Mutex::default(), state: state.into() }
+    }
+
+    fn plan(&self) -> Arc<Plan> {
+        locked(&self.state).plan.clone()
+    }
+
+    /// Takes new settings for the same login, and says whether they differ. What is known of the
+    /// declarations that stay is kept, so that their outboxes and inboxes notice nothing.
+    pub fn replan(&self, settings: &BrokerSettings, topology: Arc<Topology>) -> bool {
+        let old = self.plan();
+        if old.settings == *settings && old.topology == topology {
+            return false;
         }
+        let known = locked(&old.standings).clone();
+        let standings = topology.iter().enumerate().filter_map(|(place, declaration)| {
+            let old_place = old.topology.iter().position(|it| it == declaration)?;
+            Some((place, *known.get(&old_place)?))
+        });
+        let standings = Mutex::new(standings.collect());
+        let mut state = locked(&self.state);
+        state.plan = Arc::new(Plan { settings: settings.clone(), topology, standings });
+        self.report_missing(&mut state);
+        true
+    }
+
+    fn report_missing(&self, State { plan, sightings, .. }: &mut State) {
+        sightings.keep_only(&plan.topology);
+        self.health.set_missing(&self.login, sightings.missing());
+        *locked(&self.dead_ends) = sightings.dead_ends(&plan.topology).into();
     }
 
     /// The bindings whose queue is missing, and cannot be declared.
@@ -71,11 +101,11 @@ impl Keeper {
 
     /// Whether the broker has agreed that the queue delivers to one consumer at a time.
     pub fn has_single_consumer(&self, queue: &str) -> bool {
-        let state = locked(&self.state);
-        self.topology.iter().enumerate().any(|(place, declaration)| {
+        let plan = self.plan();
+        plan.topology.iter().enumerate().any(|(place, declaration)| {
             matches!(&declaration.object, Object::Queue { name } if name == queue)
                 && declaration.arguments.get("x-single-active-consumer") == Some(&true.into())
-                && state.standings.get(&place) == Some(&Standing::Ok)
+                && locked(&plan.standings).get(&place) == Some(&Standing::Ok)
         })
     }
 
@@ -83,7 +113,7 @@ impl Keeper {
     /// connection. Says whether it has made a queue.
     pub async fn apply(&self) -> bool {
         let mut client = None;
-        let has_made_queue = self.round(&mut client, true).await;
+        let has_made_queue = self.round(&self.plan(), &mut client, true).await;
         if let Some(client) = client {
             client.close().await;
         }
@@ -99,6 +129,7 @@ impl Keeper {
 
     pub async fn keep(&self) -> Infallible {
         let mut client = None;
+        let mut plan = self.plan();
         let mut next_retry = Instant::now() + RETRY_INTERVAL;
         loop {
             sleep(CHECK_INTERVAL).await;
@@ -106,21 +137,25 @@ impl Keeper {
             if retries {
                 next_retry = Instant::now() + RETRY_INTERVAL;
             }
-            self.round(&mut client, retries).await;
+            let last_plan = std::mem::replace(&mut plan, self.plan());
+            if let Some(outdated) = client.take_if(|_| !Arc::ptr_eq(&last_plan, &plan)) {
+                Client::close(outdated).await;
+            }
+            self.round(&plan, &mut client, retries).await;
         }
     }
 
     /// Logs what fails. Says whether it has made a queue.
-    async fn round(&self, client: &mut Option<Client>, retries: bool) -> bool {
-        if self.topology.is_empty() {
+    async fn round(&self, plan: &Plan, client: &mut Option<Client>, retries: bool) -> bool {
+        if plan.topology.is_empty() {
             return false;
         }
         let result = async {
             let client = match client {
                 Some(client) => client,
-                None => client.insert(Client::connect(&self.settings).await?),
+                None => client.insert(Client::connect(&plan.settings).await?),
             };
-            self.restore(client, retries).await
+            self.restore(plan, client, retries).await
         };
         let result = result.await;
         let mut state = locked(&self.state);
@@ -129,22 +164,25 @@ impl Keeper {
                 state.condition.failed(error);
                 *client = None;
             }
-            Ok(_) if state.standings.values().all(|it| *it == Standing::Ok) => {
+            Ok(_) if locked(&plan.standings).values().all(|it| *it == Standing::Ok) => {
                 state.condition.succeeded()
             }
             Ok(_) => {}
         }
-        let dead_ends = state.sightings.dead_ends(&self.topology);
-        self.health.set_missing(&self.settings.login(), state.sightings.missing());
-        *locked(&self.dead_ends) = dead_ends.into();
+        self.report_missing(&mut state);
         result.unwrap_or(false)
     }
 
-    async fn restore(&self, client: &mut Client, mut retries: bool) -> Result<bool, BrokerError> {
+    async fn restore(
+        &self,
+        plan: &Plan,
+        client: &mut Client,
+        mut retries: bool,
+    ) -> Result<bool, BrokerError> {
         let mut has_made_queue = false;
-        for (place, declaration) in self.topology.iter().enumerate() {
+        for (place, declaration) in plan.topology.iter().enumerate() {
             let object = &declaration.object;
-            let last = locked(&self.state).standings.get(&place).copied();
+            let last = locked(&plan.standings).get(&place).copied();
             // AMQP cannot ask for a binding, so it is made again each time.
             let is_binding = matches!(object, Object::Binding { .. });
             let mut found = None;
@@ -168,10 +206,9 @@ impl Keeper {
                 has_made_queue |= matches!(object, Object::Queue { .. });
                 self.note_lookup(object, Some(Standing::Ok));
             }
-            let mut state = locked(&self.state);
-            state.standings.insert(place, declared.result);
+            locked(&plan.standings).insert(place, declared.result);
             if let Some(cause) = declared.cause {
-                state.condition.failed(&format!("{object}: {cause}"));
+                locked(&self.state).condition.failed(&format!("{object}: {cause}"));
             }
         }
         Ok(has_made_queue)

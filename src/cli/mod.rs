@@ -2,6 +2,7 @@
 
 mod amend;
 mod audit;
+mod check;
 mod dashboard;
 mod dlq;
 mod doctor;
@@ -59,7 +60,9 @@ enum Invocation {
 enum Command {
     /// Create, adopt or upgrade the tables
     Migrate(migrate::Arguments),
-    /// Relay until SIGTERM
+    /// Check the settings, with no server
+    Check(check::Arguments),
+    /// Relay until SIGTERM; SIGHUP reloads the settings
     Run(run::Arguments),
     /// Show how many rows are waiting, and who leads
     Status(output::Format),
@@ -115,6 +118,9 @@ pub fn main() -> ExitCode {
     let mut log_queue = None;
     let result = match arguments.command {
         Invocation::Completions { shell } => print_completions(shell),
+        Invocation::Command(command) if matches!(&*command, Command::Check(it) if it.schema) => {
+            check::print_schema()
+        }
         Invocation::Command(command) => {
             Settings::load(&arguments.overrides).map_err(Failure::from).and_then(|settings| {
                 log_format = settings.log.format;
@@ -122,7 +128,7 @@ pub fn main() -> ExitCode {
                     log_queue = Some(LogQueue::start());
                 }
                 start_logging(settings.log, log_queue.as_ref());
-                execute(*command, &settings)
+                execute(*command, &settings, &arguments.overrides)
             })
         }
     };
@@ -140,7 +146,7 @@ fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
     Ok(output::print_line(&String::from_utf8_lossy(&script))?)
 }
 
-fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
+fn execute(command: Command, settings: &Settings, overrides: &Overrides) -> Result<(), Failure> {
     let is_offline = match &command {
         Command::Migrate(arguments) => arguments.is_offline(),
         other => matches!(other, Command::Dashboard),
@@ -156,7 +162,8 @@ fn execute(command: Command, settings: &Settings) -> Result<(), Failure> {
     service::run_to_end(async {
         match command {
             Command::Migrate(arguments) => migrate::execute(&arguments, settings).await,
-            Command::Run(arguments) => run::execute(&arguments, settings).await,
+            Command::Check(arguments) => check::execute(&arguments, settings),
+            Command::Run(arguments) => run::execute(&arguments, settings, overrides).await,
             Command::Status(format) => status::execute(format, settings).await,
             Command::Dashboard => dashboard::execute(settings).await,
             Command::Doctor(arguments) => doctor::execute(&arguments, settings).await,

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::failure::{Errors, Failure};
 use crate::admin;
-use crate::config::Settings;
+use crate::config::{Overrides, Settings};
 use crate::service::{self, RunOptions};
 use crate::store::Database;
 
@@ -17,9 +17,13 @@ pub struct Arguments {
     strict: bool,
 }
 
-pub async fn execute(arguments: &Arguments, settings: &Settings) -> Result<(), Failure> {
+pub async fn execute(
+    arguments: &Arguments,
+    settings: &Settings,
+    overrides: &Overrides,
+) -> Result<(), Failure> {
     let started = Instant::now();
-    service::serve(settings, arguments.options).await?;
+    service::serve(settings, overrides, arguments.options).await?;
     let mut errors = Errors::new(settings);
     for outbox in settings.outboxes.iter().filter(|_| arguments.strict) {
         let status = Database::visit(&outbox.database, async |it| admin::status(outbox, it).await);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use percent_encoding::percent_decode_str;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
 use super::secret::{check_parameters, parse_server_url};
 
@@ -21,6 +21,18 @@ pub struct BrokerNode {
     pub heartbeat_seconds: u16,
     /// Log in with the client certificate instead of the password.
     pub external_auth: bool,
+}
+
+/// By hand, since a secret cannot be compared as it is.
+impl PartialEq for BrokerNode {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { tls, host, port, vhost, user, password, heartbeat_seconds, external_auth } =
+            self;
+        (tls, host, port, vhost) == (&other.tls, &other.host, &other.port, &other.vhost)
+            && (user, external_auth) == (&other.user, &other.external_auth)
+            && password.expose_secret() == other.password.expose_secret()
+            && *heartbeat_seconds == other.heartbeat_seconds
+    }
 }
 
 impl fmt::Display for BrokerNode {

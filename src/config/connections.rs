@@ -10,7 +10,7 @@ use super::{BrokerNode, DatabaseUrl, TableName, file};
 
 const DEFAULT_URL: &str = "sqlite://outbox.db";
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct DatabaseSettings {
     pub url: DatabaseUrl,
     pub table: TableName,
@@ -18,7 +18,7 @@ pub struct DatabaseSettings {
     pub timeout: Duration,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct BrokerSettings {
     pub nodes: Vec<BrokerNode>,
     pub password: Option<Password>,

@@ -30,7 +30,7 @@ const MAX_OUTBOX_NAME_BYTES: usize = 64;
 /// Of one route. Each can add a name to a keyed message's headers.
 const MAX_RECEIVERS: usize = 64;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct OutboxSettings {
     pub name: String,
     pub database: DatabaseSettings,
@@ -62,7 +62,7 @@ impl OutboxSettings {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct InboxSettings {
     pub queue: String,
     pub database: DatabaseSettings,

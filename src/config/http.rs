@@ -4,10 +4,12 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
 use super::choice::choice;
+use super::schema::Words;
 use super::secret::{quoted, read_password};
 
 const MAX_NAME_CHARS: usize = 100;
@@ -15,25 +17,34 @@ const MAX_NAME_CHARS: usize = 100;
 const TOKEN_USER: &str = "http.token";
 const LINK_USER: &str = "dashboard link";
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Section {
+    /// The address and port.
     listen: String,
+    /// The bearer token that may act. Without one, the relay makes its own.
     #[serde(deserialize_with = "quoted")]
     token: Option<String>,
+    /// A file with that token.
     token_file: Option<PathBuf>,
+    /// Named tokens, which the audit tells apart.
     #[serde(skip_serializing)]
     users: Vec<UserEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct UserEntry {
+    /// The name in the audit.
     name: String,
+    /// The user's bearer token.
     #[serde(default, deserialize_with = "quoted")]
     token: Option<String>,
+    /// A file with that token.
     token_file: Option<PathBuf>,
+    /// Whether the user may only read, or act too.
     #[serde(default, deserialize_with = "choice")]
+    #[schemars(with = "Words<Access>")]
     access: Access,
 }
 
@@ -50,7 +61,7 @@ pub struct HttpSettings {
     users: Vec<User>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct User {
     pub name: String,
     #[serde(skip)]
@@ -58,7 +69,9 @@ pub struct User {
     pub access: Access,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Default, PartialEq, Serialize, strum::EnumString, strum::VariantNames, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Access {

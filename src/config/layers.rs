@@ -9,7 +9,7 @@ use super::file::SettingsFile;
 
 const PREFIX: &str = "OUTBOX_";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Settings")]
 pub struct Overrides {
     /// Settings file: .toml, .yaml or .json [default: the variable OUTBOX_CONFIG]

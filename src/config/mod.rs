@@ -11,6 +11,7 @@ mod http;
 mod layers;
 mod limits;
 mod otlp;
+mod schema;
 mod secret;
 mod sources;
 mod table_name;
@@ -30,6 +31,7 @@ pub use http::{Access, HttpSettings, User};
 use itertools::Itertools;
 pub use layers::Overrides;
 pub use otlp::OtlpSettings;
+pub use schema::settings_schema;
 pub use secret::{Password, scrub};
 pub use sources::SourceSettings;
 pub use table_name::TableName;
@@ -48,17 +50,22 @@ pub struct Settings {
     pub topology: Arc<Topology>,
     pub http: HttpSettings,
     pub log: LogSettings,
+    /// Otherwise everything is in the default SQLite file.
+    pub names_a_database: bool,
     /// A fault in these turns tracing off and stops nothing else: a platform may have set them for all.
     pub otlp: Result<Option<OtlpSettings>, String>,
     /// What is allowed, but likely not meant: causes and remedies.
     pub doubts: Vec<(&'static str, &'static str)>,
 }
 
-fn unused_variable(file: &file::SettingsFile) -> Option<(&'static str, &'static str)> {
+fn names_a_database(file: &file::SettingsFile) -> bool {
     let own_urls =
         file.outboxes.iter().map(|it| &it.url).chain(file.inboxes.iter().map(|it| &it.url));
-    let has_url = own_urls.chain([&file.database.url]).any(Option::is_some);
-    (!has_url && std::env::var_os("DATABASE_URL").is_some_and(|it| !it.is_empty())).then_some((
+    own_urls.chain([&file.database.url]).any(Option::is_some)
+}
+
+fn unused_variable(file: &file::SettingsFile) -> Option<(&'static str, &'static str)> {
+    (!names_a_database(file) && std::env::var_os("DATABASE_URL").is_some_and(|it| !it.is_empty())).then_some((
         "DATABASE_URL is set, but the relay does not read it, and uses the SQLite file outbox.db",
         "set OUTBOX_DATABASE__URL=$DATABASE_URL",
     ))
@@ -82,7 +89,8 @@ impl Settings {
             return Err(format!("{cause}; {remedy}"));
         }
         Ok(Self {
-            doubts: Vec::from_iter(doubt),
+            doubts: doubt.into_iter().chain(sources::late_deadline(&outboxes)).collect(),
+            names_a_database: names_a_database(&file),
             topology: file.topology.declarations(&inbox_queues)?.into(),
             outboxes,
             inboxes,
@@ -139,6 +147,15 @@ impl Settings {
         let of_inboxes = self.inboxes.iter().map(|inbox| &inbox.broker);
         let all = self.outboxes.iter().map(|outbox| &outbox.broker).chain(of_inboxes);
         all.unique_by(|broker| broker.login())
+    }
+
+    /// The settings that differ from those that the process started with, and that no reload can change.
+    pub fn needing_restart(&self, at_start: &Self) -> Vec<&'static str> {
+        let fixed = [
+            ("http.listen", self.http.listen != at_start.http.listen),
+            ("log.format", self.log.format != at_start.log.format),
+        ];
+        fixed.into_iter().filter_map(|(key, differs)| differs.then_some(key)).collect()
     }
 
     /// One inbox for each table, which several queues may share.

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Deserializer};
 
 /// Replaces a URL's password.
@@ -10,6 +10,16 @@ use serde::{Deserialize, Deserializer};
 pub enum Password {
     Given(SecretString),
     File(PathBuf),
+}
+
+impl PartialEq for Password {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Given(own), Self::Given(other)) => own.expose_secret() == other.expose_secret(),
+            (Self::File(own), Self::File(other)) => own == other,
+            _ => false,
+        }
+    }
 }
 
 impl Password {

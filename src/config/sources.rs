@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use serde_json::Value;
@@ -26,22 +27,30 @@ const TARGETS: [&str; 11] = [
 /// Each is polled by itself.
 const MAX_PER_OUTBOX: usize = 64;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Entry {
+    /// The application's table, in the outbox's database.
     table: String,
+    /// The outbox that takes its rows, if there are several.
     outbox: Option<String>,
+    /// The column that identifies a row. The default is id.
     key: Option<String>,
+    /// SQL for the order of its rows.
     order_by: Option<String>,
+    /// An SQL condition for the rows that are still to be sent.
     pending: Option<String>,
+    /// The SQL assignments that mark a row as taken, or "delete".
     done: String,
+    /// A row that does not fit holds back the later rows of its ordering key. The default is true.
     hold_key: Option<bool>,
+    /// The zone of its zoneless times and of its SQL: a name, or an offset.
     time_zone: Option<String>,
-    /// SQL, or for a JSON column also a table of names and SQL.
+    /// SQL for each column of the outbox. For headers and properties it may be a table of names and SQL.
     columns: BTreeMap<String, Value>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct SourceSettings {
     pub table: TableName,
     /// A column's name, without quotes.
@@ -60,8 +69,32 @@ pub struct SourceSettings {
 
 impl SourceSettings {
     pub fn ordering_key(&self) -> Option<&Expression> {
-        self.columns.iter().find(|it| it.0 == "ordering_key").map(|it| &it.1)
+        self.column("ordering_key")
     }
+
+    fn column(&self, name: &str) -> Option<&Expression> {
+        self.columns.iter().find(|it| it.0 == name).map(|it| &it.1)
+    }
+
+    /// It can, unless its exchange is a constant with another name.
+    fn may_send_to(&self, exchange: &str) -> bool {
+        let sql = self.column("exchange").map_or("''".to_owned(), Expression::to_string);
+        let constant = sql.strip_prefix('\'').and_then(|it| it.strip_suffix('\''));
+        constant.filter(|it| !it.contains('\'')).is_none_or(|it| it == exchange)
+    }
+}
+
+/// Nothing tells the relay when a source's row was inserted, so a route's deadline starts only at its takeover.
+pub(super) fn late_deadline(outboxes: &[OutboxSettings]) -> Option<(&'static str, &'static str)> {
+    let is_affected = |outbox: &OutboxSettings| {
+        let routes = outbox.routes.iter().filter(|route| route.expires_after.is_some());
+        let sources = outbox.sources.iter().filter(|it| it.column("expires_at").is_none());
+        routes.cartesian_product(sources).any(|(route, source)| source.may_send_to(&route.exchange))
+    };
+    outboxes.iter().any(is_affected).then_some((
+        "for a source's rows, a route's expires_after counts from when the relay takes them over, which an outage puts off",
+        "map the source's columns.expires_at, such as to its created_at plus that time",
+    ))
 }
 
 pub(super) fn assign(entries: &[Entry], outboxes: &mut [OutboxSettings]) -> Result<(), String> {

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::choice::optional_choice;
+use super::schema::{DurationText, SizeText, Words};
 use crate::domain::message::attributes::{Headers, check_headers, check_name};
 use crate::domain::topology::{Declaration, Object, dead_letter_exchange, dead_letter_queue};
 
@@ -17,42 +19,64 @@ const NO_DELIVERY_LIMIT: u32 = i32::MAX as u32;
 const MAX_TTL: Duration = Duration::from_secs(315_360_000);
 const EXCHANGE_TYPES: [&str; 4] = ["direct", "fanout", "topic", "headers"];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Section {
+    /// The exchanges to declare.
     exchanges: Vec<Exchange>,
+    /// The queues to declare and bind.
     queues: Vec<Queue>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Exchange {
+    /// The exchange's name.
     name: String,
+    /// One of topic (the default), direct, fanout and headers, or a plugin's x-NAME.
     #[serde(rename = "type")]
     kind: Option<String>,
+    /// Whether it survives a restart of the broker. The default is true.
     durable: Option<bool>,
+    /// Takes the messages that no queue is bound for, which then count as delivered.
     alternate_exchange: Option<String>,
+    /// Raw AMQP arguments.
     #[serde(default)]
     arguments: Headers,
 }
 
-#[derive(Default, Deserialize, PartialEq)]
+#[derive(Default, Deserialize, PartialEq, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Queue {
+    /// The queue's name.
     name: String,
+    /// The exchanges that it takes messages from.
     #[serde(default)]
     bindings: Vec<Binding>,
+    /// With false, someone else declares the queue, and it is only bound.
     declare: Option<bool>,
+    /// The default is quorum.
     #[serde(rename = "type", default, deserialize_with = "optional_choice")]
+    #[schemars(with = "Option<Words<QueueType>>")]
     kind: Option<QueueType>,
+    /// Only a classic queue can be non-durable.
     durable: Option<bool>,
+    /// Also declare QUEUE.dlx and QUEUE.dlq. The default is true.
     dead_letter: Option<bool>,
+    /// Failed deliveries of one message before it is dead-lettered. 0 is no limit.
     delivery_limit: Option<u32>,
+    /// How long a message may stay.
     #[serde(default, with = "humantime_serde")]
+    #[schemars(with = "Option<DurationText>")]
     message_ttl: Option<Duration>,
+    /// With this many messages the queue refuses new ones, and their rows wait.
     max_length: Option<u64>,
+    /// The same for the size of their bodies.
+    #[schemars(with = "Option<SizeText>")]
     max_length_bytes: Option<ByteSize>,
+    /// Deliver to one consumer at a time. The default is true for an inbox's queue.
     single_active_consumer: Option<bool>,
+    /// Raw AMQP arguments.
     #[serde(default)]
     arguments: Headers,
 }
@@ -64,12 +88,15 @@ enum QueueType {
     Classic,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Binding {
+    /// The exchange's name.
     exchange: String,
+    /// A routing key, or for a topic exchange a pattern.
     #[serde(default)]
     routing_key: String,
+    /// Raw AMQP arguments.
     #[serde(default)]
     arguments: Headers,
 }

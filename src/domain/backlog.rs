@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::walk::{Pace, Walk};
@@ -14,7 +15,7 @@ pub fn counting_walk(now: Instant) -> Walk {
 }
 
 /// Undelivered rows by state. A row counts in the first state that fits it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Backlog {
     pub unsent: i64,
     pub returned: i64,
@@ -55,7 +56,7 @@ impl Due {
 }
 
 /// The rows that are still to be taken from a source.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct SourceBacklog {
     pub table: String,
     /// `None` if the count failed.
@@ -104,7 +105,7 @@ impl Backlog {
 }
 
 /// The unprocessed rows of one queue, by state.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct InboxBacklog {
     pub ready: i64,
     pub retrying: i64,

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 const MAX_CAUSES: usize = 10;
@@ -19,7 +20,7 @@ pub enum Redriven {
 }
 
 /// A message in it, without its body.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DeadLetter {
     pub cause: String,
     /// As it was first published.
@@ -30,7 +31,7 @@ pub struct DeadLetter {
     pub body_bytes: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema, Clone)]
 pub struct CauseCount {
     pub cause: String,
     pub messages: usize,

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use strum::VariantNames;
 
 /// A row is in the first of its table's states that fits it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
@@ -59,6 +60,17 @@ pub enum StateFilter {
     Only(State),
 }
 
+impl JsonSchema for StateFilter {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "StateFilter".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let words = [State::VARIANTS, &["any"]].concat();
+        schemars::json_schema!({ "type": "string", "enum": words })
+    }
+}
+
 impl TryFrom<String> for StateFilter {
     type Error = String;
 
@@ -79,7 +91,7 @@ pub enum Order {
 }
 
 /// A row must meet every condition that is set.
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
     /// With none, the rows that wait or are dead; in a lookup, any.
@@ -87,11 +99,19 @@ pub struct Filter {
     pub exchange: Option<String>,
     pub routing_key: Option<String>,
     pub ordering_key: Option<String>,
+    /// An age, such as 90s, 15m, 2h or 7d.
     #[serde(default, deserialize_with = "age")]
+    #[schemars(with = "Option<String>", example = &"15m")]
     pub older_than: Option<Duration>,
+    /// An age, such as 90s, 15m, 2h or 7d.
     #[serde(default, deserialize_with = "age")]
+    #[schemars(with = "Option<String>", example = &"15m")]
     pub newer_than: Option<Duration>,
+    /// An RFC 3339 instant, or an age.
+    #[schemars(with = "Option<String>", example = &"2h")]
     pub delivered_after: Option<Moment>,
+    /// An RFC 3339 instant, or an age.
+    #[schemars(with = "Option<String>", example = &"15m")]
     pub delivered_before: Option<Moment>,
     /// Rows that lack this queue's receipt.
     pub awaiting: Option<String>,

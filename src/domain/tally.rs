@@ -6,6 +6,7 @@
 use std::fmt;
 
 use chrono::{DateTime, SecondsFormat};
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use super::row::Micros;
@@ -19,13 +20,15 @@ pub struct Reading {
 }
 
 /// Messages that were stored and acked, and are gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Loss {
     pub messages: u64,
     /// All of them were stored between these instants.
     #[serde(serialize_with = "as_text")]
+    #[schemars(with = "String")]
     pub from: Micros,
     #[serde(serialize_with = "as_text")]
+    #[schemars(with = "String")]
     pub until: Micros,
 }
 

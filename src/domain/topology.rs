@@ -100,6 +100,13 @@ impl Sightings {
         Some(Gap { object, last_seen, noticed: now })
     }
 
+    /// Forgets what is no longer declared, so that it counts neither as missing nor as a gap.
+    pub fn keep_only(&mut self, topology: &Topology) {
+        let declared: HashSet<&Object> = topology.iter().map(|it| &it.object).collect();
+        self.last_seen.retain(|object, _| declared.contains(object));
+        self.missing.retain(|object| declared.contains(object));
+    }
+
     pub fn missing(&self) -> usize {
         self.missing.len()
     }

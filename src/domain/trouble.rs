@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use itertools::Itertools;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::isolator::Reason;
@@ -26,7 +27,7 @@ pub struct Trouble {
 
 /// Rows that the database does not let the relay change, so that they cannot say why they wait.
 /// That includes rows whose result is undone after it was written, and rows that a source cannot give up.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Unwritable {
     pub rows: usize,
     /// The first few. Rows of a source have none, and the cause names one of their keys.

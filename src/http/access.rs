@@ -9,6 +9,7 @@ use axum::response::Response;
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
+use super::Site;
 use super::error::ApiError;
 use crate::config::{Access, User};
 
@@ -17,10 +18,11 @@ const NO_TOKEN: &str = "send a token in the header Authorization: Bearer TOKEN; 
 
 /// Lets the handlers know the `User`.
 pub async fn guard(
-    State(users): State<Arc<[User]>>,
+    State(site): State<Arc<Site>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
+    let users = site.users();
     let Some(user) = signed_in(request.headers(), &users) else {
         return Err(ApiError(StatusCode::UNAUTHORIZED, NO_TOKEN.to_owned()));
     };

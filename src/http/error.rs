@@ -4,7 +4,8 @@ use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::admin::AdminError;
 use crate::config::scrub;
@@ -12,12 +13,19 @@ use crate::store::{ErrorKind, StoreError};
 
 pub struct ApiError(pub StatusCode, pub String);
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ErrorBody {
+    /// The cause, for people.
+    error: String,
+}
+
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self(status, cause) = self;
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(json!({ "error": scrub(&cause) }))).into_response()
+        (status, challenge, Json(ErrorBody { error: scrub(&cause) })).into_response()
     }
 }
 
@@ -46,7 +54,12 @@ macro_rules! from_rejections {
     ($($rejection:ty),+) => {$(
         impl From<$rejection> for ApiError {
             fn from(rejection: $rejection) -> Self {
-                Self(rejection.status(), rejection.body_text())
+                let status = match rejection.status() {
+    // JSON of the wrong shape is a bad request like any other.
+    StatusCode::UNPROCESSABLE_ENTITY => StatusCode::BAD_REQUEST,
+    other => other,
+};
+Self(status, rejection.body_text())
             }
         }
     )+};

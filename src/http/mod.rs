@@ -7,34 +7,24 @@ mod error;
 mod own_token;
 mod probes;
 mod server;
+mod site;
 
 use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderValue, header};
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::map_response;
 use axum::response::Response;
 
-pub use own_token::{ask_for_token, make_token, offer_token};
-use secrecy::SecretString;
+pub use api::Served;
+pub use own_token::{SignIn, ask_for_token};
 pub use server::serve;
+pub use site::Site;
 
-use crate::config::{Settings, User};
-use crate::store::Database;
-use crate::telemetry::Metrics;
-
-pub fn router(
-    settings: &Settings,
-    metrics: Arc<Metrics>,
-    databases: &[Database],
-    token: SecretString,
-) -> Router {
-    let users: Arc<[User]> = settings.http.users_with(token).into();
-    let api = api::router(settings, metrics.clone(), databases)
-        .layer(from_fn_with_state(users.clone(), access::guard));
-    probes::router(metrics, users)
+pub fn router(site: Arc<Site>) -> Router {
+    probes::router(site.clone())
         .merge(dashboard::router())
-        .nest("/api/v1", api)
+        .nest(api::BASE_PATH, api::router(site))
         .layer(map_response(confine))
 }
 

@@ -7,21 +7,69 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::Site;
 use crate::config::Settings;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const ROOT: u32 = 0;
 
-pub fn make_token() -> SecretString {
-    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into()
+/// Keeps the site's users as the settings have them.
+pub struct SignIn {
+    site: Arc<Site>,
+    /// Where the relay listens.
+    address: SocketAddr,
+    /// It lasts as long as the process, so that a reload signs nobody out.
+    own_token: SecretString,
+    offers: JoinSet<Infallible>,
+}
+
+impl SignIn {
+    pub fn new(site: Arc<Site>, address: SocketAddr) -> Self {
+        let own_token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into();
+        Self { site, address, own_token, offers: JoinSet::new() }
+    }
+
+    /// Admits the users of these settings, and no others. Says whether `dashboard` gives a token.
+    pub async fn admit(&mut self, settings: &Settings) -> bool {
+        let token = settings.http.token.as_ref().unwrap_or(&self.own_token);
+        self.site.set_users(settings.http.users_with(token.clone()));
+        self.offers.shutdown().await;
+        if settings.http.token.is_some() {
+            return false;
+        }
+        let offered = self.offer_token(settings);
+        if let Err(error) = &offered {
+            tracing::warn!(%error, "cannot hand out the dashboard's token; set http.token to sign in");
+        }
+        offered.is_ok()
+    }
+
+    fn offer_token(&mut self, settings: &Settings) -> io::Result<()> {
+        let user = own_user()?;
+        let address = self.address;
+        let mut offer = |name: &str| {
+            let path = socket_path(name);
+            // What an earlier relay has left there, if sockets have files.
+            let _ = std::fs::remove_file(&path);
+            let listener = UnixListener::bind(path)?;
+            self.offers.spawn(hand_out(listener, user, address.port(), self.own_token.clone()));
+            Ok(())
+        };
+        if settings.http.listen.port() == 0 && offer(&name_in(settings)).is_err() {
+            tracing::debug!("another relay with these settings answers `dashboard`");
+        }
+        offer(&address.to_string())
+    }
 }
 
 /// Linux has sockets with no file. Elsewhere each user has a temporary folder.
@@ -45,27 +93,6 @@ fn name_in(settings: &Settings) -> String {
 
 fn own_user() -> io::Result<u32> {
     Ok(UnixStream::pair()?.0.peer_cred()?.uid())
-}
-
-/// Starts handing the token out. `address` is where the relay listens.
-pub fn offer_token(
-    settings: &Settings,
-    address: SocketAddr,
-    token: &SecretString,
-) -> io::Result<()> {
-    let user = own_user()?;
-    let offer = |name: &str| {
-        let path = socket_path(name);
-        // What an earlier relay has left there, if sockets have files.
-        let _ = std::fs::remove_file(&path);
-        let listener = UnixListener::bind(path)?;
-        tokio::spawn(hand_out(listener, user, address.port(), token.clone()));
-        Ok(())
-    };
-    if settings.http.listen != address && offer(&name_in(settings)).is_err() {
-        tracing::debug!("another relay with these settings answers `dashboard`");
-    }
-    offer(&address.to_string())
 }
 
 async fn hand_out(

@@ -8,42 +8,43 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 
+use super::Site;
 use super::access::signed_in;
-use crate::config::{User, scrub};
+use crate::config::scrub;
 use crate::domain::stall::Stall;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Health, Metrics};
 
-pub fn router(metrics: Arc<Metrics>, users: Arc<[User]>) -> Router {
-    let ready = async move |State(metrics): State<Arc<Metrics>>, headers: HeaderMap| {
-        readiness(&metrics, signed_in(&headers, &users).is_some())
+pub fn router(site: Arc<Site>) -> Router {
+    let ready = async |State(site): State<Arc<Site>>, headers: HeaderMap| {
+        readiness(site.health(), signed_in(&headers, &site.users()).is_some())
     };
     Router::new()
         .route("/metrics", get(scrape))
         .route("/healthz", get(health))
         .route("/readyz", get(ready))
-        .with_state(metrics)
+        .with_state(site)
 }
 
-async fn scrape(State(metrics): State<Arc<Metrics>>) -> Result<impl IntoResponse, StatusCode> {
-    let text = metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+async fn scrape(State(site): State<Arc<Site>>) -> Result<impl IntoResponse, StatusCode> {
+    let text = site.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
     Ok(([(header::CONTENT_TYPE, Metrics::CONTENT_TYPE)], text))
 }
 
-async fn health(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
+async fn health(State(site): State<Arc<Site>>) -> impl IntoResponse {
     verdict(
-        (!metrics.health.is_alive()).then(|| "the relay's loop has stopped".to_owned()).into_iter(),
+        (!site.health().is_alive()).then(|| "the relay's loop has stopped".to_owned()).into_iter(),
     )
 }
 
 /// A stall's cause is often a server's error, which can quote a row's values.
-fn readiness(metrics: &Metrics, shows_causes: bool) -> (StatusCode, String) {
+fn readiness(health: &Health, shows_causes: bool) -> (StatusCode, String) {
     let describe = |stall: Stall| match shows_causes {
         true => scrub(&stall.to_string()),
         false => {
             Stall { cause: "`outbox-relay status` gives the cause".into(), ..stall }.to_string()
         }
     };
-    let of_outboxes = metrics.health.outboxes.iter().flat_map(|outbox| {
+    let of_outboxes = health.outboxes().into_iter().flat_map(|(outbox, _)| {
         let state = outbox.get();
         [
             (!state.is_database_up(), "the database is not usable"),
@@ -54,15 +55,15 @@ fn readiness(metrics: &Metrics, shows_causes: bool) -> (StatusCode, String) {
         .map(|(fails, problem)| fails.then(|| problem.to_owned()))
         .into_iter()
         .chain([state.trouble.stall.map(describe)])
-        .map(|problem| Some(format!("outbox {}: {}", outbox.name, problem?)))
+        .map(move |problem| Some(format!("outbox {}: {}", outbox.name, problem?)))
     });
-    let of_inboxes = metrics.health.inboxes.iter().flat_map(|inbox| {
+    let of_inboxes = health.inboxes().into_iter().flat_map(|(inbox, _)| {
         let state = inbox.get();
         [(!state.database_up, "the database is not usable"), (!state.subscribed, "not subscribed")]
             .map(|(fails, problem)| fails.then(|| problem.to_owned()))
             .into_iter()
             .chain([state.stall().map(describe)])
-            .map(|problem| Some(format!("inbox {:?}: {}", inbox.name, problem?)))
+            .map(move |problem| Some(format!("inbox {:?}: {}", inbox.name, problem?)))
     });
     verdict(of_outboxes.chain(of_inboxes).flatten())
 }

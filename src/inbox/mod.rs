@@ -13,7 +13,7 @@ mod order;
 mod receipts;
 mod turn;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::{BrokerError, BrokerErrorKind, Delivery, Keeper, NOT_FOUND, Subscription};
-use crate::config::InboxSettings;
+use crate::config::{BrokerNode, InboxSettings};
 use crate::domain::message::trace::{Parent, TracedMessage};
 use crate::domain::retry::Reconnects;
 use crate::domain::stall::Stage;
@@ -52,8 +52,10 @@ pub struct Inbox<'a> {
     pub keeper: &'a Keeper,
     pub database: Database,
     pub health: Arc<InboxHealth>,
-    pub metrics: InboxMetrics,
+    pub metrics: Arc<InboxMetrics>,
     pub traces: Option<Traces>,
+    /// The node of the latest subscription, which its spans name.
+    pub node: RefCell<Option<BrokerNode>>,
     pub migrate: bool,
     /// A fault in the set-up ends the run, if it is there from the start.
     pub is_strict: bool,
@@ -66,6 +68,7 @@ impl Inbox<'_> {
         if let Some(traces) = &self.traces {
             traces.received(
                 &self.settings.queue,
+                self.node.borrow().as_ref(),
                 traced,
                 SystemTime::now() - started.elapsed(),
                 reception,
@@ -140,6 +143,7 @@ impl Consumer<'_> {
                 Ok(None) => Ok(Ended::ForGood),
                 Ok(Some(mut subscription)) => {
                     health.update(|it| (it.subscribed, it.broker_trouble) = (true, None));
+                    self.inbox.node.replace(Some(subscription.node().clone()));
                     let has_other_consumer = Cell::new(false);
                     let ended = tokio::select! {
                         never = turn::watch_for_other_consumers(self.inbox, &has_other_consumer) => match never {},

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 pub use balancer::Balancer;
-pub use leadership::relay;
+pub use leadership::{check_tables, relay};
 
 use crate::broker::{BrokerState, Keeper};
 use crate::config::OutboxSettings;
@@ -23,7 +23,7 @@ use crate::telemetry::{LastError, OutboxHealth, OutboxMetrics, Traces};
 pub struct Outbox<'a> {
     pub settings: &'a OutboxSettings,
     pub health: Arc<OutboxHealth>,
-    pub metrics: OutboxMetrics,
+    pub metrics: Arc<OutboxMetrics>,
     pub traces: Option<Traces>,
     pub broker_error: LastError,
     pub lease_error: LastError,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::config::Settings;
+use super::{InboxMetrics, OutboxMetrics};
 use crate::domain::backlog::{Backlog, InboxBacklog};
 use crate::domain::dead_letters::Depth;
 use crate::domain::receipts::report::ReceiptBacklog;
@@ -18,12 +18,30 @@ const MAX_SILENCE: Duration = Duration::from_secs(60);
 
 const MAX_GAPS: usize = 20;
 
-/// In the order of the settings.
-#[derive(Clone)]
+/// Of the whole process.
+#[derive(Default)]
 pub struct Health {
-    pub outboxes: Vec<Arc<OutboxHealth>>,
-    pub inboxes: Vec<Arc<InboxHealth>>,
+    /// The outboxes and inboxes that run now, in the order of the settings.
+    monitors: Mutex<Vec<Monitor>>,
     pub topology: Arc<TopologyHealth>,
+    pub reloads: Mutex<Reloads>,
+}
+
+/// The state and the counters of one outbox or inbox.
+#[derive(Clone)]
+pub enum Monitor {
+    Outbox(Arc<OutboxHealth>, Arc<OutboxMetrics>),
+    Inbox(Arc<InboxHealth>, Arc<InboxMetrics>),
+}
+
+#[derive(Clone, Default)]
+pub struct Reloads {
+    pub applied: u64,
+    pub refused: u64,
+    /// Why the last one was refused, if it was.
+    pub error: Option<String>,
+    /// The settings that have changed, and that only a restart applies.
+    pub needing_restart: Vec<&'static str>,
 }
 
 /// Of the declared exchanges and queues, on all brokers.
@@ -56,6 +74,11 @@ impl TopologyHealth {
 
     pub fn set_missing(&self, broker: &str, objects: usize) {
         locked(&self.0).missing.insert(broker.to_owned(), objects);
+    }
+
+    /// For a broker that the settings no longer name.
+    pub fn forget(&self, broker: &str) {
+        locked(&self.0).missing.remove(broker);
     }
 
     pub fn add_gap(&self, gap: Gap) {
@@ -159,19 +182,78 @@ impl InboxState {
 }
 
 impl Health {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            outboxes: settings.outboxes.iter().map(|outbox| Tracked::new(&outbox.name)).collect(),
-            inboxes: settings.inboxes.iter().map(|inbox| Tracked::new(&inbox.queue)).collect(),
-            topology: Arc::default(),
-        }
+    pub fn set_monitors(&self, monitors: Vec<Monitor>) {
+        *locked(&self.monitors) = monitors;
+    }
+
+    pub fn outboxes(&self) -> Vec<(Arc<OutboxHealth>, Arc<OutboxMetrics>)> {
+        let of_outbox = |monitor: &Monitor| match monitor {
+            Monitor::Outbox(health, counters) => Some((health.clone(), counters.clone())),
+            Monitor::Inbox(..) => None,
+        };
+        locked(&self.monitors).iter().filter_map(of_outbox).collect()
+    }
+
+    pub fn inboxes(&self) -> Vec<(Arc<InboxHealth>, Arc<InboxMetrics>)> {
+        let of_inbox = |monitor: &Monitor| match monitor {
+            Monitor::Inbox(health, counters) => Some((health.clone(), counters.clone())),
+            Monitor::Outbox(..) => None,
+        };
+        locked(&self.monitors).iter().filter_map(of_inbox).collect()
     }
 
     /// Whether every loop still runs.
     pub fn is_alive(&self) -> bool {
-        let of_outboxes = self.outboxes.iter().map(|outbox| &outbox.last_beat);
-        let mut beats = of_outboxes.chain(self.inboxes.iter().map(|inbox| &inbox.last_beat));
-        beats.all(|last| locked(last).elapsed() < MAX_SILENCE)
+        locked(&self.monitors).iter().all(|monitor| {
+            let last_beat = match monitor {
+                Monitor::Outbox(health, _) => &health.last_beat,
+                Monitor::Inbox(health, _) => &health.last_beat,
+            };
+            locked(last_beat).elapsed() < MAX_SILENCE
+        })
+    }
+}
+
+impl Monitor {
+    pub fn of_outbox(name: &str) -> Self {
+        Self::Outbox(Tracked::new(name), Arc::default())
+    }
+
+    pub fn of_inbox(queue: &str) -> Self {
+        Self::Inbox(Tracked::new(queue), Arc::default())
+    }
+
+    /// For the same outbox or inbox with new settings: its state starts afresh, and its counters go on.
+    pub fn restarted(&self) -> Self {
+        match self {
+            Self::Outbox(health, counters) => {
+                Self::Outbox(Tracked::new(&health.name), counters.clone())
+            }
+            Self::Inbox(health, counters) => {
+                Self::Inbox(Tracked::new(&health.name), counters.clone())
+            }
+        }
+    }
+
+    /// Whether this instance can use its database and its broker.
+    pub fn is_connected(&self) -> bool {
+        match self {
+            Self::Outbox(health, _) => {
+                let state = health.get();
+                state.is_database_up() && state.broker_up
+            }
+            Self::Inbox(health, _) => {
+                let state = health.get();
+                state.database_up && state.subscribed
+            }
+        }
+    }
+
+    pub fn database_error(&self) -> Option<String> {
+        match self {
+            Self::Outbox(health, _) => health.get().database_error,
+            Self::Inbox(health, _) => health.get().database_error,
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use tracing_appender::non_blocking::{ErrorCounter, NonBlocking, NonBlockingBuild
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Registry, reload};
 
 use crate::config::{LogFormat, LogLevel, LogSettings};
 
@@ -17,6 +18,7 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Like standard error itself, this count belongs to the whole process.
 static DROPPED_LINES: OnceLock<ErrorCounter> = OnceLock::new();
+static LEVEL: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 /// Queues lines for standard error, and drops them when full, so that a log reader that stops
 /// reading cannot stop delivery.
@@ -52,19 +54,30 @@ pub(super) fn dropped_lines() -> u64 {
     DROPPED_LINES.get().map_or(0, |counter| counter.dropped_lines() as u64)
 }
 
-pub fn start_logging(settings: LogSettings, queue: Option<&LogQueue>) {
-    let writer = match queue {
-        Some(queue) => BoxMakeWriter::new(queue.writer.clone()),
-        None => BoxMakeWriter::new(io::stderr),
-    };
-    let level = match settings.level {
+/// Libraries stay silent: they log once per message, and quote bodies and URLs.
+fn own_events(level: LogLevel) -> Targets {
+    let level = match level {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    // Libraries stay silent: they log once per message, and quote bodies and URLs.
-    let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
+}
+
+pub fn set_log_level(level: LogLevel) {
+    if let Some(Err(error)) = LEVEL.get().map(|filter| filter.reload(own_events(level))) {
+        tracing::warn!(%error, "cannot change log.level");
+    }
+}
+
+pub fn start_logging(settings: LogSettings, queue: Option<&LogQueue>) {
+    let writer = match queue {
+        Some(queue) => BoxMakeWriter::new(queue.writer.clone()),
+        None => BoxMakeWriter::new(io::stderr),
+    };
+    let (own_events, level) = reload::Layer::new(own_events(settings.level));
+    LEVEL.get_or_init(|| level);
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(writer)
         .with_target(false)

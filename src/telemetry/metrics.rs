@@ -1,27 +1,24 @@
 //! The Prometheus metrics: counters of events, and gauges that show the health. Names and labels are public.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use prometheus_client::encoding::prometheus_text;
+use prometheus_client::encoding::{EncodeMetric, MetricEncoder, prometheus_text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::metrics::{MetricType, TypedMetric};
 use prometheus_client::registry::{Metric, Registry};
 use strum::VariantArray;
 
+use super::counters::OUTCOMES;
 use super::health::Health;
 use super::logs::dropped_lines;
-use super::traces::Traces;
+use super::traces::{SpanCounts, Traces};
 use crate::domain::change::DeathReason;
-use crate::domain::message::Outcome;
 use crate::domain::receipts::report::ReceiptOutcome;
-
-const OUTCOMES: [&str; 5] = ["delivered", "returned", "nacked", "refused", "unknown"];
-const DELIVERY_BUCKETS: [f64; 16] = [
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0,
-    3600.0,
-];
+use crate::sync::locked;
 
 const STALE_PRIMARIES: &str =
     "Listed hosts that still take writes, though another has been promoted";
@@ -30,151 +27,121 @@ type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
+/// Each scrape reads the outboxes and inboxes that run at that moment, so one that a reload has
+/// removed leaves no series behind.
 pub struct Metrics {
     pub health: Health,
-    /// In the order of `health`, as are the inboxes.
-    pub outboxes: Vec<OutboxMetrics>,
-    pub inboxes: Vec<InboxMetrics>,
-    counters: Registry,
+    spans: Option<Arc<SpanCounts>>,
 }
 
-#[derive(Clone)]
-pub struct OutboxMetrics {
-    publishes: [Counter; OUTCOMES.len()],
-    dead: [Counter; DeathReason::VARIANTS.len()],
-    pub expired: Counter,
-    pub delivery_seconds: Histogram,
-    receipts: [Counter; ReceiptOutcome::VARIANTS.len()],
-    /// Of all outboxes. Its queues are known only to a leader.
-    repairs: Counters,
-    labels: Labels,
-}
+/// The histograms of all outboxes, as one metric. A `Family` can hold only those that it has made itself.
+#[derive(Debug, Default)]
+struct Histograms(Vec<(Labels, Histogram)>);
 
-#[derive(Clone)]
-pub struct InboxMetrics {
-    pub stored: Counter,
-    pub duplicate: Counter,
-    pub dead_lettered: Counter,
-    pub without_id: Counter,
-    pub id_clashes: Counter,
-    pub lost: Counter,
-    pub out_of_order: Counter,
-}
-
-impl OutboxMetrics {
-    pub fn count_publish(&self, outcome: &Outcome) {
-        let [delivered, returned, nacked, refused, unknown] = &self.publishes;
-        match outcome {
-            Outcome::Delivered => delivered,
-            Outcome::Returned(_) => returned,
-            Outcome::Nacked => nacked,
-            Outcome::Refused(_) => refused,
-            Outcome::TimedOut | Outcome::Interrupted(_) => unknown,
-        }
-        .inc();
+impl EncodeMetric for Histograms {
+    fn encode(&self, mut encoder: MetricEncoder) -> std::fmt::Result {
+        self.0.iter().try_for_each(|(labels, it)| it.encode(encoder.encode_family(labels)?))
     }
 
-    pub fn count_death(&self, reason: DeathReason) {
-        self.dead[reason as usize].inc();
-    }
-
-    pub fn count_receipt(&self, outcome: ReceiptOutcome) {
-        self.receipts[outcome as usize].inc();
-    }
-
-    pub fn count_repairs(&self, queue: &str, messages: usize) {
-        self.repairs.get_or_create(&with(&self.labels, "queue", queue)).inc_by(messages as u64);
-    }
-
-    pub fn delivered(&self) -> u64 {
-        self.publishes[0].get()
+    fn metric_type(&self) -> MetricType {
+        Histogram::TYPE
     }
 }
 
 impl Metrics {
     pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
 
-    pub fn new(health: Health, traces: Option<&Traces>) -> Self {
+    pub fn new(traces: Option<&Traces>) -> Self {
+        Self { health: Health::default(), spans: traces.map(|it| it.counts.clone()) }
+    }
+
+    pub fn render(&self) -> Result<String, std::fmt::Error> {
         let mut registry = Registry::with_prefix("outbox");
-        if let Some(Traces { counts, .. }) = traces {
+        self.read_outboxes(&mut registry);
+        self.count_outbox_events(&mut registry);
+        self.read_receipts(&mut registry);
+        let of_inboxes = registry.sub_registry_with_prefix("inbox");
+        self.read_inboxes(of_inboxes);
+        self.count_inbox_events(of_inboxes);
+        self.read_topology(registry.sub_registry_with_prefix("topology"));
+        self.read_process(&mut registry);
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+
+    fn read_process(&self, registry: &mut Registry) {
+        let help = "Log lines that standard error did not take";
+        register::<Counter>(registry, "log_lines_dropped", help).inc_by(dropped_lines());
+        if let Some(spans) = &self.spans {
             let help = "Spans that the collector has taken";
-            registry.register("spans_exported", help, counts.exported.clone());
+            registry.register("spans_exported", help, spans.exported.clone());
             let help = "Spans that found the queue full, or that the collector did not take";
-            registry.register("spans_dropped", help, counts.dropped.clone());
+            registry.register("spans_dropped", help, spans.dropped.clone());
         }
-        let mut counters = |name, help| -> Counters { register(&mut registry, name, help) };
+        let reloads = locked(&self.health.reloads).clone();
+        let counts: Counters = register(registry, "reloads", "Reloads of the settings, by outcome");
+        for (outcome, count) in [("applied", reloads.applied), ("refused", reloads.refused)] {
+            counts.get_or_create(&vec![("outcome", outcome.to_owned())]).inc_by(count);
+        }
+        let help = "1 if the last reload was refused, so that older settings are in use";
+        register::<Gauge>(registry, "reload_failed", help).set(reloads.error.is_some().into());
+        let help = "1 if a reload has found a change that only a restart applies";
+        let needs_restart = !reloads.needing_restart.is_empty();
+        register::<Gauge>(registry, "restart_needed", help).set(needs_restart.into());
+    }
+
+    fn count_outbox_events(&self, registry: &mut Registry) {
+        let mut counters = |name, help| -> Counters { register(registry, name, help) };
         let publishes = counters("publishes", "Publishes, by outcome");
         let dead = counters("dead", "Rows given up on, by reason");
         let expired = counters("expired", "Rows and repairs that were dropped at their deadline");
         let receipts = counters("receipts", "Tokens in receipts, by outcome");
         let repairs = counters("repairs", "Lost messages that were sent again to a queue");
-        let out_of_order = counters(
-            "inbox_out_of_order",
-            "Messages that came before an earlier one of their key, and were reported to their sender",
-        );
-        let messages = counters("inbox_messages", "Consumed messages, by outcome");
-        let without_id = counters(
-            "inbox_without_id",
-            "Messages stored with no id, and so without deduplication",
-        );
-        let id_clashes =
-            counters("inbox_id_clashes", "Messages whose id an earlier, different message had");
-        let lost = counters(
-            "inbox_lost",
-            "Messages that were stored and acked, and that the database has lost",
-        );
-        let delivery =
-            Family::<Labels, Histogram>::new_with_constructor(|| Histogram::new(DELIVERY_BUCKETS));
-        registry.register("delivery_seconds", "Time from first due to confirmed", delivery.clone());
-
-        let outboxes = health.outboxes.iter().map(|outbox| {
+        let mut delivery = Histograms::default();
+        for (outbox, counted) in self.health.outboxes() {
             let own = vec![("outbox", outbox.name.clone())];
-            let of_reason = |n| with(&own, "reason", <&str>::from(DeathReason::VARIANTS[n]));
-            let of_outcome = |n| with(&own, "outcome", <&str>::from(ReceiptOutcome::VARIANTS[n]));
-            OutboxMetrics {
-                receipts: std::array::from_fn(|n| receipts.get_or_create_owned(&of_outcome(n))),
-                repairs: repairs.clone(),
-                labels: own.clone(),
-                publishes: OUTCOMES
-                    .map(|it| publishes.get_or_create_owned(&with(&own, "outcome", it))),
-                dead: std::array::from_fn(|n| dead.get_or_create_owned(&of_reason(n))),
-                expired: expired.get_or_create_owned(&own),
-                delivery_seconds: delivery.get_or_create_owned(&own),
+            for (outcome, counter) in OUTCOMES.iter().zip(&counted.publishes) {
+                copy(&publishes, &with(&own, "outcome", outcome), counter);
             }
-        });
-        let inboxes = health.inboxes.iter().map(|inbox| {
-            let own = vec![("queue", inbox.name.clone())];
-            let outcome = |name| messages.get_or_create_owned(&with(&own, "outcome", name));
-            InboxMetrics {
-                stored: outcome("stored"),
-                duplicate: outcome("duplicate"),
-                dead_lettered: outcome("dead_lettered"),
-                without_id: without_id.get_or_create_owned(&own),
-                id_clashes: id_clashes.get_or_create_owned(&own),
-                lost: lost.get_or_create_owned(&own),
-                out_of_order: out_of_order.get_or_create_owned(&own),
+            for (reason, counter) in DeathReason::VARIANTS.iter().zip(&counted.dead) {
+                copy(&dead, &with(&own, "reason", (*reason).into()), counter);
             }
-        });
-        Self {
-            outboxes: outboxes.collect(),
-            inboxes: inboxes.collect(),
-            health,
-            counters: registry,
+            for (outcome, counter) in ReceiptOutcome::VARIANTS.iter().zip(&counted.receipts) {
+                copy(&receipts, &with(&own, "outcome", (*outcome).into()), counter);
+            }
+            for (queue, counter) in &*locked(&counted.repairs) {
+                copy(&repairs, &with(&own, "queue", queue), counter);
+            }
+            copy(&expired, &own, &counted.expired);
+            delivery.0.push((own, counted.delivery_seconds.clone()));
         }
+        registry.register("delivery_seconds", "Time from first due to confirmed", delivery);
     }
 
-    pub fn render(&self) -> Result<String, std::fmt::Error> {
-        let mut current = Registry::with_prefix("outbox");
-        let mut text = String::new();
-        self.read_outboxes(&mut current);
-        self.read_receipts(&mut current);
-        self.read_inboxes(current.sub_registry_with_prefix("inbox"));
-        self.read_topology(current.sub_registry_with_prefix("topology"));
-        let help = "Log lines that standard error did not take";
-        register::<Counter>(&mut current, "log_lines_dropped", help).inc_by(dropped_lines());
-        prometheus_text::encode(&mut text, &current)?;
-        prometheus_text::encode(&mut text, &self.counters)?;
-        Ok(text)
+    fn count_inbox_events(&self, registry: &mut Registry) {
+        let mut counters = |name, help| -> Counters { register(registry, name, help) };
+        let out_of_order = counters(
+            "out_of_order",
+            "Messages that came before an earlier one of their key, and were reported to their sender",
+        );
+        let messages = counters("messages", "Consumed messages, by outcome");
+        let without_id =
+            counters("without_id", "Messages stored with no id, and so without deduplication");
+        let id_clashes =
+            counters("id_clashes", "Messages whose id an earlier, different message had");
+        let lost =
+            counters("lost", "Messages that were stored and acked, and that the database has lost");
+        for (inbox, counted) in self.health.inboxes() {
+            let own = vec![("queue", inbox.name.clone())];
+            copy(&messages, &with(&own, "outcome", "stored"), &counted.stored);
+            copy(&messages, &with(&own, "outcome", "duplicate"), &counted.duplicate);
+            copy(&messages, &with(&own, "outcome", "dead_lettered"), &counted.dead_lettered);
+            copy(&without_id, &own, &counted.without_id);
+            copy(&id_clashes, &own, &counted.id_clashes);
+            copy(&lost, &own, &counted.lost);
+            copy(&out_of_order, &own, &counted.out_of_order);
+        }
     }
 
     fn read_topology(&self, registry: &mut Registry) {
@@ -203,7 +170,7 @@ impl Metrics {
         let dead_letters = gauges("dead_letters", "Messages in the queue's dead-letter queue");
         let stalled =
             gauges("stalled", "1 if this instance cannot get the queue's messages into the table");
-        for inbox in &self.health.inboxes {
+        for (inbox, _) in self.health.inboxes() {
             let own = vec![("queue", inbox.name.clone())];
             let state = inbox.get();
             set(&task_failing, &with(&own, "task", "retention"), state.retention_failing);
@@ -233,7 +200,7 @@ impl Metrics {
             gauges("oldest_awaited_seconds", "Time since the oldest of those was confirmed");
         let unrepaired = gauges("unrepaired_rows", "Those of them whose repairs have ended");
         let to_replay = gauges("replay_rows", "Rows that running replays have yet to send");
-        for outbox in &self.health.outboxes {
+        for (outbox, _) in self.health.outboxes() {
             let own = vec![("outbox", outbox.name.clone())];
             let state = outbox.get();
             let is_current = state.term.leads && state.is_database_up();
@@ -276,7 +243,7 @@ impl Metrics {
             gauges("unwritable_rows", "Rows that the database does not let the relay change");
         let task_failing =
             gauges("task_failing", "1 if the last try of a task beside delivery failed");
-        for outbox in &self.health.outboxes {
+        for (outbox, _) in self.health.outboxes() {
             let own = vec![("outbox", outbox.name.clone())];
             let state = outbox.get();
             let term = &state.term;
@@ -322,6 +289,10 @@ fn register<M: Metric + Clone + Default>(registry: &mut Registry, name: &str, he
     let metric = M::default();
     registry.register(name, help, metric.clone());
     metric
+}
+
+fn copy(counters: &Counters, labels: &Labels, counter: &Counter) {
+    counters.get_or_create(labels).inc_by(counter.get());
 }
 
 fn set(gauges: &Gauges, labels: &Labels, value: impl Into<f64>) {

@@ -1,6 +1,7 @@
 //! Queues and databases as they really are: streams, priorities, locks, lax commits and large bodies.
 
 use testkit::broker::{QUORUM, message};
+use testkit::proxy::{Mode, Proxy};
 use testkit::{Flavor, Rig, Row, on_servers};
 
 use crate::inbox::{expect_numbers, inbox};
@@ -50,6 +51,15 @@ async fn a_stream_is_refused_and_doctor_says_what_to_check_of_any_other_queue() 
     rig.broker.declare_queue(&queue, &[("x-queue-type", "stream")]).await;
     rig.fail(&["run"], 1, "is a stream").await;
     assert!(rig.finding("stream").await.contains("would skip"));
+
+    // Other brokers take a stream's offset on any queue, so of them this says nothing.
+    let proxy = Proxy::to(&rig.broker.url).await;
+    proxy.set(Mode::Replace(*b"itMQ", *b"leMQ"));
+    let mut command = rig.command(&["run"]);
+    command.env("OUTBOX_BROKER__URL", &proxy.url);
+    let error = String::from_utf8(testkit::rig::output(command).await.stderr).unwrap();
+    assert!(error.contains("the broker is not RabbitMQ, and calls itself \"RabbleMQ\""), "{error}");
+    assert!(!error.contains("is a stream"), "{error}");
 
     rig.broker.delete_queue(&queue).await;
     rig.broker.declare_queue(&queue, QUORUM).await;

@@ -45,6 +45,7 @@ mod partitions;
 mod preview;
 mod receipts;
 mod receipts_inbox;
+mod reload;
 mod replays;
 mod replication;
 mod retries;

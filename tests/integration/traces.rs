@@ -99,11 +99,14 @@ async fn a_sampled_row_gets_one_span_from_its_insert_to_its_end(flavor: Flavor) 
     assert!(
         span.start_time_unix_nano < started && (started..ended).contains(&span.end_time_unix_nano)
     );
+    let broker = url::Url::parse(&rig.broker.url).unwrap();
     for (name, value) in [
         ("service.name", "outbox-relay"),
         ("messaging.system", "rabbitmq"),
         ("messaging.operation.type", "send"),
-        ("messaging.destination.name", &rig.name),
+        ("messaging.destination.name", &rig.fill("{t}:ok")),
+        ("server.address", broker.host_str().unwrap()),
+        ("server.port", &broker.port().unwrap_or(5672).to_string()),
         ("messaging.rabbitmq.destination.routing_key", "ok"),
         ("messaging.message.id", &message_id(&sent[0])),
         ("messaging.message.conversation_id", "c"),
@@ -148,6 +151,8 @@ async fn the_inbox_tells_what_became_of_a_message(flavor: Flavor) {
     let Received { span, attributes } = &spans[0];
     assert_eq!((&span.name, span.kind), (&rig.fill("process {t}.in"), CONSUMER));
     assert_eq!(attributes["service.name"], "billing");
+    assert_eq!(attributes["messaging.destination.name"], rig.fill("{t}.in"));
+    assert!(rig.broker.url.contains(&attributes["server.address"]));
     assert_no_secret(&collector);
 }
 

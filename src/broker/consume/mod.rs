@@ -20,7 +20,7 @@ pub(super) use self::decode::{header_object, other_properties};
 use crate::broker::client::{Client, answer, look_at, short};
 use crate::broker::connection::Gate;
 use crate::broker::error::{BrokerError, outage};
-use crate::config::BrokerSettings;
+use crate::config::{BrokerNode, BrokerSettings};
 use crate::domain::message::trace::{Parent, TracedMessage};
 use crate::domain::receipts::gate::Chained;
 use crate::domain::receipts::wire::{MessageName, Request};
@@ -122,6 +122,9 @@ fn keep_alive(gate: Arc<Gate>) -> Arc<Gate> {
 }
 
 impl Subscription {
+    pub fn node(&self) -> &BrokerNode {
+        &self.client.node
+    }
     pub async fn open(
         settings: &BrokerSettings,
         queue: &str,

@@ -24,6 +24,9 @@ const CHANNEL_CLOSING_TIME: Duration = Duration::from_millis(20);
 pub struct Connection {
     protocol: Arc<Shared>,
     pub(in crate::broker) status: watch::Receiver<Status>,
+    pub node: BrokerNode,
+    /// What the broker calls itself.
+    pub(in crate::broker) product: String,
     socket: Socket,
     login: Login,
     /// When the last check that the login still works began.
@@ -51,10 +54,14 @@ impl Connection {
         settings: &BrokerSettings,
         channel_limit: Option<usize>,
     ) -> Result<Self, BrokerError> {
-        Self::connect(Login::read(node, settings)?, channel_limit).await
+        Self::connect(node, Login::read(node, settings)?, channel_limit).await
     }
 
-    async fn connect(login: Login, channel_limit: Option<usize>) -> Result<Self, BrokerError> {
+    async fn connect(
+        node: &BrokerNode,
+        login: Login,
+        channel_limit: Option<usize>,
+    ) -> Result<Self, BrokerError> {
         let uri = login.uri.clone();
         let shake_hands = |socket, stream| async move {
             Ok((socket, Transport::shake_hands(stream, uri).await?))
@@ -65,11 +72,14 @@ impl Connection {
         let own_channels = channel_limit.map_or(own_channels, |limit| own_channels.min(limit - 1));
         let protocol = Arc::new(Shared::new(transport.limits.clone()));
         let status = protocol.lock().status.subscribe();
+        let product = transport.product.clone();
         // It ends with the socket.
         tokio::spawn(transport.run(protocol.clone()));
         Ok(Self {
             protocol,
             status,
+            node: node.clone(),
+            product,
             socket,
             login,
             login_checked_at: Mutex::default(),
@@ -126,7 +136,7 @@ impl Connection {
         }
         let began_at = Instant::now();
         let code = |error: &BrokerError| reply_code(error.source()?.downcast_ref()?);
-        match Self::connect(self.login.clone(), None).await {
+        match Self::connect(&self.node, self.login.clone(), None).await {
             Ok(connection) => connection.close().await,
             Err(error) if code(&error) == Some(ACCESS_REFUSED) => return true,
             // That says nothing of the login, so the refusal stands and is recorded.

@@ -34,13 +34,15 @@ pub struct Transport {
     outgoing: WriteHalf<Stream>,
     incoming: Incoming,
     pub limits: TuneOk,
+    /// What the broker calls itself.
+    pub product: String,
 }
 
 impl Transport {
     pub async fn shake_hands(stream: Stream, uri: AMQPUri) -> lapin::Result<Self> {
         let (reader, outgoing) = stream.split();
         let incoming = FramedRead::new(reader.compat(), FrameDecoder);
-        let mut it = Self { outgoing, incoming, limits: TuneOk::default() };
+        let mut it = Self { outgoing, incoming, limits: TuneOk::default(), product: String::new() };
         it.send(AMQPFrame::ProtocolHeader(ProtocolVersion::amqp_0_9_1())).await?;
         loop {
             let method = match next_frame(&mut it.incoming).await? {
@@ -49,7 +51,14 @@ impl Transport {
                 _ => return Err(unexpected()),
             };
             let answers = match method {
-                AMQPMethod::Start(start) => vec![AMQPMethod::StartOk(introduction(&uri, &start)?)],
+                AMQPMethod::Start(start) => {
+                    let product = start.server_properties.inner().get("product");
+                    it.product = product
+                        .and_then(AMQPValue::as_long_string)
+                        .map(ToString::to_string)
+                        .unwrap_or_default();
+                    vec![AMQPMethod::StartOk(introduction(&uri, &start)?)]
+                }
                 AMQPMethod::Tune(offer) => {
                     it.limits = offer.negotiate(&TuneOk {
                         channel_max: u16::MAX,

@@ -26,7 +26,7 @@ pub enum Dialect {
     Sqlite,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub enum DatabaseUrl {
     Postgres(Servers),
     Mysql(Servers),

@@ -16,7 +16,7 @@ const MAX_HOSTS: usize = 16;
 const FAILOVER_MODES: [&str; 5] =
     ["replication:", "sequential:", "loadbalance:", "failover:", "aurora:"];
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Servers {
     /// At least one.
     pub urls: Vec<Url>,

@@ -27,7 +27,7 @@ pub enum FormatName {
     Cloudevents,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Format {
     name: FormatName,
     source: String,

@@ -10,7 +10,7 @@ use super::attributes::{Headers, Properties, TextProperty};
 use super::formats::Format;
 use super::{Destination, Message};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {
     pub exchange: String,
     /// A topic pattern. `None` matches every routing key.
@@ -31,7 +31,7 @@ pub struct Route {
 }
 
 /// A part of a row that a header can copy.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field {
     MessageId,
     Exchange,

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// The part of an outbox's status that lies beyond the broker.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct ReceiptBacklog {
     /// Rows that lack at least one receipt.
     pub awaiting_receipt: u64,
@@ -15,7 +16,7 @@ pub struct ReceiptBacklog {
     pub to_replay: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct ReceiverBacklog {
     pub queue: String,
     /// All rows that lack its receipt, which includes the next two.

@@ -22,12 +22,22 @@ use std::time::{Duration, Instant};
 
 pub use clocks::{BrokerFacts, CountFacts, Facts, JobFacts, LeaseFacts, StageClocks};
 pub use judge::{Judge, Ruling};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use takeover::TakeoverBackoff;
 
 /// Where the work stands still.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, strum::Display, strum::EnumString,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Deserialize,
+    Serialize,
+    strum::Display,
+    strum::EnumString,
+    JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -44,7 +54,7 @@ pub enum Stage {
     Store,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub struct Stall {
     pub stage: Stage,
     /// The stage's last error, or else what was seen of it.

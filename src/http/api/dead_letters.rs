@@ -1,39 +1,70 @@
 //! An inbox's dead letters: looking at them, and moving them back.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use std::sync::Arc;
-
-use axum::http::StatusCode;
 use axum::{Extension, Json};
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::actions::{Running, to_its_end};
-use super::fields::Fields;
-use super::{Answer, Body, Named, Parameters, Served, actor};
-use crate::admin::{self, Redrive, Target};
+use super::Answer;
+use super::actions::{Running, actor, to_its_end};
+use super::fields::{Count, InBody, InQuery};
+use super::served::{Named, Served};
+use crate::admin::{self, DeadLetterList, Redrive};
 use crate::config::{InboxSettings, User};
 use crate::domain::audit::{Action, Actor};
 use crate::domain::dead_letters::Redriven;
 use crate::http::error::ApiError;
 
-pub async fn list(Named(served): Named, query: Parameters) -> Answer {
-    let mut fields = Fields(query?.0);
-    let limit = fields.count("limit")?.unwrap_or(admin::DEFAULT_LISTED);
-    fields.finish()?;
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ListQuery {
+    #[schemars(with = "Option<u32>", range(min = 1))]
+    limit: Option<Count>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RedriveRequest {
+    /// The most messages to move. The default is all.
+    #[schemars(with = "Option<u32>")]
+    limit: Option<Count>,
+    /// Only count them.
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct RedriveReport {
+    queue: String,
+    /// The depth of the dead-letter queue before the redrive.
+    found: u32,
+    moved: u64,
+    dry_run: bool,
+    /// Those that were dropped, since their deadline has passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expired: Option<u64>,
+}
+
+pub async fn list(
+    Named(served): Named,
+    InQuery(query): InQuery<ListQuery>,
+) -> Answer<DeadLetterList> {
+    let limit = query.limit.map_or(admin::DEFAULT_LISTED, |it| it.0);
     to_its_end(async move {
-        let InboxSettings { broker, queue, .. } = inbox_of(&served)?;
+        let InboxSettings { broker, queue, .. } = served.inbox()?;
         let _turn = served.turn().await?;
-        Ok(Json(json!(admin::list_dead_letters(broker, queue, limit).await?)))
+        Ok(Json(admin::list_dead_letters(broker, queue, limit).await?))
     })
     .await
 }
 
-pub async fn redrive(Named(served): Named, Extension(user): Extension<User>, body: Body) -> Answer {
-    let mut fields = Fields(body?.0);
-    let limit = fields.count("limit")?.map(|it| it.try_into().unwrap_or(u32::MAX));
-    let dry_run = fields.take("dry_run")?;
-    fields.finish()?;
+pub async fn redrive(
+    Named(served): Named,
+    Extension(user): Extension<User>,
+    InBody(RedriveRequest { limit, dry_run }): InBody<RedriveRequest>,
+) -> Answer<RedriveReport> {
+    let limit = limit.map(|it| it.0.try_into().unwrap_or(u32::MAX));
     to_its_end(redrive_now(served, actor(user), limit, dry_run)).await
 }
 
@@ -42,8 +73,8 @@ async fn redrive_now(
     actor: Actor,
     limit: Option<u32>,
     dry_run: bool,
-) -> Answer {
-    let InboxSettings { broker, queue, .. } = inbox_of(&served)?;
+) -> Answer<RedriveReport> {
+    let InboxSettings { broker, queue, .. } = served.inbox()?;
     let _turn = served.turn().await?;
     let redrive = Redrive::count(broker, queue, limit).await?;
     let found = redrive.found;
@@ -71,16 +102,6 @@ async fn redrive_now(
             ApiError(status, format!("stopped after moving {moved} of {found} messages: {cause}"))
         })?;
     }
-    let mut answer = json!({ "queue": queue, "found": found, "moved": moved, "dry_run": dry_run });
-    if let expired @ 1.. = expired.into_inner() {
-        answer["expired"] = expired.into();
-    }
-    Ok(Json(answer))
-}
-
-fn inbox_of(served: &Served) -> Result<&InboxSettings, ApiError> {
-    match &served.target {
-        Target::Inbox(inbox) => Ok(inbox),
-        _ => Err(ApiError(StatusCode::NOT_FOUND, "only an inbox has dead letters".to_owned())),
-    }
+    let expired = Some(expired.into_inner()).filter(|count| *count > 0);
+    Ok(Json(RedriveReport { queue: queue.clone(), found, moved, dry_run, expired }))
 }

@@ -1,77 +1,136 @@
 //! The fields of a request, from its query or its body.
 
+use std::borrow::Cow;
+
+use axum::Json;
+use axum::extract::{FromRequest, FromRequestParts, Query, Request};
 use axum::http::StatusCode;
+use axum::http::request::Parts;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::domain::filter::Filter;
 use crate::http::error::ApiError;
 
-pub struct Fields(pub Map<String, Value>);
+pub struct InQuery<T>(pub T);
+pub struct InBody<T>(pub T);
+
+/// A request's own fields, and beside them those of a filter.
+pub struct Filtered<T>(pub T, pub Filter);
+
+pub trait Fields: Sized {
+    fn parse(fields: Map<String, Value>) -> Result<Self, ApiError>;
+
+    /// The schema of each field, by its name. No field is required.
+    fn describe(generator: &mut SchemaGenerator) -> Map<String, Value>;
+
+    /// Parses its own fields, and leaves the others.
+    fn take_from(fields: &mut Map<String, Value>) -> Result<Self, ApiError> {
+        let own = Self::describe(&mut SchemaGenerator::default());
+        Self::parse(own.keys().filter_map(|name| fields.remove_entry(name)).collect())
+    }
+}
+
+impl<T: DeserializeOwned + JsonSchema> Fields for T {
+    fn parse(fields: Map<String, Value>) -> Result<Self, ApiError> {
+        serde_path_to_error::deserialize(Value::Object(fields))
+            .map_err(|error| bad_request(error.to_string()))
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> Map<String, Value> {
+        match T::json_schema(generator).remove("properties") {
+            Some(Value::Object(properties)) => properties,
+            _ => Map::new(),
+        }
+    }
+}
+
+impl<T: Fields> Fields for Filtered<T> {
+    /// The filter gets whatever is left. It refuses a misspelt field, since ignoring one would widen the choice.
+    fn parse(mut fields: Map<String, Value>) -> Result<Self, ApiError> {
+        Ok(Self(T::take_from(&mut fields)?, Filter::parse(fields)?))
+    }
+
+    fn describe(generator: &mut SchemaGenerator) -> Map<String, Value> {
+        T::describe(generator).into_iter().chain(Filter::describe(generator)).collect()
+    }
+}
+
+impl<T: Fields, S: Send + Sync> FromRequestParts<S> for InQuery<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        T::parse(Query::from_request_parts(parts, state).await?.0).map(Self)
+    }
+}
+
+impl<T: Fields, S: Send + Sync> FromRequest<S> for InBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        T::parse(Json::from_request(request, state).await?.0).map(Self)
+    }
+}
 
 /// A number, or its digits as text: in a query, or from a client whose numbers end at 53 bits.
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a whole number")]
-enum Integer {
-    Number(i64),
-    Text(String),
-}
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Integer(pub i64);
 
-impl Integer {
-    fn value(self) -> Result<i64, ApiError> {
-        match self {
-            Self::Number(number) => Ok(number),
-            Self::Text(text) => text
-                .trim()
-                .parse()
-                .map_err(|_| bad_request(format!("{text:?} is not a whole number"))),
-        }
+/// An `Integer` that is not negative.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Integer")]
+pub struct Count(pub u64);
+
+/// A switch in a query.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Flag(pub bool);
+
+impl TryFrom<Value> for Integer {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let number = value.as_str().map_or(value.as_i64(), |text| text.trim().parse().ok());
+        number.map(Self).ok_or_else(|| format!("{value} is not a whole number"))
     }
 }
 
-impl Fields {
-    pub fn take<T: Default + for<'a> Deserialize<'a>>(
-        &mut self,
-        name: &str,
-    ) -> Result<T, ApiError> {
-        let value = self.0.remove(name).map_or_else(|| Ok(T::default()), serde_json::from_value);
-        value.map_err(|error| bad_request(format!("{name}: {error}")))
+impl JsonSchema for Integer {
+    fn schema_name() -> Cow<'static, str> {
+        "Id".into()
     }
 
-    pub fn integer(&mut self, name: &str) -> Result<Option<i64>, ApiError> {
-        self.take::<Option<Integer>>(name)?.map(Integer::value).transpose()
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "A number, or its digits as text, for a language whose integers are exact only to 53 bits.",
+            "anyOf": [
+                { "type": "integer", "format": "int64" },
+                { "type": "string", "pattern": "^-?[0-9]{1,19}$" },
+            ],
+        })
     }
+}
 
-    pub fn count(&mut self, name: &str) -> Result<Option<u64>, ApiError> {
-        let negative = |_| bad_request(format!("{name} must not be negative"));
-        self.integer(name)?.map(u64::try_from).transpose().map_err(negative)
+impl TryFrom<Integer> for Count {
+    type Error = &'static str;
+
+    fn try_from(Integer(number): Integer) -> Result<Self, Self::Error> {
+        number.try_into().map(Self).map_err(|_| "must not be negative")
     }
+}
 
-    pub fn integers(&mut self, name: &str) -> Result<Vec<i64>, ApiError> {
-        self.take::<Vec<Integer>>(name)?.into_iter().map(Integer::value).collect()
-    }
+impl TryFrom<String> for Flag {
+    type Error = &'static str;
 
-    /// In a query.
-    pub fn flag(&mut self, name: &str) -> Result<bool, ApiError> {
-        match self.take::<Option<String>>(name)?.map(|it| it.to_lowercase()).as_deref() {
-            None | Some("false" | "0") => Ok(false),
-            Some("true" | "1" | "") => Ok(true),
-            Some(_) => Err(bad_request(format!("{name} must be true or false"))),
+    fn try_from(word: String) -> Result<Self, Self::Error> {
+        match word.to_lowercase().as_str() {
+            "false" | "0" => Ok(Self(false)),
+            "true" | "1" | "" => Ok(Self(true)),
+            _ => Err("must be true or false"),
         }
-    }
-
-    /// Refuses any field that has not been taken.
-    pub fn finish(self) -> Result<(), ApiError> {
-        match self.0.keys().next() {
-            Some(name) => Err(bad_request(format!("unknown field {name:?}"))),
-            None => Ok(()),
-        }
-    }
-
-    /// Whatever is left. A misspelt field is refused, since ignoring it would widen the choice.
-    pub fn into_filter(self) -> Result<Filter, ApiError> {
-        serde_path_to_error::deserialize(Value::Object(self.0))
-            .map_err(|error| bad_request(error.to_string()))
     }
 }
 

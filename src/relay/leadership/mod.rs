@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+pub use self::setup::check_tables;
 use super::Outbox;
 use crate::broker::BrokerState;
 use crate::domain::lease::{RenewalWatch, valid_for};

@@ -4,9 +4,26 @@ use tokio::time::timeout;
 
 use super::{Instance, MAX_RENEWAL_INTERVAL};
 use crate::broker::BrokerState;
+use crate::config::OutboxSettings;
 use crate::store::{
-    CONNECTIONS_NEEDED, ErrorKind, Lease, OUTBOX, Receipts, SourceTable, StoreError,
+    CONNECTIONS_NEEDED, Database, ErrorKind, Inspector, Lease, OUTBOX, Receipts, SourceTable,
+    StoreError,
 };
+
+/// Fails unless the outbox's tables are fit for these settings, and the user has the grants that they need.
+pub async fn check_tables(
+    settings: &OutboxSettings,
+    database: &Database,
+) -> Result<(), StoreError> {
+    let inspector = Inspector::new(database);
+    inspector.check_storage().await?;
+    inspector.check_column_types().await?;
+    inspector.check_access(settings.deletes_rows()).await?;
+    if !settings.receivers.is_empty() {
+        Receipts::new(database).check_access().await?;
+    }
+    Ok(())
+}
 
 impl Instance<'_> {
     /// Waits out an outage until the table is usable, and for the first word from the broker.
@@ -45,12 +62,7 @@ impl Instance<'_> {
         if self.outbox.migrate {
             OUTBOX.migrate(&self.outbox.settings.database).await?;
         }
-        self.inspector.check_storage().await?;
-        self.inspector.check_column_types().await?;
-        self.inspector.check_access(self.outbox.settings.deletes_rows()).await?;
-        if !self.outbox.settings.receivers.is_empty() {
-            Receipts::new(&self.database).check_access().await?;
-        }
+        check_tables(self.outbox.settings, &self.database).await?;
         if self.inspector.check_visible().await?.forbids_updates {
             tracing::warn!(
                 "row security lets this user change no row, so no result can be written; add a policy for UPDATE"

@@ -110,11 +110,7 @@ impl<'a> Pipeline<'a> {
                     .get_or_insert(now + self.outbox.settings.relay.shutdown_timeout.mul_f64(0.9));
             }
             let next_list = self.advance(give_up_at.is_none(), now);
-            if let Some(traces) = &self.outbox.traces {
-                for (row, end) in self.window.take_ended_traces() {
-                    traces.sent(&self.outbox.settings.name, *row, &end);
-                }
-            }
+            self.record_spans();
             if give_up_at.is_some_and(|at| now >= at || self.has_wound_down()) || self.is_drained()
             {
                 break;
@@ -233,6 +229,19 @@ impl<'a> Pipeline<'a> {
             Ok(()) = self.signals.permit.changed() => self.was_lease_renewed = true,
             () = self.signals.wind_down.cancelled(), if takes_work => {}
             () = sleep_until(deadline.into()) => {}
+        }
+    }
+
+    fn record_spans(&mut self) {
+        let Outbox { settings, traces: Some(traces), .. } = self.outbox else { return };
+        let broker = self.broker.borrow();
+        let node = match (&*broker, &settings.broker.nodes[..]) {
+            (BrokerState::Up(connection), _) => Some(&connection.node),
+            (_, [only]) => Some(only),
+            _ => None,
+        };
+        for (row, end) in self.window.take_ended_traces() {
+            traces.sent(&settings.name, node, *row, &end);
         }
     }
 

@@ -18,8 +18,9 @@ use opentelemetry_sdk::trace::{
 
 use self::export::Exporter;
 pub use self::export::{Collector, SpanCounts};
-use crate::config::OtlpSettings;
+use crate::config::{BrokerNode, OtlpSettings};
 use crate::domain::change::Change;
+use crate::domain::message::Destination;
 use crate::domain::message::trace::{Parent, TracedMessage, TracedRow};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -74,6 +75,7 @@ impl Traces {
     pub fn sent(
         &self,
         outbox: &str,
+        node: Option<&BrokerNode>,
         TracedRow { parent, row, attempts, message }: TracedRow,
         end: &Change,
     ) {
@@ -94,10 +96,11 @@ impl Traces {
         let mut name = "publish".to_owned();
         if let Some(message) = message {
             let to = &message.destination;
-            // The default exchange has no name, and its routing key is a queue's.
+            // A span's name leaves out the routing key, which can have any number of values. The default
+            // exchange has no name, and its routing key is a queue's.
             let destination = if to.exchange.is_empty() { &to.routing_key } else { &to.exchange };
             name = format!("publish {destination}");
-            attributes.extend(describe(destination.clone(), message));
+            attributes.extend(describe(message, None, node));
         }
         self.record(Ended {
             parent,
@@ -111,6 +114,7 @@ impl Traces {
     pub fn received(
         &self,
         queue: &str,
+        node: Option<&BrokerNode>,
         (parent, message): (Parent, TracedMessage),
         started: SystemTime,
         reception: Reception,
@@ -120,7 +124,7 @@ impl Traces {
             KeyValue::new("messaging.operation.type", "process"),
             KeyValue::new("outbox.outcome", <&str>::from(reception)),
         ];
-        attributes.extend(describe(queue.to_owned(), message));
+        attributes.extend(describe(message, Some(queue), node));
         let builder =
             SpanBuilder::from_name(format!("process {queue}")).with_kind(SpanKind::Consumer);
         let error = (reception == Reception::DeadLettered).then_some("rejected");
@@ -163,11 +167,26 @@ impl Traces {
     }
 }
 
-fn describe(destination: String, message: TracedMessage) -> impl Iterator<Item = KeyValue> {
+/// `EXCHANGE:ROUTING_KEY:QUEUE`, as OpenTelemetry's conventions for RabbitMQ have it. Empty parts are
+/// left out, and so is a queue that the routing key names already.
+fn destination_name(to: &Destination, queue: Option<&str>) -> String {
+    let queue = queue.filter(|queue| *queue != to.routing_key);
+    let parts = [to.exchange.as_str(), to.routing_key.as_str()].into_iter().chain(queue);
+    let name = itertools::join(parts.filter(|part| !part.is_empty()), ":");
+    if name.is_empty() { "amq.default".to_owned() } else { name }
+}
+
+fn describe(
+    message: TracedMessage,
+    queue: Option<&str>,
+    node: Option<&BrokerNode>,
+) -> impl Iterator<Item = KeyValue> {
     let TracedMessage { destination: to, message_id, correlation_id, body_bytes } = message;
     let text = |text: String| (!text.is_empty()).then(|| Value::from(text));
     let all = [
-        ("messaging.destination.name", text(destination)),
+        ("messaging.destination.name", text(destination_name(&to, queue))),
+        ("server.address", node.and_then(|node| text(node.host.clone()))),
+        ("server.port", node.map(|node| i64::from(node.port).into())),
         ("messaging.rabbitmq.destination.routing_key", text(to.routing_key.clone())),
         ("messaging.message.id", text(message_id)),
         ("messaging.message.conversation_id", correlation_id.and_then(text)),

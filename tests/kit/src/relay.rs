@@ -143,6 +143,14 @@ impl Relay {
             .await;
     }
 
+    /// Sends SIGHUP, and says whether the settings were applied.
+    pub async fn reload(&mut self) -> bool {
+        let before = self.metric("reloads_total").await.unwrap();
+        self.process.signal(Signal::SIGHUP);
+        self.await_metric_above("reloads_total", before).await;
+        self.metric("reload_failed").await == Some(0.0)
+    }
+
     /// Sends SIGTERM, expects a clean exit, and gives the log.
     pub async fn stop(mut self) -> String {
         self.process.signal(Signal::SIGTERM);

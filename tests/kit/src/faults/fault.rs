@@ -9,6 +9,7 @@ pub enum Fault {
     RelayKilledBeforeWriteBack,
     RelayFrozen,
     RollingRestart,
+    Reloads,
     BrokerKilled,
     BrokerCut,
     BrokerBlackHole,
@@ -53,6 +54,7 @@ impl Fault {
                 QueueDeleted,
                 InboxKilled,
                 BrokerWiped,
+                Reloads,
                 DatabaseKilled,
                 ReceiptsLost,
                 BrokerKilled,
@@ -66,6 +68,7 @@ impl Fault {
                 InboxKilled,
                 InboxFrozen,
                 InboxRefusesEverything,
+                Reloads,
                 BrokerKilled,
                 RelayKilled,
             ];
@@ -75,6 +78,7 @@ impl Fault {
             RelayKilledBeforeWriteBack,
             RelayFrozen,
             RollingRestart,
+            Reloads,
             BrokerCut,
             BrokerBlackHole,
             BindingRemoved,
@@ -110,7 +114,7 @@ impl Fault {
             Both(first, second) => [first, second].contains(&Outage::LeaderKilled),
             _ => matches!(
                 self,
-                RelayKilled | RelayKilledBeforeWriteBack | RollingRestart | MemoryAlarm
+                RelayKilled | RelayKilledBeforeWriteBack | RollingRestart | Reloads | MemoryAlarm
             ),
         }
     }
@@ -119,6 +123,7 @@ impl Fault {
     pub(super) fn windows_repeated(self) -> usize {
         match self {
             Self::RollingRestart
+            | Self::Reloads
             | Self::BindingRemoved
             | Self::SlowNetwork
             | Self::DatabaseConnectionsKilled

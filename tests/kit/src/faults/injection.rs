@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::failover::Failover;
 use super::fault::Fault;
+use super::reloads::reload_all;
 use super::stage::{LEASE, Stage};
 use crate::process::Signal;
 use crate::proxy::Mode;
@@ -44,6 +45,15 @@ impl Stage {
                 for _ in 0..self.relays.len() {
                     self.replace(self.leader().await, Signal::SIGTERM).await;
                     self.writers.await_rows(200).await;
+                }
+            }
+            Fault::Reloads => {
+                for _ in 0..2 {
+                    self.writers.await_rows(200).await;
+                    reload_all(&self.rig, &mut self.relays).await;
+                    for receiver in &mut self.receivers {
+                        receiver.reload().await;
+                    }
                 }
             }
             Fault::BrokerKilled => {

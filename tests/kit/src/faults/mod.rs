@@ -11,6 +11,7 @@ mod losses;
 mod modes;
 mod overlap;
 mod receiver;
+mod reloads;
 mod stage;
 mod usage;
 mod writers;

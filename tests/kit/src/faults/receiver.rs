@@ -178,6 +178,10 @@ impl Receiver {
         self.instances[active] = self.rig.start().await;
     }
 
+    pub async fn reload(&mut self) {
+        super::reloads::reload_all(&self.rig, &mut self.instances).await;
+    }
+
     /// It wakes with messages that its successor is storing too.
     pub async fn freeze_until_replaced(&mut self) {
         let active = self.active().await;
