@@ -216,7 +216,8 @@ def open_shop(folder: Path, receipts: bool = False, inbox: str | None = None) ->
         if receipts:
             text = text.replace("#receivers", "receivers")
         if inbox:
-            text = text.replace("#[[inboxes]]\n#queue", "[[inboxes]]\nqueue").replace("\ndelivery_limit", "\n#delivery_limit")
+            text = text.replace("#[[inboxes]]\n#queue", "[[inboxes]]\nqueue")
+            text = text.replace("\ndelivery_limit", "\n#delivery_limit")
         if inbox == "mysql":
             url = rig.add_mysql()
             text = re.sub(r"#url = .*", f'url = "{url}"', text)
