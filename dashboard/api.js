@@ -4,7 +4,8 @@ import { ApiError, get, getBytes, keepDigits, post } from './request.js';
 
 /**
  * The overview.
- * @typedef {{version: string, user?: User, outboxes: Outbox[], inboxes: Inbox[], topology_gaps: Gap[]}} Overview
+ * @typedef {{version: string, user?: User, outboxes: Outbox[], inboxes: Inbox[], topology_gaps: Gap[],
+ *   reload_error: string | null, restart_needed: string[]}} Overview
  * @typedef {{name: string, access: 'read' | 'act'}} User
  * @typedef {{broker_error: string | null, broker_refused: boolean}} BrokerTrouble
  * @typedef {BrokerTrouble & {broker_up: boolean, broker_blocked: boolean}} BrokerState

@@ -3,7 +3,7 @@
 import { h, html } from './html.js';
 import { picker } from './links.js';
 import { token } from './request.js';
-import { verdictCard } from './verdict.js';
+import { settingsCard, verdictCard } from './verdict.js';
 import { View } from './view.js';
 
 /**
@@ -29,6 +29,7 @@ export function frame({ relay, place, entries, verdicts, lights, title, isLive, 
     ${masthead(html`${picker(entries, place)}${light}${control}${account(overview.user)}`)}
     <main id="main">
       ${outage ? verdictCard([outage]) : verdictCard(verdicts, lights)}
+      ${!outage && settingsCard(overview)}
       <div id="page" class="stack">${content}</div>
       <p id="version" class="hint">outbox-relay ${overview.version}</p>
     </main>`;

@@ -68,5 +68,5 @@ function summary(entries) {
     return { tone: troubled[0].tone, title: `${count(troubled.length)} of ${count(entries.length)} in trouble`, advice };
   }
   if (labels.includes('reading')) return { tone: 'unknown', title: 'Waiting for an answer', advice };
-  return { tone: 'good', title: 'All clear', advice: 'Nothing needs your attention.' };
+  return { tone: 'good', title: 'All clear', advice: 'No outbox or inbox needs your attention.' };
 }

@@ -51,7 +51,7 @@ describe('the first page', { concurrency: 4 }, () => {
     const status = await relay.call('shard-200');
     const outboxes = Array.from({ length: 256 }, (_, index) => ({ ...own, name: `shard-${index}`, status: { ...status }, error: null, failure: null }));
     for (const { status: paused } of outboxes.slice(10, 30)) paused.paused = true;
-    const prepare = (page) => page.route('**/overview', (route) => route.fulfill({ json: { version: '0', outboxes, inboxes: [], topology_gaps: [] } }));
+    const prepare = (page) => page.route('**/overview', (route) => route.fulfill({ json: { version: '0', outboxes, inboxes: [], topology_gaps: [], restart_needed: [] } }));
     const page = await open(relay.link(), { prepare, viewport: { width: 360, height: 740 } });
     const link = page.locator('#home-body a[href="?outbox=shard-200"]');
     const hasFocus = () => link.evaluate((node) => node.matches(':focus'));

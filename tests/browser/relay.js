@@ -39,7 +39,8 @@ export async function startRelay(t, { token, users, outboxes = { default: {} }, 
     http: { listen: '127.0.0.1:0', token, users },
   };
   const inboxes = settings.inboxes?.map((inbox) => ({ url: `sqlite://${join(folder, 'inbox.db')}`, ...inbox }));
-  await writeFile(config, JSON.stringify({ ...defaults, ...settings, inboxes }));
+  const writeSettings = (changes) => writeFile(config, JSON.stringify({ ...defaults, ...settings, inboxes, ...changes }));
+  await writeSettings();
 
   async function startInstance() {
     const child = spawn(binary, ['run', '--migrate', '--config', config], { env, stdio: ['ignore', 'ignore', 'pipe'] });
@@ -62,10 +63,10 @@ export async function startRelay(t, { token, users, outboxes = { default: {} }, 
       const response = await fetch(`${url}api/v1/outboxes${path && `/${path}`}`, { headers, ...(body && { method: 'POST', body: JSON.stringify(body) }) });
       return response.json();
     };
-    return { url, link, kill, call, untilRelay };
+    return { url, link, kill, call, untilRelay, hangUp: () => child.kill('SIGHUP') };
   }
 
-  const { url, link, kill, call, untilRelay } = await startInstance();
+  const { url, link, kill, call, untilRelay, hangUp } = await startInstance();
   for (const name of names) await untilRelay(`outbox ${name} to be led`, async () => (await call(name)).leader_report?.broker_up);
   const row = (id, outbox = names[0]) => call(`${outbox}/rows/${id}`);
   const reaches = (id, state, outbox) => untilRelay(`row ${id} to be ${state}`, async () => (await row(id, outbox)).state === state);
@@ -81,6 +82,13 @@ export async function startRelay(t, { token, users, outboxes = { default: {} }, 
     reaches,
     /** Another process with the same settings. */
     startInstance,
+    /** The entries of the settings. */
+    outboxes: defaults.outboxes,
+    /** Has the first instance read its settings again, with these sections replaced. */
+    async reload(changes) {
+      await writeSettings(changes);
+      hangUp();
+    },
     /** Runs a command with the relay's settings. */
     command: (...words) => promisify(execFile)(binary, [...words, '--config', config], { env }),
     /** Inserts rows as they stand, in one statement. The values are SQL, and each row has the first one's columns. */
