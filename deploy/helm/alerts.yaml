@@ -152,6 +152,24 @@ groups:
           summary: "Job {{ $labels.job }}: {{ $value }} queue(s) or exchange(s) of the topology are missing, and the relay cannot declare them."
           command: outbox-relay doctor
 
+      - alert: OutboxReloadFailed
+        # Each instance reloads on its own. The wait lets whoever reloads mend a typo.
+        expr: outbox_reload_failed{job="outbox-relay"} == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Instance {{ $labels.instance }}: its last reload was refused, so it runs on older settings, and may not start with the new ones. Its log and its dashboard have the cause."
+          command: outbox-relay doctor
+
+      - alert: OutboxRestartNeeded
+        # The wait leaves time for a rolling restart.
+        expr: outbox_restart_needed{job="outbox-relay"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Instance {{ $labels.instance }}: a setting has changed that only a restart applies. Its log and its dashboard name it."
+          command: outbox-relay dashboard
+
       - alert: InboxNotConsuming
         expr: |
           max by (namespace, job, queue) (

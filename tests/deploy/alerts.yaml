@@ -423,3 +423,35 @@ tests:
             exp_annotations:
               summary: "Inbox split: 1 old primary host(s) still take writes, and workers there get no new messages."
               command: outbox-relay doctor
+
+  - name: a refused reload fires for its own instance, unless it is mended soon
+    interval: 1m
+    input_series:
+      - { series: 'outbox_reload_failed{job="outbox-relay", instance="refused"}', values: 0 1x5 0 }
+      - { series: 'outbox_reload_failed{job="outbox-relay", instance="mended"}', values: 0 1x3 0x2 }
+      - { series: 'outbox_reload_failed{job="outbox-relay", instance="fine"}', values: 0x7 }
+    alert_rule_test:
+      - { alertname: OutboxReloadFailed, eval_time: 5m }
+      - alertname: OutboxReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, instance: refused }
+            exp_annotations:
+              summary: "Instance refused: its last reload was refused, so it runs on older settings, and may not start with the new ones. Its log and its dashboard have the cause."
+              command: outbox-relay doctor
+      - { alertname: OutboxReloadFailed, eval_time: 7m }
+
+  - name: a needed restart fires for an instance that a rolling restart leaves out
+    interval: 1m
+    input_series:
+      - { series: 'outbox_restart_needed{job="outbox-relay", instance="forgotten"}', values: 0 1x15 }
+      - { series: 'outbox_restart_needed{job="outbox-relay", instance="restarted"}', values: 0 1x10 0x4 }
+    alert_rule_test:
+      - { alertname: OutboxRestartNeeded, eval_time: 15m }
+      - alertname: OutboxRestartNeeded
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: outbox-relay, instance: forgotten }
+            exp_annotations:
+              summary: "Instance forgotten: a setting has changed that only a restart applies. Its log and its dashboard name it."
+              command: outbox-relay dashboard
