@@ -229,12 +229,7 @@ impl Backlog {
         self.drain_beside(rows, keying, async |_| {}).await
     }
 
-    pub async fn drain_beside(
-        &self,
-        rows: usize,
-        keying: Keying,
-        beside: impl AsyncFnOnce(&Relay),
-    ) -> Drained {
+    pub async fn fill(&self, rows: usize, keying: Keying) {
         let key = match keying {
             Keying::None => "NULL",
             Keying::Interleaved => "concat('order-', n % 1000)",
@@ -248,6 +243,15 @@ impl Backlog {
         }
         self.rig.generate_into(self.table, rows, &columns, &values).await;
         tidy_table(&self.rig, self.table).await;
+    }
+
+    pub async fn drain_beside(
+        &self,
+        rows: usize,
+        keying: Keying,
+        beside: impl AsyncFnOnce(&Relay),
+    ) -> Drained {
+        self.fill(rows, keying).await;
         let relay = self.rig.start().await;
         let is_written = async || {
             relay.metric("publishes_total:delivered").await >= Some(rows as f64)

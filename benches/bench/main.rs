@@ -4,11 +4,13 @@ mod baselines;
 mod bulk;
 mod drain;
 mod fairness;
+mod idle;
 mod inbox;
 mod latency;
 mod operator;
 mod receipts;
 mod report;
+mod server_time;
 mod timers;
 mod trouble;
 mod writers;
@@ -59,7 +61,9 @@ enum Scenario {
     Latency,
     Writers,
     LargeBodies,
+    ServerTime,
     Idle,
+    ManyIdle,
     Inbox,
     InboxLargeBodies,
     InboxWorkers,
@@ -80,11 +84,12 @@ enum Scenario {
 async fn main() {
     let arguments = Arguments::parse();
     let mut report = Report::default();
+    let wanted =
+        |scenario| arguments.scenarios.is_empty() || arguments.scenarios.contains(&scenario);
     for database in &arguments.databases {
         let flavor = Flavor::named(database);
         report.start_column(flavor.name());
-        let wanted =
-            |scenario| arguments.scenarios.is_empty() || arguments.scenarios.contains(&scenario);
+
         // These two take long to build, so the rounds share them.
         let history =
             if [Scenario::History, Scenario::Operator, Scenario::Search].into_iter().any(wanted) {
@@ -127,6 +132,10 @@ async fn main() {
                 receipts::with_a_million_awaited(flavor, &mut report).await;
             }
         }
+    }
+    if wanted(Scenario::ManyIdle) {
+        report.start_column(Flavor::Sqlite.name());
+        idle::on_sqlite(&mut report).await;
     }
     println!("{report}");
 }
@@ -308,6 +317,12 @@ async fn costs(
                 .await
                 .megabytes,
         );
+    }
+    if wanted(Scenario::ServerTime) {
+        server_time::against_bare_statements(flavor, ROWS, report).await;
+    }
+    if wanted(Scenario::ManyIdle) {
+        idle::on_a_server(flavor, report).await;
     }
     if wanted(Scenario::Idle) {
         report.add("Idle, % of a core", drain::idle_percent(&Backlog::new(flavor).await.rig).await);

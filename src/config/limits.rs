@@ -8,7 +8,7 @@ const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
 /// The highest `max_message_size` that RabbitMQ accepts.
 const MAX_MESSAGE_BYTES: u64 = 512 << 20;
 const MAX_IN_FLIGHT: usize = 100_000;
-/// Each has a thread, a broker connection and several database connections.
+/// Each polls by itself, and has a broker connection and several database connections.
 const MAX_ENTRIES: usize = 256;
 
 pub(super) fn check(file: &SettingsFile) -> Result<(), String> {

@@ -132,6 +132,8 @@ pub struct ListRequest {
     pub min_age: Duration,
     /// Fetch bodies up to this size in the same statement. Such a list is empty if it is full.
     pub inline_bytes: Option<u64>,
+    /// The table has been empty for a while. Asking whether it still is costs half as much as a list.
+    pub expects_none: bool,
 }
 
 #[derive(Default)]

@@ -1,6 +1,7 @@
 //! The running relay: starts every outbox and inbox beside the HTTP server, reloads them, and stops them.
 
 mod keepers;
+mod open_files;
 mod part;
 mod parts;
 mod reload;
@@ -38,6 +39,8 @@ pub enum ServiceError {
     Unfinished(Unwritable),
     #[error("cannot listen on {0}: {1}; set http.listen to a free address")]
     Listen(SocketAddr, std::io::Error),
+    #[error("{0}")]
+    TooFewFiles(String),
     #[error("cannot start: {0}")]
     System(#[from] std::io::Error),
 }
@@ -72,6 +75,7 @@ async fn serve_traced(
     options: RunOptions,
     traces: &Option<Traces>,
 ) -> Outcome {
+    open_files::provide_for(settings).map_err(ServiceError::TooFewFiles)?;
     let signalled = signals::stop_on_signal()?;
     let hangups = signals::hangups()?;
     let stop = signalled.child_token();

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio::signal::unix::Signal;
 
 use super::parts::Parts;
-use super::{RunOptions, systemd, trial};
+use super::{RunOptions, open_files, systemd, trial};
 use crate::admin::Target;
 use crate::config::{Overrides, Settings, scrub};
 use crate::http::{SignIn, Site};
@@ -61,6 +61,7 @@ impl<'a> Reloader<'a> {
         if self.at_start.names_a_database && !settings.names_a_database {
             return Err(NO_DATABASE.to_owned());
         }
+        open_files::provide_for(&settings)?;
         let trials = Target::all(&settings).into_iter().map(async |target| {
             let running = self.parts.running_as(&target)?;
             let error = trial::try_change(&running, &target, self.options.migrate).await.err()?;

@@ -6,6 +6,7 @@ on_servers!(
     five_connections_serve_a_leader_a_standby_and_a_command,
     delivery_makes_do_with_what_others_have_left,
     too_few_connections_are_named_with_the_need,
+    the_need_is_that_of_all_outboxes_on_the_server,
 );
 
 async fn limited_to(flavor: Flavor, connections: usize) -> Rig {
@@ -63,6 +64,39 @@ async fn too_few_connections_are_named_with_the_need(flavor: Flavor) {
     relay.await_log("needs 3 connections").await;
     relay.await_metric("stalled", 1).await;
     assert!(relay.get("/readyz").await.1.contains("allow 3 connections"));
+}
+
+async fn the_need_is_that_of_all_outboxes_on_the_server(flavor: Flavor) {
+    let mut rig = limited_to(flavor, 1).await;
+    let entry = |name, table| format!("[[outboxes]]\nname = '{name}'\ntable = '{table}'\n");
+    let relay = rig.configure(&(entry("a", "{t}") + &entry("b", "{t}_other"))).start().await;
+    relay.await_log("allow 6 connections for this process, which is 3 for each of its 2").await;
+}
+
+/// The usual soft limit is 1,024.
+#[tokio::test]
+async fn the_most_outboxes_get_the_files_that_they_need_or_say_how_many() {
+    let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
+    let entry = |n| format!("[[outboxes]]\nname = 'o{n}'\nurl = 'sqlite://{n}.db'\n");
+    rig.set("database.url", "").set("relay.poll_interval", "1s");
+    rig.configure(&String::from_iter((0..256).map(entry)));
+    let within = |limit: &str| {
+        let relay = rig.command(&["run", "--migrate"]);
+        let mut command = std::process::Command::new("prlimit");
+        command.arg(format!("--nofile={limit}")).arg(relay.get_program()).args(relay.get_args());
+        command.envs(relay.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.current_dir(&rig.folder);
+        command
+    };
+    let refusal = testkit::rig::output(within("1024:1024")).await;
+    let error = String::from_utf8_lossy(&refusal.stderr);
+    assert!(error.contains("need 2624 open files") && !refusal.status.success(), "{error}");
+
+    let relay = rig.spawn(within("1024:")).await;
+    relay.await_metric("leader", 256).await;
+    rig.succeed(&["send", "--outbox", "o255", "--queue", "{t}", "last"]).await;
+    relay.await_metric("publishes_total:delivered", 1).await;
+    assert!(!relay.stop().await.contains("Too many open files"));
 }
 
 /// As after a switchover that leaves the old primary up: only a new connection can write.

@@ -22,14 +22,15 @@ async fn a_blocked_standard_error_costs_log_lines_and_nothing_else() {
     let no_log = rig.write("log", "");
     let process =
         Process::spawn_as_wired(command.stderr(OwnedFd::from(full)), &no_log, Signal::SIGKILL);
-    let relay = Relay::at(process, address);
+    let mut relay = Relay::at(process, address);
     rig.insert([Row::new(1)]).await;
     rig.await_delivered(1).await;
 
     await_that("lines to be dropped", async || {
         for _ in 0..300 {
-            let fields = serde_json::json!({ "state": "dead" });
-            assert_eq!(relay.post("outboxes/default/replay", &fields).await.0, 200);
+            // A reload logs a line, and waits for no disk.
+            relay.process.signal(Signal::SIGHUP);
+            assert_eq!(relay.get("/healthz").await.0, 200);
         }
         let scrape = relay.get("/metrics").await.1;
         let dropped =

@@ -5,7 +5,36 @@ use testkit::rig::succeed;
 use testkit::server::tool;
 use testkit::{Flavor, Rig, Row, on_databases};
 
-on_databases!(backlog_figures_agree_with_the_table);
+on_databases!(backlog_figures_agree_with_the_table, one_odd_row_shows_in_a_large_backlog);
+
+/// MySQL counts such a backlog in another way, as long as its rows are all alike.
+async fn one_odd_row_shows_in_a_large_backlog(flavor: Flavor) {
+    let rig = Rig::new(flavor).await;
+    rig.generate(6000, "content", "n").await;
+    let [hour_ago, tomorrow] = [-3600, 86_400].map(|it| flavor.in_seconds(it));
+    rig.sql(&format!(
+        "UPDATE {{t}} SET inserted_at = {hour_ago} WHERE id = 9; UPDATE {{t}} SET ack = 1 WHERE id = 10;
+         UPDATE {{t}} SET ack = 1, return_message = 0 WHERE id = 11; UPDATE {{t}} SET dead_at = {hour_ago}, wake_at = -2 WHERE id = 12"
+    ))
+    .await;
+    for (column, value, expected) in [
+        ("dead_at", "NULL", [5997, 0, 1, 1]),
+        ("dead_at", &hour_ago, [5996, 0, 2, 1]),
+        ("discarded_at", &hour_ago, [5996, 0, 1, 1]),
+        ("deliver_at", &tomorrow, [5996, 1, 1, 1]),
+        ("last_error", "'nacked: no'", [5997, 0, 1, 2]),
+    ] {
+        rig.sql(&format!("UPDATE {{t}} SET {column} = {value} WHERE id = 3000")).await;
+        let status = rig.status().await;
+        assert_eq!(
+            ["unsent", "scheduled", "dead", "resend"].map(|it| status[it].clone()),
+            expected,
+            "{column}"
+        );
+        assert!((3599.0..4000.0).contains(&status["oldest_pending_seconds"].as_f64().unwrap()));
+        rig.sql(&format!("UPDATE {{t}} SET {column} = NULL WHERE id = 3000")).await;
+    }
+}
 
 async fn backlog_figures_agree_with_the_table(flavor: Flavor) {
     let rig = Rig::new(flavor).await;

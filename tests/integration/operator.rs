@@ -235,5 +235,5 @@ async fn completions_work_in_bash() {
     let complete = r#"source "$0"; read -ra spec < <(complete -p outbox-relay)
         COMP_WORDS=(outbox-relay rep) COMP_CWORD=1; "${spec[-2]}" outbox-relay rep outbox-relay; echo "${COMPREPLY[@]}""#;
     bash.args(["-c", complete]).arg(script);
-    assert_eq!(testkit::rig::succeed(bash).await, "replay\n");
+    assert_eq!(testkit::rig::succeed(bash).await, "replay replays\n");
 }

@@ -1,5 +1,6 @@
 //! Tests of the store's insides. They are compiled into the library, since it exports none of those.
 
+mod identity;
 mod inbox;
 mod outbox;
 mod plans;

@@ -79,6 +79,8 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         parked.find_wakeable(&WakeRequest::default()).await.unwrap();
         expect!(2, ready.list(inline));
         expect!(2, ready.list(request));
+        let idle = &ListRequest { expects_none: true, ..inline.clone() };
+        expect!(2, ready.list(idle));
         rig.generate(
             READY,
             "id, ordering_key",
@@ -86,6 +88,7 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         )
         .await;
         expect!(PAGE, ready.list(inline));
+        assert_eq!(expect!(PAGE, ready.list(idle)).seen, PAGE);
         let listed = expect!(PAGE, ready.list(request)).rows;
         let ids: Vec<_> = listed.iter().map(|listed| listed.row.id).collect();
         expect!(PAGE, ready.fetch(ids.clone(), 1000, hint));

@@ -71,6 +71,7 @@ fn statements(dialect: Dialect) -> String {
         ("Find parked rows to wake", wake::statements(t, &wakes)),
         ("Sweep", sweep::statement(t, &Slice { after: None, rows: 2000 }).text),
         ("Count the backlog", backlog::statement(t, false).text),
+        ("Ask whether an idle table has a ready row", list::any_ready(t)),
         ("Find the ids that an inbox knows", inbox::lookup::known_ids(&inbox, "q", &["m"]).text),
         (
             "Store a message in the inbox",

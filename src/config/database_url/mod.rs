@@ -34,6 +34,13 @@ pub enum DatabaseUrl {
 }
 
 impl DatabaseUrl {
+    /// The same for all databases of one server.
+    pub fn server(&self) -> String {
+        match self.servers() {
+            Some(servers) => servers.urls.iter().map(|url| &url[BeforeHost..AfterPort]).join(","),
+            None => self.to_string(),
+        }
+    }
     pub fn dialect(&self) -> Dialect {
         match self {
             Self::Postgres(_) => Dialect::Postgres,

@@ -181,9 +181,11 @@ impl Pacer {
                 false => (window.unsettled() + self.list_size.get(), None),
             };
         let hint = self.hints.hint_for_list(now);
+        let expects_none =
+            self.last_list_rows == 0 && now > self.last_traffic + self.limits.poll_interval;
         Some(Read::List {
             started: now,
-            request: ListRequest { hint, limit, min_age, inline_bytes },
+            request: ListRequest { hint, limit, min_age, inline_bytes, expects_none },
         })
     }
 

@@ -31,6 +31,7 @@ pub(super) struct LastStatement {
     request: ListRequest,
     layout: Arc<Layout>,
     query: Query<Ready>,
+    probe: Option<Sql>,
 }
 
 pub struct Ready {
@@ -154,7 +155,12 @@ impl ReadyRows {
 impl OutboxTable {
     /// The lowest by id, and how many others it met whose id is of no use.
     pub(super) async fn ready_rows(&self, request: &ListRequest) -> Result<(Vec<Ready>, usize)> {
-        let query = self.list_statement(self.layout().await?, request);
+        let (probe, query) = self.list_statements(self.layout().await?, request);
+        if let Some(probe) = probe
+            && self.query::<()>(probe).await?.is_empty()
+        {
+            return Ok((Vec::new(), 0));
+        }
         let mut rows = self.query(query).await?;
         let without_id = rows.extract_if(.., |row| row.listed.row.id == NO_ID).count();
         rows.sort_unstable_by_key(|row| row.listed.row.id);
@@ -162,15 +168,31 @@ impl OutboxTable {
         Ok((rows, without_id))
     }
 
-    fn list_statement(&self, layout: Arc<Layout>, request: &ListRequest) -> Query<Ready> {
+    fn list_statements(
+        &self,
+        layout: Arc<Layout>,
+        request: &ListRequest,
+    ) -> (Option<Sql>, Query<Ready>) {
         let mut last = locked(&self.last_list);
         last.take_if(|last| last.request != *request || !Arc::ptr_eq(&last.layout, &layout));
         let last = last.get_or_insert_with(|| LastStatement {
             query: statement(&layout.within(&request.hint), request),
+            probe: request.expects_none.then(|| any_ready(&layout.within(&request.hint))),
             request: request.clone(),
             layout,
         });
-        last.query.within(Sql::clone)
+        (last.probe.clone(), last.query.within(Sql::clone))
+    }
+}
+
+/// Gives a row if any is ready.
+pub fn any_ready(t: &Layout) -> Sql {
+    match t.dialect {
+        // If the index had all the columns asked for, MySQL might read the whole of it.
+        Dialect::Mysql => mysql::any_ready(t, &Sql::of("inserted_at"), 1),
+        Dialect::Postgres | Dialect::Sqlite => t.with_arguments([(Sql::of("1"), "bigint")], |[limit]| {
+            outbox_sql!(t, "SELECT 1 FROM {table} r {by_due} WHERE {pending} AND wake_at = 0{hint} LIMIT {limit}", limit)
+        }),
     }
 }
 

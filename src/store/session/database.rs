@@ -1,17 +1,19 @@
 //! A database, as two pools of connections: one for delivery, and one for all other jobs, so that a
 //! slow count or search cannot hold up a message.
 //!
+//! While those jobs are quick, they borrow delivery's idle connection, so that an idle outbox needs only one.
 //! Where the server allows few connections, the pools share those equally. With only one, all jobs take turns on it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use deadpool::managed::Object;
-use tokio::time::{sleep, timeout_at};
+use tokio::time::{sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::connector::{Connector, Place};
+use super::neighbours::Neighbour;
 use super::pool::{MAX_POOL_SIZE, Pool, Turn};
 use crate::config::DatabaseSettings;
 use crate::store::{CONNECTIONS_NEEDED, ErrorKind, Result, StoreError};
@@ -19,9 +21,12 @@ use crate::sync::locked;
 
 /// Of a known limit, these are left for a standby and a command.
 const LEFT_FOR_OTHERS: usize = 2;
-/// Idle polls end within this, so an idle outbox keeps one connection in each pool.
+/// Idle polls end within this, so an idle outbox opens no second connection.
 const DELIVERY_PATIENCE: Duration = Duration::from_millis(5);
 const SIDE_PATIENCE: Duration = Duration::from_millis(100);
+/// A side job that takes longer must not have delivery's connection, for as long as the second time says.
+const QUICK: Duration = Duration::from_millis(50);
+const SLOW_SPELL: Duration = Duration::from_secs(120);
 /// After this it may have been cut without a word, and others may need its place.
 const MAX_IDLE: Duration = Duration::from_secs(10);
 /// How long a refusal keeps the pools from asking for more.
@@ -43,6 +48,10 @@ pub struct Database {
     delivery: Option<Arc<Pool>>,
     side: Arc<Pool>,
     state: Arc<Mutex<State>>,
+    /// Held by the side job that has a connection of delivery's.
+    guest: Arc<tokio::sync::Mutex<()>>,
+    /// `None` for a command.
+    neighbour: Option<Arc<Neighbour>>,
     /// Any unknown error is taken for the connection's. A server that has become a replica still
     /// answers, and only a new connection finds the primary.
     pub(super) reconnects_on_errors: bool,
@@ -53,6 +62,8 @@ pub(super) struct State {
     stated_limit: Option<usize>,
     /// How many it had when the server refused another.
     refusal: Option<(usize, Instant)>,
+    /// When a side job last took long.
+    slow_at: Option<Instant>,
     /// Rises whenever the connections fall under suspicion.
     pub generation: u64,
     pub rebuilt: CancellationToken,
@@ -63,6 +74,9 @@ pub(super) struct Loan<'a> {
     connection: Option<Object<Connector>>,
     generation: u64,
     turn: Turn<'a>,
+    _guest: Option<tokio::sync::MutexGuard<'a, ()>>,
+    /// For a side job: when it began.
+    side_job_since: Option<(Instant, &'a Database)>,
 }
 
 impl Database {
@@ -74,7 +88,8 @@ impl Database {
     pub fn for_outbox(settings: &DatabaseSettings) -> Self {
         let database = Self::new(settings);
         let delivery = Pool::new(database.connector().clone(), DELIVERY_PATIENCE);
-        Self { delivery: Some(delivery.into()), ..database }
+        let neighbour = Some(Neighbour::on(&settings.url).into());
+        Self { delivery: Some(delivery.into()), neighbour, ..database }
     }
 
     pub fn for_inbox(settings: &DatabaseSettings) -> Self {
@@ -86,7 +101,11 @@ impl Database {
     pub fn for_lease(&self, deadline: Duration) -> Self {
         let deadline = deadline.min(self.connector().deadline);
         let connector = Connector { deadline, ..self.connector().clone() };
-        Self { reconnects_on_errors: true, ..Self::with(connector) }
+        Self {
+            reconnects_on_errors: true,
+            neighbour: self.neighbour.clone(),
+            ..Self::with(connector)
+        }
     }
 
     /// Makes a missing SQLite file.
@@ -96,7 +115,14 @@ impl Database {
 
     fn with(connector: Connector) -> Self {
         let side = Pool::new(connector, SIDE_PATIENCE).into();
-        Self { delivery: None, side, state: Arc::default(), reconnects_on_errors: false }
+        Self {
+            delivery: None,
+            side,
+            state: Arc::default(),
+            guest: Arc::default(),
+            neighbour: None,
+            reconnects_on_errors: false,
+        }
     }
 
     /// Does some work on connections of its own, and closes them.
@@ -155,8 +181,19 @@ impl Database {
                 if side_has_it { &self.side } else { delivery }
             }
             Some(delivery) if priority == Priority::Delivery => delivery,
+
             Some(_) => &self.side,
         }
+    }
+
+    /// Lets one side job at a time use delivery's pool. If it turns out slow, delivery opens another connection.
+    async fn admit_guest(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let are_quick = self.state().slow_at.is_none_or(|at| at.elapsed() > SLOW_SPELL);
+        let is_quiet = self.delivery.as_ref()?.open_connections() == 1;
+        if !are_quick || !is_quiet || self.limit() < usize::MAX {
+            return None;
+        }
+        timeout(QUICK, self.guest.lock()).await.ok()
     }
 
     /// The server allows this user so many connections in all, of which the lease has one.
@@ -169,21 +206,30 @@ impl Database {
     pub(super) async fn borrow(&self, priority: Priority) -> Result<Loan<'_>> {
         let deadline = Instant::now() + self.connector().settings.timeout;
         loop {
-            let pool = self.pool_for(priority);
+            let guest = if priority == Priority::Side { self.admit_guest().await } else { None };
+            let pool = self.pool_for(if guest.is_some() { Priority::Delivery } else { priority });
             let turn = timeout_at(deadline.into(), pool.take_turn(|| self.size_of(pool))).await;
             let turn =
                 turn.map_err(|_| StoreError::crowded("all of this outbox's connections are busy"))?;
             let generation = self.state().generation;
             let error = match turn.connection().await {
                 Ok(connection) => {
-                    return Ok(Loan { connection: Some(connection), generation, turn });
+                    let side_job_since =
+                        (priority == Priority::Side).then(|| (Instant::now(), self));
+                    return Ok(Loan {
+                        connection: Some(connection),
+                        generation,
+                        turn,
+                        _guest: guest,
+                        side_job_since,
+                    });
                 }
                 Err(error) => error,
             };
             drop(turn);
             let open = self.open_connections();
             if error.kind != ErrorKind::Crowded || open == 0 || Instant::now() >= deadline {
-                return Err(error);
+                return Err(self.neighbour.iter().fold(error, |error, it| it.explain(error)));
             }
             if self.limit_to(open) {
                 tracing::warn!(
@@ -258,5 +304,10 @@ impl Loan<'_> {
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         drop(self.connection.take().map(Object::take));
+        if let Some((_, database)) =
+            self.side_job_since.filter(|(since, _)| since.elapsed() > QUICK)
+        {
+            database.state().slow_at = Some(Instant::now());
+        }
     }
 }

@@ -11,6 +11,7 @@ mod database;
 mod dial;
 mod file;
 mod hosts;
+mod neighbours;
 mod pool;
 mod role;
 mod trust;

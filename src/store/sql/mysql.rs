@@ -134,6 +134,9 @@ fn id_in(ids: &[i64]) -> Sql {
 
 /// `INTERVAL` is a binary search. The rows of one `INSERT` share a stamp, and need one entry.
 fn stamp_in(rows: &[RowRef], stamp: &Sql) -> Sql {
+    if let Some(by_offset) = stamps_by_offset(rows) {
+        return sql!("{stamp} = {by_offset}", stamp, by_offset);
+    }
     let firsts = || rows.chunk_by(|row, next| row.inserted_at == next.inserted_at).map(|it| it[0]);
     sql!(
         "{stamp} = CAST(ELT(INTERVAL(id, {ids}), {stamps}) AS SIGNED)",
@@ -141,6 +144,27 @@ fn stamp_in(rows: &[RowRef], stamp: &Sql) -> Sql {
         ids = Sql::join(firsts().map(|row| row.id), ","),
         stamps = Sql::join(firsts().map(|row| row.inserted_at), ","),
     )
+}
+
+/// For ids that lie close together: their stamps as one text, with a field of fixed width for each id. MySQL
+/// looks a stamp up in that five times as fast as it parses and searches two lists.
+fn stamps_by_offset(rows: &[RowRef]) -> Option<Sql> {
+    let (first, last) = rows.first().zip(rows.last())?;
+    if rows.iter().all(|row| row.inserted_at == first.inserted_at) {
+        return Some(Sql::of(first.inserted_at));
+    }
+    let span =
+        usize::try_from(last.id.checked_sub(first.id)?).ok().filter(|it| *it < 2 * rows.len())?;
+    let mut stamps = vec![0; span + 1];
+    rows.iter().for_each(|row| stamps[row.id.abs_diff(first.id) as usize] = row.inserted_at);
+    let width = stamps.iter().map(|stamp| stamp.to_string().len()).max()?;
+    let fields: String = stamps.iter().map(|stamp| format!("{stamp:0width$}")).collect();
+    Some(sql!(
+        "CAST(SUBSTR(_binary'{fields}', (CAST(id AS SIGNED) - {first}) * {width} + 1, {width}) AS SIGNED)",
+        fields = Sql(fields),
+        first = first.id,
+        width
+    ))
 }
 
 fn alter(table: &Table, columns: &[&'static str], indexes: &[NewIndex]) -> Vec<Sql> {

@@ -53,6 +53,10 @@ impl Process {
         std::fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
     }
 
+    pub fn threads(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap().count()
+    }
+
     /// Of its living threads.
     pub fn processor_time(&self) -> std::time::Duration {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();

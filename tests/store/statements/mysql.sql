@@ -412,12 +412,12 @@ UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
   update_time = NOW()
 WHERE
   (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED);
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED);
 SELECT id
 FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
   (id IN (1))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1), 1000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = 1000
   AND COALESCE(
     (
       ack IS NULL
@@ -436,12 +436,12 @@ DELETE `outbox`
 FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
   (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED);
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED);
 SELECT id
 FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
   (id IN (1))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1), 1000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = 1000
   AND COALESCE(
     (
       ack IS NULL
@@ -467,7 +467,7 @@ UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
   update_time = update_time
 WHERE
   (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED)
   AND COALESCE(
     (
       ack IS NULL
@@ -488,7 +488,7 @@ FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
   wake_at + 0 = 0
   AND (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED)
   AND COALESCE(
     (
       ack IS NULL
@@ -531,7 +531,7 @@ UPDATE `outbox` FORCE INDEX (`PRIMARY`) SET
 WHERE
   wake_at + 0 = 0
   AND (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED)
   AND COALESCE(
     (
       ack IS NULL
@@ -552,7 +552,7 @@ FROM `outbox` FORCE INDEX (`PRIMARY`)
 WHERE
   wake_at + 0 = 0
   AND (id IN (1, 2))
-  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(ELT(INTERVAL (id, 1, 2), 1000, 2000) AS SIGNED)
+  AND COALESCE(CAST(UNIX_TIMESTAMP(inserted_at) * 1000000 AS SIGNED), 0) = CAST(SUBSTR(_binary '10002000', (CAST(id AS SIGNED) - 1) * 4 + 1, 4) AS SIGNED)
   AND COALESCE(
     (
       ack IS NULL
@@ -897,6 +897,28 @@ WHERE (
   AND 1 = 1
 GROUP BY 1,
 2;
+
+-- Ask whether an idle table has a ready row
+SELECT inserted_at
+FROM `outbox` r FORCE INDEX (`outbox_due`)
+WHERE
+  wake_at = 0
+  AND (
+    ack IS NULL
+    OR ack = 0
+    OR (
+      ack = 1
+      AND return_message = 0
+    )
+    OR (
+      (
+        ack <= -1
+        OR ack >= 2
+      )
+      AND return_message = 0
+    )
+  )
+LIMIT 1;
 
 -- Find the ids that an inbox knows
 SELECT message_id

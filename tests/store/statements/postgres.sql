@@ -686,6 +686,17 @@ WHERE discarded_at IS NULL
 GROUP BY 1,
 2;
 
+-- Ask whether an idle table has a ready row
+SELECT 1
+FROM "outbox" r
+WHERE (
+  ack IS NULL
+  OR ack = '0'
+  OR return_message = '0'
+)
+  AND wake_at = 0
+LIMIT 1;
+
 -- Find the ids that an inbox knows
 SELECT message_id
 FROM "inbox"
