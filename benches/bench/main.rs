@@ -33,7 +33,8 @@ struct Arguments {
     scenarios: Vec<Scenario>,
     #[arg(long, value_delimiter = ',', default_value = "postgres,mysql,mariadb", value_parser = ["postgres", "mysql", "mariadb"])]
     databases: Vec<String>,
-    #[arg(long, default_value_t = 3)]
+    /// For the scenarios that are named. In a run of everything, the slow ones get a single round
+    #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// Cargo passes this
     #[arg(long, hide = true)]
@@ -80,6 +81,14 @@ enum Scenario {
     Revival,
 }
 
+impl Scenario {
+    /// The headline figures. All others together take longer for one round than these for five.
+    fn is_quick(self) -> bool {
+        use Scenario::*;
+        matches!(self, Drain | Peer | Delete | ServerTime | Latency | Inbox)
+    }
+}
+
 #[tokio::main]
 async fn main() {
     let arguments = Arguments::parse();
@@ -106,7 +115,10 @@ async fn main() {
             true => Some(timers::with_a_million_waiting(flavor).await),
             false => None,
         };
-        for _ in 0..arguments.rounds {
+        for round in 0..arguments.rounds {
+            let is_repeated =
+                |scenario: Scenario| scenario.is_quick() || !arguments.scenarios.is_empty();
+            let wanted = |scenario| wanted(scenario) && (round == 0 || is_repeated(scenario));
             if let Some(Backlog { rig, .. }) = parked.as_ref().filter(|_| wanted(Scenario::Revival))
             {
                 report.add(
@@ -125,7 +137,8 @@ async fn main() {
             if wanted(Scenario::Timers) {
                 timers::bursts(flavor, &mut report).await;
             }
-            if let Some(waiting) = &future_timers {
+            if let Some(waiting) = future_timers.as_ref().filter(|_| wanted(Scenario::FutureTimers))
+            {
                 timers::latency_beside(waiting, &mut report).await;
             }
             if wanted(Scenario::MillionAwaited) {

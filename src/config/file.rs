@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 use super::choice::{choice, optional_choice};
 use super::schema::{DurationText, SizeText, Words};
 use super::secret::quoted;
+use super::whole::{optional_whole, whole};
 use super::{http, sources, topology};
 use crate::domain::message::formats::FormatName;
 use crate::domain::message::routes::Unroutable;
@@ -53,6 +54,9 @@ pub struct SettingsFile {
     /// Tables of the application's own shape, whose rows are moved into an outbox.
     #[serde(skip_serializing)]
     pub sources: Vec<sources::Entry>,
+    /// There is a file, and it has nothing but white space.
+    #[serde(skip)]
+    pub is_blank: bool,
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -131,6 +135,7 @@ pub struct RelaySettings {
     /// Write a derived message id into its row on delivery.
     pub store_message_id: bool,
     /// The most messages that are published and not yet recorded, and so the most that a crash repeats.
+    #[serde(deserialize_with = "whole")]
     pub max_in_flight: usize,
     /// A row with a larger body is dead.
     #[schemars(with = "SizeText")]
@@ -210,6 +215,7 @@ pub struct Retry {
     #[schemars(with = "DurationText")]
     pub max: Duration,
     /// A row is dead after this many returns or refusals. With 0, the relay never gives up.
+    #[serde(deserialize_with = "whole")]
     pub max_attempts: u32,
 }
 
@@ -241,7 +247,7 @@ pub struct LogSettings {
     pub format: LogFormat,
     /// The least severe events to log.
     #[serde(deserialize_with = "choice")]
-    #[schemars(with = "Words<LogLevel>")]
+    #[schemars(with = "Words<LogLevelWords>")]
     pub level: LogLevel,
 }
 
@@ -264,6 +270,13 @@ pub enum LogLevel {
     #[default]
     Info,
     Debug,
+}
+
+/// With the other spelling of `warn`.
+struct LogLevelWords;
+
+impl strum::VariantNames for LogLevelWords {
+    const VARIANTS: &[&str] = &["error", "warn", "warning", "info", "debug"];
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -349,6 +362,7 @@ pub struct Inbox {
     /// A file with that password.
     pub password_file: Option<PathBuf>,
     /// The most unacked messages. The default is 500.
+    #[serde(default, deserialize_with = "optional_whole")]
     pub prefetch: Option<u32>,
     /// What becomes of a different message under a known id. The default is dead.
     #[serde(default, deserialize_with = "choice")]

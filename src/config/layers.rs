@@ -32,9 +32,12 @@ pub fn merge(
 ) -> Result<SettingsFile, String> {
     let mut layers = Config::builder();
     let named = std::env::var_os("OUTBOX_CONFIG").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let mut is_blank = false;
     if let Some(path) = overrides.config.as_ref().or(named.as_ref()) {
-        layers = layers
-            .add_source(read_file(path).map_err(|cause| format!("{}: {cause}", path.display()))?);
+        let file;
+        (file, is_blank) =
+            read_file(path).map_err(|cause| format!("{}: {cause}", path.display()))?;
+        layers = layers.add_source(file);
     }
     let flags = [("database.url", &overrides.database_url), ("broker.url", &overrides.broker_url)];
     let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?)));
@@ -47,6 +50,7 @@ pub fn merge(
         sections.retain(|_, section: &mut Value| section.kind != ValueKind::Nil);
     }
     serde_path_to_error::deserialize(merged)
+        .map(|file| SettingsFile { is_blank, ..file })
         .map_err(|error| format!("setting {}: {}", error.path(), without_key(error.inner())))
 }
 
@@ -60,7 +64,8 @@ fn without_key(error: &config::ConfigError) -> String {
     }
 }
 
-fn read_file(path: &Path) -> Result<Config, String> {
+/// Also says whether the file is blank.
+fn read_file(path: &Path) -> Result<(Config, bool), String> {
     let format = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("toml") => FileFormat::Toml,
         Some("yaml" | "yml") => FileFormat::Yaml,
@@ -77,18 +82,20 @@ fn read_file(path: &Path) -> Result<Config, String> {
         super::yaml::check_size(text)?;
     }
     let file = File::from_str(text, format);
-    Config::builder().add_source(file).build().map_err(|error| {
-        // The TOML parser quotes the faulty line, which may hold a password.
-        let is_quote = |line: &&str| {
-            line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
-        };
-        error
-            .to_string()
-            .lines()
-            .filter(|line| !is_quote(line) && !line.is_empty())
-            .collect::<Vec<_>>()
-            .join(": ")
-    })
+    Config::builder().add_source(file).build().map(|it| (it, text.trim().is_empty())).map_err(
+        |error| {
+            // The TOML parser quotes the faulty line, which may hold a password.
+            let is_quote = |line: &&str| {
+                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
+            };
+            error
+                .to_string()
+                .lines()
+                .filter(|line| !is_quote(line) && !line.is_empty())
+                .collect::<Vec<_>>()
+                .join(": ")
+        },
+    )
 }
 
 /// The settings in the environment, as keys and values. Empty variables count as unset.

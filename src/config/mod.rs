@@ -17,6 +17,7 @@ mod sources;
 mod table_name;
 mod time_zone;
 mod topology;
+mod whole;
 mod yaml;
 
 use std::sync::Arc;
@@ -52,6 +53,8 @@ pub struct Settings {
     pub log: LogSettings,
     /// Otherwise everything is in the default SQLite file.
     pub names_a_database: bool,
+    /// There is a file, and it has nothing but white space.
+    pub is_file_blank: bool,
     /// A fault in these turns tracing off and stops nothing else: a platform may have set them for all.
     pub otlp: Result<Option<OtlpSettings>, String>,
     /// What is allowed, but likely not meant: causes and remedies.
@@ -91,6 +94,7 @@ impl Settings {
         Ok(Self {
             doubts: doubt.into_iter().chain(sources::late_deadline(&outboxes)).collect(),
             names_a_database: names_a_database(&file),
+            is_file_blank: file.is_blank,
             topology: file.topology.declarations(&inbox_queues)?.into(),
             outboxes,
             inboxes,

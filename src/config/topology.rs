@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::choice::optional_choice;
 use super::schema::{DurationText, SizeText, Words};
+use super::whole::optional_whole;
 use crate::domain::message::attributes::{Headers, check_headers, check_name};
 use crate::domain::topology::{Declaration, Object, dead_letter_exchange, dead_letter_queue};
 
@@ -64,12 +65,14 @@ struct Queue {
     /// Also declare QUEUE.dlx and QUEUE.dlq. The default is true.
     dead_letter: Option<bool>,
     /// Failed deliveries of one message before it is dead-lettered. 0 is no limit.
+    #[serde(default, deserialize_with = "optional_whole")]
     delivery_limit: Option<u32>,
     /// How long a message may stay.
     #[serde(default, with = "humantime_serde")]
     #[schemars(with = "Option<DurationText>")]
     message_ttl: Option<Duration>,
     /// With this many messages the queue refuses new ones, and their rows wait.
+    #[serde(default, deserialize_with = "optional_whole")]
     max_length: Option<u64>,
     /// The same for the size of their bodies.
     #[schemars(with = "Option<SizeText>")]

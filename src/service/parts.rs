@@ -105,11 +105,16 @@ impl Parts {
         self.state.borrow().wanted.clone()
     }
 
-    /// The part of that name, whatever its settings.
-    pub fn running_as(&self, target: &Target) -> Option<Arc<Served>> {
+    /// The running part that this one would replace: its namesake, or else the outbox that has its table under another name.
+    pub fn predecessor_of(&self, target: &Target) -> Option<Arc<Served>> {
         let state = self.state.borrow();
-        let part = state.running.iter().find(|it| it.served.target.is_namesake_of(target))?;
-        Some(part.served.clone())
+        let running = || state.running.iter().map(|it| &it.served);
+        let has_its_table = |it: &&Arc<Served>| {
+            it.target.outbox().is_some()
+                && it.target.database().place() == target.database().place()
+        };
+        let namesake = running().find(|it| it.target.is_namesake_of(target));
+        namesake.or_else(|| running().find(has_its_table)).cloned()
     }
 
     /// Runs until every part has ended: at the stop, at the end of a drain, or because one cannot start.

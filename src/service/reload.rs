@@ -15,8 +15,9 @@ use crate::sync::locked;
 use crate::telemetry::set_log_level;
 
 /// An empty file is valid, and means the defaults. It is also what a reload finds while the file is being written.
-const NO_DATABASE: &str = "the settings name no database, and a reload does not switch to the default, \
-    the SQLite file outbox.db; if the file was still being written, reload again";
+const BLANK_FILE: &str = "the settings file is empty, as it is while it is being written; reload again, \
+    or put a comment into it if you mean the defaults";
+const NO_DATABASE: &str = "the settings name no database, and a reload does not switch to the default, the SQLite file outbox.db";
 
 pub struct Reloader<'a> {
     at_start: &'a Settings,
@@ -25,6 +26,8 @@ pub struct Reloader<'a> {
     parts: &'a Parts,
     site: &'a Site,
     sign_in: SignIn,
+    /// Of the settings in use.
+    is_file_blank: bool,
 }
 
 impl<'a> Reloader<'a> {
@@ -36,7 +39,15 @@ impl<'a> Reloader<'a> {
         site: &'a Site,
         sign_in: SignIn,
     ) -> Self {
-        Self { at_start, overrides, options, parts, site, sign_in }
+        Self {
+            at_start,
+            overrides,
+            options,
+            parts,
+            site,
+            sign_in,
+            is_file_blank: at_start.is_file_blank,
+        }
     }
 
     /// Signals that come during a reload cause one more.
@@ -58,12 +69,15 @@ impl<'a> Reloader<'a> {
         // A slow disk or name lookup must not hold up the probes, which share this thread.
         let loading = tokio::task::spawn_blocking(move || Settings::load(&overrides));
         let settings = loading.await.map_err(|it| it.to_string())?.map_err(|it| it.to_string())?;
+        if settings.is_file_blank && !self.is_file_blank {
+            return Err(BLANK_FILE.to_owned());
+        }
         if self.at_start.names_a_database && !settings.names_a_database {
             return Err(NO_DATABASE.to_owned());
         }
         open_files::provide_for(&settings)?;
         let trials = Target::all(&settings).into_iter().map(async |target| {
-            let running = self.parts.running_as(&target)?;
+            let running = self.parts.predecessor_of(&target)?;
             let error = trial::try_change(&running, &target, self.options.migrate).await.err()?;
             Some(format!("{target} would stop working: {error}"))
         });
@@ -72,6 +86,7 @@ impl<'a> Reloader<'a> {
     }
 
     async fn apply(&mut self, settings: &Settings) {
+        self.is_file_blank = settings.is_file_blank;
         set_log_level(settings.log.level);
         self.sign_in.admit(settings).await;
         let changes = describe_changes(&self.parts.wanted(), &Target::all(settings));

@@ -13,7 +13,7 @@ use crate::store::{Database, ErrorKind, INBOX, InboxWriter, OUTBOX, SourceTable,
 pub async fn try_change(running: &Served, new: &Target, migrate: bool) -> Outcome {
     let old = &running.target;
     // A part that cannot connect has nothing to lose, and the new settings may be its remedy.
-    if old == new || !running.monitor.is_connected() {
+    if old == new || running.monitor.is_failing() {
         return Ok(());
     }
     if old.broker() != new.broker() {

@@ -235,16 +235,18 @@ impl Monitor {
         }
     }
 
-    /// Whether this instance can use its database and its broker.
-    pub fn is_connected(&self) -> bool {
+    /// Whether its last use of its database or its broker has failed.
+    pub fn is_failing(&self) -> bool {
         match self {
             Self::Outbox(health, _) => {
                 let state = health.get();
-                state.is_database_up() && state.broker_up
+                state.database_error.is_some()
+                    || state.term.table_failing
+                    || state.broker_trouble.is_some()
             }
             Self::Inbox(health, _) => {
                 let state = health.get();
-                state.database_up && state.subscribed
+                state.database_error.is_some() || state.broker_trouble.is_some()
             }
         }
     }

@@ -15,6 +15,7 @@ on_databases!(
     settings_that_a_server_refuses_change_nothing,
 );
 
+const DEFAULTS: &str = "# Nothing is set.";
 const FIRST: &str = "[[outboxes]]\nname = 'first'\n";
 
 async fn start_migrating(rig: &Rig) -> Relay {
@@ -143,7 +144,7 @@ async fn an_inbox_and_a_source_are_added_changed_and_removed(flavor: Flavor) {
     // The queue was bound before the source's first row went.
     assert_eq!(rig.count("attempts > 0").await, 0);
 
-    reload(&mut rig, &mut relay, "").await;
+    reload(&mut rig, &mut relay, DEFAULTS).await;
     await_that("the inbox to end", async || names(&relay, "inboxes", "queue").await.is_empty())
         .await;
     receiver.broker.publish(&queue, [message(0)]).await;
@@ -187,8 +188,21 @@ async fn a_file_that_is_being_written_does_not_switch_to_the_default_database() 
     let mut rig = Rig::unmigrated(Flavor::Postgres).await;
     let settings = format!("database.url = '{}'", rig.database_url);
     let mut relay = start_migrating(rig.set("database.url", "").configure(&settings)).await;
-    assert!(refuse(&mut rig, &mut relay, "").await.contains("name no database"));
+    assert!(refuse(&mut rig, &mut relay, "\n").await.contains("file is empty"));
+    assert!(refuse(&mut rig, &mut relay, DEFAULTS).await.contains("name no database"));
     assert!(!rig.folder.path().join("outbox.db").exists());
+}
+
+#[tokio::test]
+async fn an_outbox_that_is_renamed_or_restarting_has_its_trial_too() {
+    let mut rig = Rig::new(Flavor::Postgres).await;
+    let mut relay = rig.configure(DEFAULTS).start().await;
+    let wrong = format!("{FIRST}broker_password = 'wrong'");
+    assert!(refuse(&mut rig, &mut relay, &wrong).await.contains("would stop working"));
+    reload(&mut rig, &mut relay, FIRST).await;
+    refuse(&mut rig, &mut relay, &wrong).await;
+    rig.insert([Row::new(1)]).await;
+    rig.await_delivered(1).await;
 }
 
 #[tokio::test]
@@ -225,7 +239,7 @@ async fn the_topology_changes_under_a_running_outbox() {
     rig.await_count("last_error LIKE 'queue missing%'", 1).await;
 
     // A queue that is no longer declared holds up no row.
-    reload(&mut rig, &mut relay, "").await;
+    reload(&mut rig, &mut relay, DEFAULTS).await;
     assert_eq!(relay.metric("topology_missing").await, Some(0.0));
     rig.await_delivered(1).await;
 
@@ -234,7 +248,7 @@ async fn the_topology_changes_under_a_running_outbox() {
     rig.broker.await_depth(&queue, 1).await;
 
     // Nor is its deletion a gap.
-    reload(&mut rig, &mut relay, "").await;
+    reload(&mut rig, &mut relay, DEFAULTS).await;
     rig.broker.delete_queue(&queue).await;
     reload(&mut rig, &mut relay, &declared("")).await;
     assert_eq!(relay.metric("topology_gaps_total").await, Some(0.0));
@@ -266,7 +280,7 @@ async fn users_and_their_tokens_change_at_once() {
     assert_eq!(pause(&relay, &own_token).await, 401);
     assert_eq!(pause(&relay, "Authorization: Bearer fixed").await, 200);
 
-    reload(&mut rig, &mut relay, "").await;
+    reload(&mut rig, &mut relay, DEFAULTS).await;
     let link = rig.succeed(&["dashboard"]).await;
     assert!(own_token.ends_with(link.trim().split_once("#token=").unwrap().1));
 }
@@ -280,7 +294,7 @@ async fn a_setting_that_needs_a_restart_says_so_and_the_rest_applies() {
     assert_eq!(relay.metric("restart_needed").await, Some(1.0));
     assert_eq!(relay.read("outboxes").await["restart_needed"], json!(["log.format"]));
 
-    reload(&mut rig, &mut relay, "").await;
+    reload(&mut rig, &mut relay, DEFAULTS).await;
     assert_eq!(relay.metric("restart_needed").await, Some(0.0));
     // The first reload said so at a level that it had just turned off.
     assert_eq!(relay.stop().await.matches("reloaded the settings").count(), 1);
@@ -324,6 +338,10 @@ async fn check_needs_no_server_and_says_what_is_wrong() {
     assert_eq!(rig.json(&["check"]).await, json!({ "outboxes": ["first"], "inboxes": [] }));
     assert!(!rig.folder.path().join("outbox.db").exists());
 
+    rig.configure("retry.max_attempts = 0.4")
+        .set("retry.max_attempts", "")
+        .fail(&["check"], 2, "found 0.4")
+        .await;
     rig.configure("[relay]\nleese = '1s'").fail(&["check"], 2, "leese").await;
     let schema = rig.json(&["check", "--schema"]).await;
     assert_eq!(schema["properties"]["relay"]["properties"]["lease"]["default"], "10s");
