@@ -10,8 +10,8 @@ imagePullSecrets: []
 replicas: 2
 
 rollout:
-  # A new pod must pass /readyz before an old one goes, so a wrong URL or password replaces nothing.
-  # Set it to false to roll out during a stall or an outage that the rollout does not end.
+  # A new pod must reach its servers before an old one goes, so a wrong URL or password replaces nothing.
+  # Set it to false to roll out during an outage that the rollout does not end.
   waitForHealth: true
 
 # Secrets that exist already. The chart makes none.

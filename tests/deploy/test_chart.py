@@ -2,12 +2,13 @@
 
 import functools
 import json
+import os
 import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from support import AMQP_URL, DEADLINE, DEPLOY, LOAD_ONLY, ROWS, RelayCase, attempt, output_of, set_up_pod
+from support import AMQP_URL, BINARY, DEADLINE, DEPLOY, LOAD_ONLY, ROWS, RelayCase, attempt, output_of, set_up_pod
 
 HERE = Path(__file__).parent
 
@@ -82,8 +83,8 @@ class Pods(RelayCase):
         service = only(render("minimal"), "Service")["spec"]
         self.assertTrue(service["publishNotReadyAddresses"])
 
-    def test_without_waiting_for_health_a_stalled_pod_is_ready(self):
-        _, readiness = self.install(AMQP_URL, "rollout.waitForHealth=false", "settings.relay.stall_timeout=3s")
+    def test_a_stalled_pod_is_ready(self):
+        _, readiness = self.install(AMQP_URL, "settings.relay.stall_timeout=3s")
         with closing(sqlite3.connect(self.folder / "relay.db", timeout=DEADLINE)) as database, database:
             # The relay never reads such a row.
             database.execute("INSERT INTO rabbitmq_send_record (exchange, routing_key, wake_at) VALUES ('', 'a', -1)")
@@ -187,28 +188,42 @@ class Objects(RelayCase):
         for url in ["host=db dbname=passwords", "mysql://a@db/shop?allowCleartextPasswords=true"]:
             output_of(*helm_template("minimal", f"settings.database.url={url}"))
 
+    def test_the_chart_checks_settings_by_the_relay_s_own_schema(self):
+        """With UPDATE_EXPECT=1, this copies the schema into the chart."""
+        path = DEPLOY / "helm/values.schema.json"
+        values = json.loads(path.read_text())
+        settings = json.loads(output_of(BINARY, "check", "--schema"))
+        del settings["$schema"]
+        if os.environ.get("UPDATE_EXPECT"):
+            values["definitions"]["settings"] = settings
+            path.write_text(json.dumps(values, indent=2, ensure_ascii=False) + "\n")
+        self.assertEqual(values["definitions"]["settings"], settings, "run this test with UPDATE_EXPECT=1")
+
     def test_refusals_name_their_cause(self):
         no_database = "secrets.databaseUrl.name="
-        half_named = "settings.outboxes[0].url=mysql://db,settings.inboxes[0].queue=q"
+        outbox = "settings.outboxes[0].name=a,settings.outboxes[0]"
+        half_named = f"{outbox}.url=mysql://db,settings.inboxes[0].queue=q"
         for change, cause in [
             (no_database, "no database is set"),
             (f"{no_database},{half_named}", "no database is set"),
             ("secrets.brokerUrl.name=", "no broker is set"),
             ("image.repository=", "set image.repository"),
             ("settings.http.token=sesame", "use secrets.token"),
-            ("settings.http.users[0].token=sesame", "use a token_file"),
+            ("settings.http.users[0].name=a,settings.http.users[0].token=sesame", "use a token_file"),
             ("settings.database.password=sesame", "use a password_file"),
             ("settings.http.listen=localhost:1", "use listenAddress"),
             ("settings.relay.shutdown_timeout=1m", "use shutdownSeconds"),
             ("settings.broker.url=amqp://relay:sesame@mq", "has a password"),
-            ("settings.outboxes[0].broker_url=amqp://a:sesame@mq", "has a password"),
-            ("settings.inboxes[0].url=postgres://db?password=sesame", "has a password"),
+            (f"{outbox}.broker_url=amqp://a:sesame@mq", "has a password"),
+            ("settings.inboxes[0].queue=q,settings.inboxes[0].url=postgres://db?password=sesame", "has a password"),
             ("settings.database.url=postgres://db?user=a&PassWord=sesame", "has a password"),
             ("settings.database.url=postgres://db?Password=sesame", "has a password"),
             ("settings.database.url=host=db password=sesame", "has a password"),
-            ("settings.outboxes[0].url=password = 'sesame' host=db", "has a password"),
+            (f"{outbox}.url=password = 'sesame' host=db", "has a password"),
             ("migration.settings.database.url=mysql://a:sesame@db", "has a password"),
             ("replicaCount=3", "replicaCount"),
+            ("settings.relay.leese=1s", "leese"),
+            ("migration.settings.relay.lease=10", "lease"),
         ]:
             with self.subTest(change):
                 result = attempt(*helm_template("minimal", change))

@@ -274,19 +274,14 @@ class Stalled(ClusterCase):
         self.release("upgrade", self.impatient)
         self.assertEqual(self.relays() & before, set())
 
-    def test_an_upgrade_that_leaves_the_stall_finishes_only_without_waiting_for_health(self):
+    def test_an_upgrade_that_leaves_the_stall_finishes(self):
         self.release("install", self.impatient)
         before = self.relays()
         # No instance reads such a row, so the stall follows the lease from pod to pod.
         self.insert(wake_at=-1)
         self.await_lasting_stall(before)
 
-        error = self.release("upgrade", self.impatient, CHANGE, succeeds=False, seconds=30)
-        self.assertIn("deadline exceeded", error)
-        self.assertTrue(before & set(self.namespace.list("pods")))
-        before |= set(self.namespace.list("pods"))
-
-        self.release("upgrade", self.impatient, CHANGE, "rollout.waitForHealth=false")
+        self.release("upgrade", self.impatient, CHANGE)
         self.assertEqual(self.relays() & before, set())
         leader = self.await_stalled_leader()
         self.assertIn('outbox_stalled{outbox="default"} 1', leader.get("/metrics").text)

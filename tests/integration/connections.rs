@@ -7,6 +7,7 @@ on_servers!(
     delivery_makes_do_with_what_others_have_left,
     too_few_connections_are_named_with_the_need,
     the_need_is_that_of_all_outboxes_on_the_server,
+    an_idle_outbox_keeps_two_connections,
 );
 
 async fn limited_to(flavor: Flavor, connections: usize) -> Rig {
@@ -71,6 +72,20 @@ async fn the_need_is_that_of_all_outboxes_on_the_server(flavor: Flavor) {
     let entry = |name, table| format!("[[outboxes]]\nname = '{name}'\ntable = '{table}'\n");
     let relay = rig.configure(&(entry("a", "{t}") + &entry("b", "{t}_other"))).start().await;
     relay.await_log("allow 6 connections for this process, which is 3 for each of its 2").await;
+}
+
+async fn an_idle_outbox_keeps_two_connections(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.generate(3000, "exchange, routing_key, ordering_key", "'{t}', 'ok', n % 5").await;
+    let _relay = rig.use_own_user().await.set("relay.sweep_interval", "").start().await;
+    rig.await_delivered(3000).await;
+    let own = flavor.pick(
+        "pg_stat_activity WHERE usename",
+        "information_schema.processlist WHERE user",
+        "",
+    );
+    let count = format!("SELECT COUNT(*) FROM {own} = '{{t}}'");
+    await_that("the others to close", async || rig.column(&count).await == ["2"]).await;
 }
 
 /// The usual soft limit is 1,024.

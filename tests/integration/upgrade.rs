@@ -18,6 +18,9 @@ on_databases!(
 const STATES: [&str; 7] =
     ["delivered", "dead", "held", "returned", "unsent", "scheduled", "discarded"];
 const INBOX_STATES: [&str; 6] = ["processed", "skipped", "dead", "held", "retrying", "ready"];
+const OLD_COLUMNS: &str = "id, content, exchange, queue, routing_key, ack, return_message, create_time, update_time, \
+    content_bytes, message_id, headers, properties, ordering_key, deliver_at, inserted_at, attempts, next_attempt_at, \
+    last_error, dead_at, discarded_at, wake_at, parked_key";
 const LEASE_COLUMNS: &str = "outbox_id, epoch, holder, expires_at, renewed_at, paused";
 
 fn released(file: &str) -> String {
@@ -46,7 +49,7 @@ async fn filled_by(release: u32, flavor: Flavor) -> Rig {
 async fn stored(rig: &Rig, lease_columns: &str) -> Vec<Rows> {
     let inbox_columns = "id, queue, message_id, content, inserted_at, processed_at, attempts";
     vec![
-        rig.sql("SELECT * FROM {t} ORDER BY id").await,
+        rig.sql(&format!("SELECT {OLD_COLUMNS} FROM {{t}} ORDER BY id")).await,
         rig.sql(&format!("SELECT {lease_columns} FROM {{t}}_lease")).await,
         rig.sql(&format!("SELECT {inbox_columns} FROM {{t}}_in ORDER BY id")).await,
     ]
@@ -58,6 +61,7 @@ async fn migrate(rig: &Rig) {
     assert_eq!([0, 1].map(|table| &report["tables"][table]["result"]), ["upgraded"; 2]);
     assert_eq!(stored(rig, LEASE_COLUMNS).await, before);
     assert_eq!(rig.finding("schema").await, "");
+    assert_eq!(rig.count("expires_at IS NOT NULL OR fired_at IS NOT NULL").await, 0);
     for (id, state) in (1..).zip(STATES) {
         let row = rig.json(&["show", &format!("{id}")]).await;
         assert_eq!([&row["state"], &row["content"]], [state; 2]);
@@ -150,17 +154,30 @@ async fn a_lost_lease_table_comes_back_with_all_its_columns(flavor: Flavor) {
     assert_eq!(rig.status().await["paused"], false);
 }
 
+/// Without empty lines, and without commas, since a line has one only if another follows.
+fn lines<'a>(lines: impl Iterator<Item = &'a str>) -> String {
+    lines.filter(|line| !line.is_empty()).map(|line| line.trim_end_matches(',')).join("\n")
+}
+
 #[tokio::test]
 async fn the_released_steps_are_what_they_were() {
     let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
     rig.set("database.table", "").configure("[[inboxes]]\nqueue = 'events'");
     for dialect in ["postgres", "mysql", "sqlite"] {
         let printed = rig.succeed(&["migrate", "--print", "--dialect", dialect]).await;
-        for release in [1, 2] {
+        // A new table gets the columns of later steps in the same statement.
+        let is_of_step_5 = |line: &str| {
+            line.contains("fired_at") || (line.contains("expires_at") && line.contains("time"))
+        };
+        let earlier = lines(printed.lines().filter(|line| !is_of_step_5(line)));
+        for (release, printed) in [(1, &earlier), (2, &earlier)] {
             let script = released(&format!("{release}/{dialect}.sql"));
             let (tables, _rows) = script.split_once("-- A row in every state").unwrap();
             for table in tables.split("-- For table").skip(1) {
-                assert!(printed.contains(table.trim_end()), "{printed}\nlacks{table}");
+                assert!(
+                    printed.contains(&lines(table.trim_end().lines())),
+                    "{printed}\nlacks{table}"
+                );
             }
         }
     }

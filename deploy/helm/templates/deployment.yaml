@@ -46,6 +46,6 @@ spec:
             timeoutSeconds: 5
           # Paces rollouts and drains. It routes nothing, since the Service reaches unready pods too.
           readinessProbe:
-            httpGet: { path: {{ ternary "/readyz" "/healthz" $waitForHealth }}, port: http }
+            httpGet: { path: {{ ternary "/readyz?ignore=stalls" "/healthz" $waitForHealth | quote }}, port: http }
             periodSeconds: 5
             timeoutSeconds: 3

@@ -8,13 +8,14 @@ use crate::domain::message::routes::Route;
 use crate::domain::stall::JobFacts;
 use crate::domain::window::{Pacer, Read, ReadEnd, ReadLimits, Window};
 use crate::relay::Outbox;
-use crate::store::{ChainLookup, ErrorKind, Lease, ReadyRows, StoreError};
+use crate::store::{ChainLookup, Database, ErrorKind, Lease, ReadyRows, StoreError};
 use crate::telemetry::LastError;
 
 pub struct Reader {
     pub worker: Worker<Read, ReadEnd>,
     pub pacer: Pacer,
     last_error: LastError,
+    database: Database,
     table: ReadyRows,
     routes: Arc<[Route]>,
     /// If any route has receivers.
@@ -37,6 +38,7 @@ impl Reader {
             worker,
             pacer: Pacer::new(limits, builder, Instant::now()),
             last_error,
+            database: outbox.database.clone(),
             table,
             routes,
             chains: (!settings.receivers.is_empty()).then(|| ChainLookup::new(&outbox.database)),
@@ -48,6 +50,7 @@ impl Reader {
         let due = self.worker.is_idle().then(|| self.pacer.next_read(window, may_fetch, now));
         let Some(read) = due.flatten() else { return false };
         let is_list = matches!(read, Read::List { .. });
+        self.database.set_idle(matches!(&read, Read::List { request, .. } if request.expects_none));
         let table = self.table.clone();
         let routes = self.routes.clone();
         let hint = self.pacer.hint().clone();

@@ -15,7 +15,7 @@ const CLASH: &str = "id clash: an earlier message has this message_id, with anot
 /// Fails unless the table keeps every row, each with a higher id than any before. A trigger can
 /// swallow a row without an error, and the message would be acked all the same.
 pub fn statement(table: &Table, queue: &str, rows: &[Values<'_>]) -> Sql {
-    let queue = table.text(queue);
+    let queue = table.own_text(queue);
     if table.dialect != Dialect::Postgres {
         return changing(table, rows.len(), by_rows(table, queue, rows));
     }
@@ -92,7 +92,7 @@ fn literals(table: &Table, row: &Values<'_>) -> impl Iterator<Item = Sql> {
 }
 
 fn text_or_null(table: &Table, text: Option<&str>) -> Sql {
-    text.map_or_else(|| Sql::of("NULL"), |it| table.text(it))
+    text.map_or_else(|| Sql::of("NULL"), |it| table.own_text(it))
 }
 
 fn bytes(table: &Table, row: &Values<'_>) -> Sql {

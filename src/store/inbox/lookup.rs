@@ -40,7 +40,7 @@ fn rows_with_ids(table: &Table, queue: &str, ids: &[&str], limit: usize) -> Sql 
             let ids = Vec::from_iter(ids.iter().copied().map(Some));
             Form("= ANY(ARRAY(SELECT ?))").of(text_column(&ids))
         }
-        _ => Form("IN (?)").of(Sql::join(ids.iter().map(|id| table.text(id)), ",")),
+        _ => Form("IN (?)").of(Sql::join(ids.iter().map(|id| table.own_text(id)), ",")),
     };
     sql!(
         "{table} {index} WHERE message_id {is_listed} AND queue = {queue} LIMIT {limit}",

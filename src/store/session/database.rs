@@ -1,7 +1,7 @@
 //! A database, as two pools of connections: one for delivery, and one for all other jobs, so that a
 //! slow count or search cannot hold up a message.
 //!
-//! While those jobs are quick, they borrow delivery's idle connection, so that an idle outbox needs only one.
+//! While an outbox is idle and those jobs are quick, all take turns on delivery's connection, so that one is enough.
 //! Where the server allows few connections, the pools share those equally. With only one, all jobs take turns on it.
 
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -21,12 +21,11 @@ use crate::sync::locked;
 
 /// Of a known limit, these are left for a standby and a command.
 const LEFT_FOR_OTHERS: usize = 2;
-/// Idle polls end within this, so an idle outbox opens no second connection.
-const DELIVERY_PATIENCE: Duration = Duration::from_millis(5);
-const SIDE_PATIENCE: Duration = Duration::from_millis(100);
-/// A side job that takes longer must not have delivery's connection, for as long as the second time says.
-const QUICK: Duration = Duration::from_millis(50);
-const SLOW_SPELL: Duration = Duration::from_secs(120);
+/// How long a job waits for an open connection to come back before it opens another: while rows move, and otherwise.
+const SHORT_PATIENCE: Duration = Duration::from_millis(5);
+const PATIENCE: Duration = Duration::from_millis(100);
+/// After a side job has outlasted that patience, none gets delivery's connection for this long.
+const SLOW_SPELL: Duration = Duration::from_secs(30);
 /// After this it may have been cut without a word, and others may need its place.
 const MAX_IDLE: Duration = Duration::from_secs(10);
 /// How long a refusal keeps the pools from asking for more.
@@ -62,7 +61,9 @@ pub(super) struct State {
     stated_limit: Option<usize>,
     /// How many it had when the server refused another.
     refusal: Option<(usize, Instant)>,
-    /// When a side job last took long.
+    /// The outbox has had no ready row for a while.
+    is_idle: bool,
+    /// When a side job of an idle outbox last took long.
     slow_at: Option<Instant>,
     /// Rises whenever the connections fall under suspicion.
     pub generation: u64,
@@ -75,7 +76,7 @@ pub(super) struct Loan<'a> {
     generation: u64,
     turn: Turn<'a>,
     _guest: Option<tokio::sync::MutexGuard<'a, ()>>,
-    /// For a side job: when it began.
+    /// For a side job of an idle outbox: when it began.
     side_job_since: Option<(Instant, &'a Database)>,
 }
 
@@ -87,7 +88,7 @@ impl Database {
 
     pub fn for_outbox(settings: &DatabaseSettings) -> Self {
         let database = Self::new(settings);
-        let delivery = Pool::new(database.connector().clone(), DELIVERY_PATIENCE);
+        let delivery = Pool::new(database.connector().clone());
         let neighbour = Some(Neighbour::on(&settings.url).into());
         Self { delivery: Some(delivery.into()), neighbour, ..database }
     }
@@ -114,7 +115,7 @@ impl Database {
     }
 
     fn with(connector: Connector) -> Self {
-        let side = Pool::new(connector, SIDE_PATIENCE).into();
+        let side = Pool::new(connector).into();
         Self {
             delivery: None,
             side,
@@ -189,11 +190,14 @@ impl Database {
     /// Lets one side job at a time use delivery's pool. If it turns out slow, delivery opens another connection.
     async fn admit_guest(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         let are_quick = self.state().slow_at.is_none_or(|at| at.elapsed() > SLOW_SPELL);
-        let is_quiet = self.delivery.as_ref()?.open_connections() == 1;
-        if !are_quick || !is_quiet || self.limit() < usize::MAX {
+        if !are_quick || !self.state().is_idle || self.limit() < usize::MAX {
             return None;
         }
-        timeout(QUICK, self.guest.lock()).await.ok()
+        timeout(PATIENCE, self.guest.lock()).await.ok()
+    }
+
+    pub fn set_idle(&self, is_idle: bool) {
+        self.state().is_idle = is_idle;
     }
 
     /// The server allows this user so many connections in all, of which the lease has one.
@@ -208,14 +212,21 @@ impl Database {
         loop {
             let guest = if priority == Priority::Side { self.admit_guest().await } else { None };
             let pool = self.pool_for(if guest.is_some() { Priority::Delivery } else { priority });
-            let turn = timeout_at(deadline.into(), pool.take_turn(|| self.size_of(pool))).await;
+            let is_idle = self.state().is_idle;
+            let patience =
+                if priority == Priority::Delivery && !is_idle { SHORT_PATIENCE } else { PATIENCE };
+            let turn = timeout_at(
+                deadline.into(),
+                pool.take_turn(patience, is_idle, || self.size_of(pool)),
+            )
+            .await;
             let turn =
                 turn.map_err(|_| StoreError::crowded("all of this outbox's connections are busy"))?;
             let generation = self.state().generation;
             let error = match turn.connection().await {
                 Ok(connection) => {
                     let side_job_since =
-                        (priority == Priority::Side).then(|| (Instant::now(), self));
+                        (priority == Priority::Side && is_idle).then(|| (Instant::now(), self));
                     return Ok(Loan {
                         connection: Some(connection),
                         generation,
@@ -305,7 +316,7 @@ impl Drop for Loan<'_> {
     fn drop(&mut self) {
         drop(self.connection.take().map(Object::take));
         if let Some((_, database)) =
-            self.side_job_since.filter(|(since, _)| since.elapsed() > QUICK)
+            self.side_job_since.filter(|(since, _)| since.elapsed() > PATIENCE)
         {
             database.state().slow_at = Some(Instant::now());
         }

@@ -18,15 +18,13 @@ pub struct Pool {
     lent: watch::Sender<usize>,
     /// Gives the turns in order.
     queue: Mutex<()>,
-    /// How long a job waits for an open connection to come back before it opens another.
-    patience: Duration,
 }
 
 /// The right to use one connection.
 pub struct Turn<'a>(&'a Pool);
 
 impl Pool {
-    pub fn new(connector: Connector, patience: Duration) -> Self {
+    pub fn new(connector: Connector) -> Self {
         // The last used is taken first, so that those not needed grow old.
         let builder =
             managed::Pool::builder(connector).max_size(MAX_POOL_SIZE).queue_mode(QueueMode::Lifo);
@@ -34,7 +32,6 @@ impl Pool {
             connections: builder.build().expect("a pool without timeouts needs no runtime"),
             lent: watch::Sender::new(0),
             queue: Mutex::default(),
-            patience,
         }
     }
 
@@ -42,13 +39,19 @@ impl Pool {
         self.connections.manager()
     }
 
-    /// Waits until fewer than `size` turns are taken.
-    pub async fn take_turn(&self, size: impl Fn() -> usize) -> Turn<'_> {
+    /// Waits until fewer than `size` turns are taken. Before that, it waits a while for an open connection to come
+    /// back. With `prefers_one` it does so even if another is free, so that the other grows old and is closed.
+    pub async fn take_turn(
+        &self,
+        patience: Duration,
+        prefers_one: bool,
+        size: impl Fn() -> usize,
+    ) -> Turn<'_> {
         let _first_in_queue = self.queue.lock().await;
         let mut lent = self.lent.subscribe();
-        if *lent.borrow() > 0 && self.connections.status().available == 0 {
+        if *lent.borrow() > 0 && (prefers_one || self.connections.status().available == 0) {
             // Either end of the wait will do.
-            let _ = timeout(self.patience, lent.changed()).await;
+            let _ = timeout(patience, lent.changed()).await;
         }
         drop(lent.wait_for(|lent| *lent < size()).await.expect("the pool holds the sender"));
         self.lent.send_modify(|lent| *lent += 1);

@@ -90,6 +90,15 @@ impl Table {
         }
     }
 
+    /// A text for a column that the relay has made itself, and so knows to be UTF-8. MySQL reads this form
+    /// faster than that of `text`, but could not compare it with a column in another character set.
+    pub fn own_text(&self, text: &str) -> Sql {
+        match self.dialect == Dialect::Mysql && text.len() <= fragment::LONG_BYTES {
+            true => Form("_utf8mb4 X'?'").of(Sql(hex::encode(text))),
+            false => self.text(text),
+        }
+    }
+
     /// Byte for byte, and by no index. NULL is the empty text.
     pub fn equals(&self, column: impl Part, value: &str) -> Sql {
         let sides = [self.in_utf8.of(OR_EMPTY.of(column)), self.text(value)];

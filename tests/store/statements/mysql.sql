@@ -923,25 +923,14 @@ LIMIT 1;
 -- Find the ids that an inbox knows
 SELECT message_id
 FROM `inbox` FORCE INDEX (`inbox_once`)
-WHERE message_id IN (CONVERT (X'6d' USING utf8mb4))
+WHERE message_id IN (_utf8mb4 X'6d')
   AND queue = CONVERT (X'71' USING utf8mb4)
 LIMIT 2;
 
 -- Store a message in the inbox
 INSERT INTO
   `inbox` (queue, exchange, routing_key, message_id, ordering_key, content, headers, properties, content_bytes, spelling)
-VALUES (
-  CONVERT (X'71' USING utf8mb4),
-  CONVERT (X'' USING utf8mb4),
-  CONVERT (X'' USING utf8mb4),
-  CONVERT (X'6d' USING utf8mb4),
-  NULL,
-  CONVERT (X'6d' USING utf8mb4),
-  NULL,
-  NULL,
-  NULL,
-  0
-);
+VALUES (_utf8mb4 X'71', _utf8mb4 X'', _utf8mb4 X'', _utf8mb4 X'6d', NULL, _utf8mb4 X'6d', NULL, NULL, NULL, 0);
 SET @kept = ROW_COUNT();
 SET @rejects = (@kept < 1);
 SET sql_mode = IF (@rejects, 'outbox_relay_rejects', @@ sql_mode);
