@@ -11,7 +11,8 @@ impl Setup {
         receivers: &[String],
     ) -> Vec<&'static str> {
         let mut grants = Vec::new();
-        let mut settings = String::new();
+        // A reload refuses a file that has become empty.
+        let mut settings = "# The stage's settings.\n".to_owned();
         if self.wraps || self.receipts || self.timers {
             settings += "[[routes]]\nexchange = '{t}'\n";
         }
