@@ -24,7 +24,7 @@ fn setup(flavor: Flavor) -> Setup {
         deletes: false,
         wraps: false,
         timers: false,
-        rows_per_second: 1000,
+        rows_per_second: 600,
         backlog: 0,
         seed: flavor as u64,
     }
