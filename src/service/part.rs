@@ -56,7 +56,8 @@ impl Launch {
                     DEFAULT_OUTBOX => Span::none(),
                     name => error_span!("outbox", name),
                 };
-                relay_connected(&outbox, broker_state, &stop).instrument(span).await
+                // Boxed, since each frame that wraps so large a future may copy it.
+                Box::pin(relay_connected(&outbox, broker_state, &stop)).instrument(span).await
             }
             (Target::Inbox(settings), Monitor::Inbox(health, metrics)) => {
                 let inbox = Inbox {
@@ -72,7 +73,7 @@ impl Launch {
                     drain: outboxes_drained,
                 };
                 let span = error_span!("inbox", queue = settings.queue);
-                Ok(consume(&inbox, &stop).instrument(span).await?)
+                Ok(Box::pin(consume(&inbox, &stop)).instrument(span).await?)
             }
             _ => unreachable!("a part is served with a monitor of its own kind"),
         }

@@ -13,6 +13,9 @@ use tokio::sync::mpsc;
 /// More threads than cores let the kernel even out busy outboxes. Far more would only cost memory and files.
 const THREADS_PER_CORE: usize = 4;
 
+/// As much as a main thread has. A debug build copies large futures through many frames, and outgrows the usual 2 MiB.
+const STACK_BYTES: usize = 8 << 20;
+
 /// Spawns its task on the thread that calls it.
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -61,8 +64,11 @@ impl Thread {
     fn start() -> io::Result<Self> {
         let (jobs, mut queue) = mpsc::unbounded_channel::<Job>();
         let (report, started) = std::sync::mpsc::channel();
-        std::thread::Builder::new().name("relay".into()).spawn(move || {
-            match Builder::new_current_thread().enable_all().build_local(LocalOptions::default()) {
+        std::thread::Builder::new().name("relay".into()).stack_size(STACK_BYTES).spawn(
+            move || match Builder::new_current_thread()
+                .enable_all()
+                .build_local(LocalOptions::default())
+            {
                 Err(error) => drop(report.send(error)),
                 Ok(runtime) => {
                     drop(report);
@@ -73,8 +79,8 @@ impl Thread {
                         std::future::pending().await
                     })
                 }
-            }
-        })?;
+            },
+        )?;
         match started.recv() {
             Ok(error) => Err(error),
             Err(_) => Ok(Self { jobs, users: Arc::default() }),

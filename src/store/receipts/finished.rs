@@ -80,8 +80,17 @@ impl FinishedEntries {
         let present = HashSet::<RowRef>::from_iter(present.into_iter().map(|(row, _)| row));
         let gone = rows.into_iter().filter(|row| !present.contains(row)).collect_vec();
         cleared.rows = gone.len();
-        cleared.abandoned =
-            entries.iter().filter(|(row, it)| !it.is_closed && !present.contains(row)).count();
+        if entries.iter().any(|(row, it)| !it.is_closed && !present.contains(row)) {
+            // A receipt may have closed the entry and deleted its row since the first read.
+            let rows = tables.is_of_rows(gone.iter().copied());
+            let open = sql!(
+                "SELECT id FROM {t} {by_id} WHERE {rows} AND closed_at IS NULL",
+                t,
+                by_id = t.by_id,
+                rows
+            );
+            cleared.abandoned = self.query::<()>(open).await?.len();
+        }
         if !gone.is_empty() {
             let delete = sql!(
                 "{delete} WHERE {rows}",
