@@ -465,3 +465,23 @@ fn a_busy_key_recovers_and_a_stopped_consumer_gets_no_copies() {
         assert_eq!(world.receivers[1].repairs, 0);
     });
 }
+
+#[test]
+fn messages_that_came_early_follow_their_predecessor_at_once() {
+    let mut world = World::new(0);
+    world.rows.extend([(); 3].map(|()| Row { key: Some(0), is_delivered: false }));
+    world.receivers[0].is_stopped = true;
+    for _ in 0..3 {
+        world.work();
+    }
+    let now = world.now();
+    let receiver = &mut world.receivers[0];
+    assert_eq!(receiver.queue.len(), 3);
+    // The first comes last, as its repair would.
+    receiver.queue.rotate_left(1);
+    receiver.is_stopped = false;
+    for _ in 0..3 {
+        receiver.consume(QUEUES[0], now);
+    }
+    world.assert_complete_and_in_order(0);
+}
