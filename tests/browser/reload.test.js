@@ -34,7 +34,8 @@ describe('a reload', { concurrency: 2 }, () => {
 
   it('names the settings that need a restart, also once the outbox on the page is gone', async (t, open) => {
     const relay = await startRelay(t, { outboxes: { eu: {}, us: {} } });
-    const page = await open(relay.link());
+    // The page may ask about its outbox before it learns that the outbox is gone.
+    const page = await open(relay.link(), { failures: /404/ });
     await page.getByRole('link', { name: 'us', exact: true }).click();
     const card = region(page, 'Settings');
     const changes = { http: { listen: '127.0.0.1:1' }, log: { format: 'json' } };
