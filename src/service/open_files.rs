@@ -12,7 +12,7 @@ const OF_THE_PROCESS: u64 = 64;
 /// takes two, and so does one to a SQLite file, which has two more beside.
 fn needed_by(target: &Target) -> [u64; 2] {
     match target.database().url.dialect() {
-        Dialect::Sqlite => [10, 32],
+        Dialect::Sqlite => [12, 32],
         Dialect::Postgres | Dialect::Mysql => [6, 20],
     }
 }

@@ -105,7 +105,7 @@ async fn the_most_outboxes_get_the_files_that_they_need_or_say_how_many() {
     };
     let refusal = testkit::rig::output(within("1024:1024")).await;
     let error = String::from_utf8_lossy(&refusal.stderr);
-    assert!(error.contains("need 2624 open files") && !refusal.status.success(), "{error}");
+    assert!(error.contains("need 3136 open files") && !refusal.status.success(), "{error}");
 
     let relay = rig.spawn(within("1024:")).await;
     relay.await_metric("leader", 256).await;
