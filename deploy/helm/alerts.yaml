@@ -84,9 +84,16 @@ groups:
           command: outbox-relay doctor --outbox {{ $labels.outbox }}
 
       - alert: OutboxNoLeader
-        # Looks back, so that an outbox whose instances have all gone is still named.
+        # Looks back, so that an outbox whose instances have all gone is still named. An instance that still runs
+        # has not gone, but has dropped the outbox in a reload.
         expr: |
-          group by (namespace, job, outbox) (last_over_time(outbox_leader{job="outbox-relay"}[1h]))
+          group by (namespace, job, outbox) (
+            outbox_leader{job="outbox-relay"}
+            or (
+              last_over_time(outbox_leader{job="outbox-relay"}[1h])
+              unless on (namespace, job, instance) outbox_reload_failed{job="outbox-relay"}
+            )
+          )
           unless on (namespace, job, outbox) outbox_leader{job="outbox-relay"} == 1
         for: 2m
         labels: { severity: critical }

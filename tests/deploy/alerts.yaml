@@ -163,13 +163,15 @@ tests:
               summary: "Inbox bad: an instance cannot send receipts, so its senders will repeat messages. Its log has the cause."
               command: outbox-relay doctor
 
-  - name: no leader fires if all stand by or all are gone, but not for a failover
+  - name: no leader fires if all stand by or all are gone, but not for a failover or a removed outbox
     interval: 1m
     input_series:
       - { series: 'outbox_leader{job="outbox-relay", outbox="idle", instance="a"}', values: 0x20 }
       - { series: 'outbox_leader{job="outbox-relay", outbox="idle", instance="b"}', values: 0x20 }
       - { series: 'outbox_leader{job="another", outbox="idle"}', values: 1x20 }
       - { series: 'outbox_leader{job="outbox-relay", outbox="gone"}', values: 1 stale }
+      - { series: 'outbox_leader{job="outbox-relay", outbox="removed", instance="a"}', values: 1 stale }
+      - { series: 'outbox_reload_failed{job="outbox-relay", instance="a"}', values: 0x20 }
       - { series: 'outbox_leader{job="outbox-relay", outbox="led", instance="a"}', values: 1x20 }
       - { series: 'outbox_leader{job="outbox-relay", outbox="led", instance="b"}', values: 0x20 }
       - { series: 'outbox_leader{job="outbox-relay", outbox="failing-over"}', values: 1x19 0 }
