@@ -156,7 +156,7 @@ fn execute(command: Command, settings: &Settings, overrides: &Overrides) -> Resu
         for database in databases.chain(settings.inbox_tables().map(|inbox| &inbox.database)) {
             tracing::info!("using {}", database.place());
         }
-        settings.doubts.iter().for_each(|(cause, remedy)| tracing::warn!("{cause}; {remedy}"));
+        settings.doubt.iter().for_each(|(cause, remedy)| tracing::warn!("{cause}; {remedy}"));
     }
     let outbox = || settings.one_outbox().cloned().map(Target::Outbox);
     service::run_to_end(async {

@@ -57,8 +57,8 @@ pub struct Settings {
     pub is_file_blank: bool,
     /// A fault in these turns tracing off and stops nothing else: a platform may have set them for all.
     pub otlp: Result<Option<OtlpSettings>, String>,
-    /// What is allowed, but likely not meant: causes and remedies.
-    pub doubts: Vec<(&'static str, &'static str)>,
+    /// What is allowed, but likely not meant: a cause and its remedy.
+    pub doubt: Option<(&'static str, &'static str)>,
 }
 
 fn names_a_database(file: &file::SettingsFile) -> bool {
@@ -92,7 +92,7 @@ impl Settings {
             return Err(format!("{cause}; {remedy}"));
         }
         Ok(Self {
-            doubts: doubt.into_iter().chain(sources::late_deadline(&outboxes)).collect(),
+            doubt,
             names_a_database: names_a_database(&file),
             is_file_blank: file.is_blank,
             topology: file.topology.declarations(&inbox_queues)?.into(),

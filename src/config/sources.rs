@@ -84,17 +84,18 @@ impl SourceSettings {
     }
 }
 
-/// Nothing tells the relay when a source's row was inserted, so a route's deadline starts only at its takeover.
-pub(super) fn late_deadline(outboxes: &[OutboxSettings]) -> Option<(&'static str, &'static str)> {
-    let is_affected = |outbox: &OutboxSettings| {
-        let routes = outbox.routes.iter().filter(|route| route.expires_after.is_some());
-        let sources = outbox.sources.iter().filter(|it| it.column("expires_at").is_none());
-        routes.cartesian_product(sources).any(|(route, source)| source.may_send_to(&route.exchange))
-    };
-    outboxes.iter().any(is_affected).then_some((
-        "for a source's rows, a route's expires_after counts from when the relay takes them over, which an outage puts off",
-        "map the source's columns.expires_at, such as to its created_at plus that time",
-    ))
+/// Nothing tells the relay when a source's row was inserted. A route's deadline would count from the takeover,
+/// and so be late by any outage before that.
+fn require_own_deadline(source: &SourceSettings, outbox: &OutboxSettings) -> Result<(), String> {
+    let mut with_deadline = outbox.routes.iter().filter(|route| route.expires_after.is_some());
+    match with_deadline.find(|route| source.may_send_to(&route.exchange)) {
+        Some(route) if source.column("expires_at").is_none() => Err(format!(
+            "columns.expires_at is needed: the route for exchange {:?} has expires_after, and the relay cannot tell \
+             how old a source's row is; map it to the row's own time plus that span",
+            route.exchange
+        )),
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn assign(entries: &[Entry], outboxes: &mut [OutboxSettings]) -> Result<(), String> {
@@ -138,6 +139,7 @@ impl Entry {
         };
         let outbox = outbox.ok_or(format!("outbox must be one of {names}"))?;
         let source = self.check(outbox)?;
+        require_own_deadline(&source, outbox)?;
         if source.table == outbox.database.table {
             return Err(
                 "table is the outbox itself; leave database.table for the relay's own table".into(),

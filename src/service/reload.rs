@@ -95,7 +95,7 @@ impl<'a> Reloader<'a> {
         for key in &needing_restart {
             tracing::warn!("{key} has changed, and keeps its old value until a restart");
         }
-        settings.doubts.iter().for_each(|(cause, remedy)| tracing::warn!("{cause}; {remedy}"));
+        settings.doubt.iter().for_each(|(cause, remedy)| tracing::warn!("{cause}; {remedy}"));
         let mut reloads = locked(&self.site.health().reloads);
         reloads.applied += 1;
         reloads.error = None;

@@ -20,6 +20,7 @@ on_databases!(
     an_invalid_row_frees_its_key_at_its_route_s_deadline,
     an_inbox_hands_no_expired_row_to_a_worker,
     a_source_maps_the_deadline,
+    a_row_without_a_stamp_is_not_sent_after_its_route_s_deadline,
     a_table_s_own_column_does_not_become_a_deadline,
 );
 
@@ -315,12 +316,40 @@ async fn a_source_maps_the_deadline(flavor: Flavor) {
 
     let unmapped =
         "[[sources]]\ntable = '{t}_source'\ndone = 'delete'\ncolumns.queue = \"'{t}'\"\n";
-    for (exchange, is_doubted) in [("", true), ("other", false)] {
-        rig.configure(&format!(
-            "{unmapped}[[routes]]\nexchange = '{exchange}'\nexpires_after = '1m'"
-        ));
-        assert_eq!(rig.finding("settings").await.contains("takes them over"), is_doubted);
-    }
+    let route_for = |exchange| format!("[[routes]]\nexchange = '{exchange}'\nexpires_after = '1m'");
+    rig.configure(&format!("{unmapped}{}", route_for("")));
+    rig.fail(&["run", "--drain"], 2, "sources[0].columns.expires_at is needed").await;
+    rig.configure(&format!("{unmapped}columns.exchange = 'id'\n{}", route_for("other")));
+    rig.fail(&["check"], 2, "the route for exchange \"other\" has expires_after").await;
+    rig.configure(&format!("{unmapped}{}", route_for("other")));
+    rig.succeed(&["check"]).await;
+}
+
+async fn a_row_without_a_stamp_is_not_sent_after_its_route_s_deadline(flavor: Flavor) {
+    let mut rig = Rig::new(flavor).await;
+    rig.configure("[[routes]]\nexchange = '{t}'\nrouting_key = 'ok.code'\nexpires_after = '10m'");
+    let [hour_ago, minutes_ago, tomorrow] = [-3600, -300, 86_400].map(|it| flavor.in_seconds(it));
+    let columns = "exchange, routing_key, content, inserted_at, create_time, expires_at";
+    let old = format!("'{{t}}', 'ok.code', 'old', NULL, {hour_ago}, NULL");
+    rig.generate(2500, columns, &old).await;
+    rig.sql(&format!(
+        "INSERT INTO {{t}} ({columns}) VALUES ('{{t}}', 'ok.code', 'in time', NULL, {minutes_ago}, NULL),
+         ('{{t}}', 'ok.code', 'undated', NULL, NULL, NULL), ('{{t}}', 'ok.code', 'own', NULL, {hour_ago}, {tomorrow}),
+         ('{{t}}', 'ok', 'other route', NULL, {hour_ago}, NULL)"
+    ))
+    .await;
+    let relay = rig.start().await;
+    rig.await_delivered(3).await;
+    relay.await_metric("backlog_rows:dead", 2501).await;
+    assert_eq!(rig.count("last_error LIKE 'invalid: it may be past its route%'").await, 2501);
+    let messages = rig.messages().await;
+    assert_eq!(messages.iter().map(body).collect_vec(), ["in time", "own", "other route"]);
+    assert!((100_000..=301_000).contains(&expiration(&messages[0]).unwrap()));
+    assert_eq!(expiration(&messages[2]), None);
+
+    let undated = rig.column("SELECT id FROM {t} WHERE content = 'undated'").await;
+    rig.succeed(&["replay", &undated[0]]).await;
+    rig.await_delivered(4).await;
 }
 
 async fn a_table_s_own_column_does_not_become_a_deadline(flavor: Flavor) {

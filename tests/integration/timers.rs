@@ -14,6 +14,7 @@ on_databases!(
     the_guide_s_timer_is_cancelled_and_moved_until_it_fires,
     timers_first_read_during_their_cancel_never_fire,
     a_cancel_that_races_with_the_relay_wins_or_changes_nothing,
+    a_source_s_timer_is_cancelled_before_or_after_its_takeover,
     the_relay_keeps_the_delay_of_the_header,
     timers_that_fall_due_together_keep_the_order_of_their_keys,
 );
@@ -153,6 +154,43 @@ async fn a_cancel_that_races_with_the_relay_wins_or_changes_nothing(flavor: Flav
     relay.stop().await;
     assert!(!stopped.is_empty() && !expected.is_empty());
     assert_eq!(rig.numbers().await.into_iter().sorted().collect_vec(), expected);
+}
+
+async fn a_source_s_timer_is_cancelled_before_or_after_its_takeover(flavor: Flavor) {
+    const TIMERS: usize = 60;
+    let mut rig = Rig::new(flavor).await;
+    let timers = TimerStatements::new(flavor, &rig.name);
+    let time = flavor.pick("timestamptz", "timestamp(6) NULL", "text");
+    rig.sql(&format!(
+        "CREATE TABLE {{t}}_source (id integer PRIMARY KEY, due {time}); CREATE INDEX {{t}}_names ON {{t}} (message_id)"
+    ))
+    .await;
+    rig.configure(
+        "[[sources]]\ntable = '{t}_source'\ndone = 'delete'\ntime_zone = 'UTC'\n[sources.columns]\n\
+         queue = \"'{t}'\"\ncontent = 'id'\ndeliver_at = 'due'\nmessage_id = \"concat('timer ', id)\"",
+    );
+    let relay = rig.start().await;
+    relay.await_metric("leader", 1).await;
+    let application = &mut rig.connect().await;
+    let isolation = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+    application.run(flavor.pick("SELECT 1", isolation, "SELECT 1")).await;
+    let tomorrow = flavor.in_seconds(86_400);
+    let mut random = fastrand::Rng::with_seed(1);
+    for n in 0..TIMERS {
+        let insert = format!("INSERT INTO {{t}}_source VALUES ({n}, {tomorrow})");
+        application.run(&rig.fill(&insert)).await;
+        // This pause only spreads the cancels around the takeover. No outcome depends on it.
+        tokio::time::sleep(Duration::from_millis(random.u64(..40))).await;
+        application.run(flavor.pick("BEGIN", "BEGIN", "BEGIN IMMEDIATE")).await;
+        let from_source = rig.fill(&format!("DELETE FROM {{t}}_source WHERE id = {n}"));
+        let in_outbox = format!("message_id = 'timer {n}'");
+        let is_cancelled = timers.changes(application, &from_source).await.unwrap()
+            || timers.cancel(application, &in_outbox).await.unwrap();
+        assert!(is_cancelled, "timer {n} was in neither table");
+        application.run("COMMIT").await;
+    }
+    relay.stop().await;
+    assert_eq!(rig.count("id > 0").await, 0);
 }
 
 async fn the_relay_keeps_the_delay_of_the_header(flavor: Flavor) {

@@ -106,10 +106,9 @@ pub async fn examine(settings: &Settings, long_transaction: Duration) -> Vec<Fin
         join_all(settings.brokers().into_iter().map(|it| broker::examine(it, &settings.topology))),
     );
     let mut doubts = Findings::about("settings".into());
-    settings
-        .doubts
-        .iter()
-        .for_each(|(cause, remedy)| doubts.add(Severity::Advice, "settings", cause, remedy));
+    if let Some((cause, remedy)) = settings.doubt {
+        doubts.add(Severity::Advice, "settings", cause, remedy);
+    }
     let mut all: Vec<Finding> = [vec![doubts, tracing], brokers, outboxes, inboxes]
         .into_iter()
         .flatten()

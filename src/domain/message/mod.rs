@@ -7,6 +7,7 @@ pub mod resend;
 pub mod routes;
 pub mod timing;
 pub mod trace;
+pub mod unstamped;
 
 use std::fmt;
 use std::sync::Arc;

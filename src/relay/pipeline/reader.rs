@@ -57,7 +57,9 @@ impl Reader {
         let chains = self.chains.clone();
         self.worker.start(async move {
             let end = match &read {
-                Read::List { request, .. } => table.list(request).await.map(ReadEnd::Listed),
+                Read::List { request, .. } => {
+                    table.list(request, &routes).await.map(ReadEnd::Listed)
+                }
                 Read::Page { rows, inline_bytes } => {
                     let ids = rows.iter().map(|listed| listed.row.id).collect();
                     table.fetch(ids, *inline_bytes, &hint).await.map(ReadEnd::Fetched)

@@ -23,7 +23,8 @@ pub struct Count {
     has_failed: bool,
     rows: i64,
     due: u64,
-    has_blockers: bool,
+    /// Some of them may hold others back, or be in another state than they are counted in.
+    needs_closer_look: bool,
     /// The longest that one of them has waited, and that one has been due.
     waited: Option<Micros>,
     due_for: Option<Micros>,
@@ -43,7 +44,7 @@ impl BacklogCounter {
             Some(counts) => counts,
             None => self.query(statement(&self.table, finds_held)).await?,
         };
-        if !finds_held && counts.iter().any(|count| count.has_blockers) {
+        if !finds_held && counts.iter().any(|count| count.needs_closer_look) {
             counts = self.query(statement(&self.table, true)).await?;
         }
         if counts.is_empty() {
@@ -98,7 +99,7 @@ impl BacklogCounter {
         }
         let mut counts = self.query(statement_by_range(t, extent.first, extent.last)).await?;
         counts.retain(|count| count.rows > 0);
-        Ok(counts.iter().all(|count| !count.has_blockers).then_some(counts))
+        Ok(counts.iter().all(|count| !count.needs_closer_look).then_some(counts))
     }
 }
 
@@ -114,7 +115,7 @@ fn has_parked_keys(t: &Layout) -> Sql {
 }
 
 /// Takes the new rows between these ids for unsent and due, in one snapshot with the count of all others.
-/// If any of them has a time or an error, it says so as `has_blockers`.
+/// They need a closer look if any has a time or an error.
 pub fn statement_by_range(t: &Layout, first: i64, last: i64) -> Query<Count> {
     let in_range = sql!("{IS_NEW} AND id BETWEEN {first} AND {last}", IS_NEW, first, last);
     let age = outbox_sql!(
@@ -150,7 +151,7 @@ fn count_of(t: &Layout, finds_held: bool, condition: Sql) -> Query<Count> {
         has_failed = indicator(&states.has_failed),
         rows = "COUNT(*)",
         due = Form("SUM(?)").of(indicator(&is_due)),
-        has_blockers = Form("MAX(?)").of(indicator(&states.is_blocker)),
+        needs_closer_look = Form("MAX(?)").of(indicator(&states.is_blocker)),
         waited = outbox_sql!(t, "{now_micros} - MIN({since})", since),
         due_for = outbox_sql!(t, "{now_micros} - MIN(CASE WHEN {is_due} THEN {due_since} END)", is_due, due_since),
     });

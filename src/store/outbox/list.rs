@@ -7,9 +7,10 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::layout::{Extent, Layout};
-use super::update::Bookkeeping;
+
 use super::{OutboxTable, mysql};
 use crate::config::Dialect;
+use crate::domain::message::routes::Route;
 use crate::domain::partition_hint::{Hour, PartitionHint};
 use crate::domain::row::{Columns, Fetched, ListRequest, Listed, Listing};
 use crate::domain::trouble::Unwritable;
@@ -56,12 +57,12 @@ handle! {
 
 impl ReadyRows {
     /// The lowest ready rows, by id.
-    pub async fn list(&self, request: &ListRequest) -> Result<Listing> {
+    pub async fn list(&self, request: &ListRequest, routes: &[Route]) -> Result<Listing> {
         let is_partial = request.hint.narrows() && self.layout().await?.is_partitioned();
         let mut listing = Listing { is_partial, ..Listing::default() };
         let (mut rows, without_id) = self.ready_rows(request).await?;
         if rows.iter().any(Ready::is_unstamped) {
-            rows = self.stamp(&rows, request, &mut listing).await?;
+            rows = self.stamp_and_list(&rows, request, routes, &mut listing).await?;
         }
         if without_id > 0 {
             listing.unidentified.get_or_insert_with(|| self.unusable_ids(without_id));
@@ -101,22 +102,18 @@ impl ReadyRows {
         Unwritable { rows, ids: Vec::new(), cause }
     }
 
-    /// Gives the rows without an `inserted_at` one, and lists again. A derived message id depends on
-    /// it, so it must survive a crash.
-    async fn stamp(
+    /// Gives the rows without an `inserted_at` one, and lists again.
+    async fn stamp_and_list(
         &self,
         rows: &[Ready],
         request: &ListRequest,
+        routes: &[Route],
         listing: &mut Listing,
     ) -> Result<Vec<Ready>> {
-        let t = &self.table;
         let ids =
             rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
-        let stamp = outbox_sql!(t, "inserted_at = {now}");
-        let has_none = outbox_sql!(t, "{stamp} = 0");
         let hint = PartitionHint::covering(rows.iter().filter_map(|row| row.hour));
-        let stamping = Bookkeeping::new(self, stamp, has_none, hint).durable();
-        listing.unidentified = stamping.update_all(ids.iter().copied().collect()).await?.left_out;
+        listing.unidentified = self.stamp(&ids, &hint, routes).await?;
         let (rows, _) = self.ready_rows(request).await?;
         let insert_order = &mut self.id_order.lock().await.insert_order;
         for row in
@@ -142,9 +139,9 @@ impl ReadyRows {
     }
 
     /// Whether any row is ready, or parked on a timer that has run out.
-    pub async fn has_due_rows(&self, min_age: Duration) -> Result<bool> {
-        let listing =
-            self.list(&ListRequest { limit: 1, min_age, ..ListRequest::default() }).await?;
+    pub async fn has_due_rows(&self, min_age: Duration, routes: &[Route]) -> Result<bool> {
+        let request = ListRequest { limit: 1, min_age, ..ListRequest::default() };
+        let listing = self.list(&request, routes).await?;
         let timers = self
             .find_wakeable(&WakeRequest { scheduled: 1, retries: 1, ..WakeRequest::default() })
             .await?;
@@ -155,33 +152,29 @@ impl ReadyRows {
 impl OutboxTable {
     /// The lowest by id, and how many others it met whose id is of no use.
     pub(super) async fn ready_rows(&self, request: &ListRequest) -> Result<(Vec<Ready>, usize)> {
-        let (probe, query) = self.list_statements(self.layout().await?, request);
-        if let Some(probe) = probe
-            && self.query::<()>(probe).await?.is_empty()
+        let statements = self.list_statements(self.layout().await?, request);
+        if let Some(probe) = &statements.probe
+            && self.query::<()>(probe.clone()).await?.is_empty()
         {
             return Ok((Vec::new(), 0));
         }
-        let mut rows = self.query(query).await?;
+        let mut rows = self.query(statements.query.within(Sql::clone)).await?;
         let without_id = rows.extract_if(.., |row| row.listed.row.id == NO_ID).count();
         rows.sort_unstable_by_key(|row| row.listed.row.id);
         rows.truncate(request.limit);
         Ok((rows, without_id))
     }
 
-    fn list_statements(
-        &self,
-        layout: Arc<Layout>,
-        request: &ListRequest,
-    ) -> (Option<Sql>, Query<Ready>) {
+    fn list_statements(&self, layout: Arc<Layout>, request: &ListRequest) -> Arc<LastStatement> {
         let mut last = locked(&self.last_list);
         last.take_if(|last| last.request != *request || !Arc::ptr_eq(&last.layout, &layout));
-        let last = last.get_or_insert_with(|| LastStatement {
+        let build = || LastStatement {
             query: statement(&layout.within(&request.hint), request),
             probe: request.expects_none.then(|| any_ready(&layout.within(&request.hint))),
             request: request.clone(),
             layout,
-        });
-        (last.probe.clone(), last.query.within(Sql::clone))
+        };
+        last.get_or_insert_with(|| build().into()).clone()
     }
 }
 

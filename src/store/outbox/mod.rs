@@ -36,6 +36,7 @@ pub mod look;
 mod mysql;
 mod partitioned;
 pub mod settle;
+mod stamp;
 pub mod states;
 pub mod sweep;
 mod truncation;
@@ -58,7 +59,7 @@ pub struct OutboxTable {
     pub(super) table: Layout,
     /// `table` with what the catalogue says of its partitions, and the generation in which it said so.
     layout: Mutex<Option<(u64, Arc<Layout>)>>,
-    last_list: Mutex<Option<list::LastStatement>>,
+    last_list: Mutex<Option<Arc<list::LastStatement>>>,
     id_order: tokio::sync::Mutex<id_order::Memory>,
     truncation: tokio::sync::Mutex<truncation::Memory>,
 }

@@ -52,13 +52,13 @@ impl FinishedEntries {
         let columns = columns! {
             is_closed: bool = "closed_at IS NOT NULL",
             deletes_row: bool,
-            unrepaired_at: Option<String> = unrepaired,
+            unrepaired_queue: Option<String> = unrepaired,
         };
         let entries = self.query(row_of_entry().and(columns).from(rest)).await?;
         let next = entries.get(slice.rows - 1).map(|(row, _)| row.id);
         let rows = BTreeSet::from_iter(entries.iter().map(|(row, _)| *row));
         let unrepaired =
-            entries.iter().filter_map(|(row, it)| Some((it.unrepaired_at.clone()?, *row)));
+            entries.iter().filter_map(|(row, it)| Some((it.unrepaired_queue.clone()?, *row)));
         let expired = self.expired_among(unrepaired.collect()).await?;
         let mut cleared = Cleared { rows: 0, abandoned: 0, expired, next, refusal: None };
         if rows.is_empty() {

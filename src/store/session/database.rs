@@ -182,7 +182,6 @@ impl Database {
                 if side_has_it { &self.side } else { delivery }
             }
             Some(delivery) if priority == Priority::Delivery => delivery,
-
             Some(_) => &self.side,
         }
     }

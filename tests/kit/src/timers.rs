@@ -34,7 +34,12 @@ impl TimerStatements {
         self.changes(connection, &self.moving.replace("id = :id", row).replace(":time", time)).await
     }
 
-    async fn changes(&self, connection: &mut Connection, statement: &str) -> sqlx::Result<bool> {
+    /// Says whether the statement changed exactly one row.
+    pub async fn changes(
+        &self,
+        connection: &mut Connection,
+        statement: &str,
+    ) -> sqlx::Result<bool> {
         let counting =
             self.flavor.pick(" RETURNING 1", "; SELECT ROW_COUNT()", "; SELECT changes()");
         let rows = connection.try_run(&format!("{statement}{counting}")).await?;

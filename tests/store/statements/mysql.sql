@@ -815,7 +815,7 @@ SELECT
       ) THEN 1
       ELSE 0
     END
-  ) AS "has_blockers",
+  ) AS "needs_closer_look",
   COALESCE(CAST(UNIX_TIMESTAMP(NOW(6)) * 1000000 AS SIGNED), 0) - MIN(
     NULLIF(
       GREATEST(

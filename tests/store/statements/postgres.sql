@@ -597,7 +597,7 @@ SELECT
       ) THEN 1
       ELSE 0
     END
-  ) AS "has_blockers",
+  ) AS "needs_closer_look",
   (SELECT (LEAST(GREATEST(date_part('epoch', statement_timestamp()), 0), 9e12) * 1e6)::bigint) - MIN(
     NULLIF(
       GREATEST(

@@ -1212,7 +1212,7 @@ SELECT
       ) THEN 1
       ELSE 0
     END
-  ) AS "has_blockers",
+  ) AS "needs_closer_look",
   max(
     COALESCE(
       CAST(

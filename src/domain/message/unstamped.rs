@@ -1,0 +1,95 @@
+//! A route's deadline for a row that has no `inserted_at`.
+//!
+//! The relay stamps such a row when it first reads it, which an outage puts off. A deadline that counted from
+//! that stamp would be late by the whole outage.
+
+use super::Destination;
+use super::routes::{Route, first_match};
+use super::timing::{DELAY_HEADER, micros, time_left};
+use crate::domain::row::Micros;
+
+pub const UNKNOWN_AGE: &str = "it may be past its route's expires_after: it has no inserted_at, and its create_time \
+    does not show that it is in time; have the application write expires_at, and replay the row only if it is still wanted";
+
+pub struct Unstamped {
+    /// `create_time`, which may be missing, or in another zone than the relay takes it for.
+    pub created_at: Option<Micros>,
+    /// 0 if it has none.
+    pub deliver_at: Micros,
+    /// Its headers may have an `x-delay`.
+    pub names_a_delay: bool,
+    /// It has one of its own, or is not to be sent.
+    pub needs_no_deadline: bool,
+    pub read_at: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dating {
+    /// The row's deadline, if it has one, does not depend on its stamp.
+    Unneeded,
+    ExpiresAt(Micros),
+    /// It is made dead, and not discarded, since a `create_time` in the wrong zone only looks old.
+    Unknown,
+}
+
+/// MySQL rounds a time to its column's precision, which may be a second.
+const ROUNDING: Micros = 1_000_000;
+
+impl Unstamped {
+    pub fn dating(&self, destination: &Destination, routes: &[Route]) -> Dating {
+        let Some(route @ Route { expires_after: Some(expires_after), .. }) =
+            first_match(routes, destination)
+        else {
+            return Dating::Unneeded;
+        };
+        if self.needs_no_deadline || self.deliver_at > self.read_at {
+            return Dating::Unneeded;
+        }
+        let may_be_delayed = self.names_a_delay || route.headers.contains_key(DELAY_HEADER);
+        if may_be_delayed && self.deliver_at == 0 {
+            return Dating::Unknown;
+        }
+        let created_at = self.created_at.filter(|at| *at <= self.read_at + ROUNDING).unwrap_or(0);
+        let due_at = created_at.max(self.deliver_at).min(self.read_at);
+        let at = due_at.saturating_add(micros(*expires_after));
+        time_left(at, self.read_at).map_or(Dating::Unknown, |_| Dating::ExpiresAt(at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const MINUTE: Micros = 60_000_000;
+    const NOW: Micros = 1000 * MINUTE;
+
+    #[test]
+    fn a_row_without_a_stamp_is_sent_only_if_it_is_known_to_be_in_time() {
+        let routes = [Route { expires_after: Some(Duration::from_secs(300)), ..Route::default() }];
+        let here = Destination { exchange: String::new(), routing_key: "codes".into() };
+        let row = |created_at, deliver_at| Unstamped {
+            created_at,
+            deliver_at,
+            names_a_delay: false,
+            needs_no_deadline: false,
+            read_at: NOW,
+        };
+        for (row, expected) in [
+            (row(Some(NOW - MINUTE), 0), Dating::ExpiresAt(NOW + 4 * MINUTE)),
+            (row(Some(NOW + 400_000), 0), Dating::ExpiresAt(NOW + 5 * MINUTE)),
+            (row(None, NOW - MINUTE), Dating::ExpiresAt(NOW + 4 * MINUTE)),
+            (row(None, NOW + MINUTE), Dating::Unneeded),
+            (Unstamped { needs_no_deadline: true, ..row(None, 0) }, Dating::Unneeded),
+            (row(None, 0), Dating::Unknown),
+            (row(Some(NOW - 6 * MINUTE), 0), Dating::Unknown),
+            (row(Some(NOW + 60 * MINUTE), 0), Dating::Unknown),
+            (Unstamped { names_a_delay: true, ..row(Some(NOW), 0) }, Dating::Unknown),
+        ] {
+            assert_eq!(row.dating(&here, &routes), expected);
+        }
+        let elsewhere = Destination { exchange: "other".into(), ..here };
+        assert_eq!(row(None, 0).dating(&elsewhere, &routes), Dating::Unneeded);
+    }
+}
