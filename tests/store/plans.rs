@@ -17,6 +17,7 @@ use crate::domain::receipts::wire::{Answer, Token};
 use crate::domain::row::{Columns, Fetched, ListRequest, LookRequest, RowRef};
 use crate::domain::walk::Slice;
 use crate::domain::window::WakeRequest;
+use crate::store::inbox::lookup;
 use crate::store::session::{Query, Session};
 use crate::store::sql::{Sql, Table};
 use crate::store::{
@@ -27,6 +28,7 @@ use crate::store::{
 on_servers!(
     no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_ones,
     counting_an_inbox_reads_no_processed_row,
+    a_batch_s_ids_are_looked_up_without_reading_the_inbox,
     a_page_of_receipts_costs_the_same_however_many_are_awaited
 );
 
@@ -162,6 +164,30 @@ async fn counting_an_inbox_reads_no_processed_row(flavor: Flavor) {
         rows.wake().await.unwrap();
         let examined = examined(&session, false).await - before;
         assert!((PAGE..20 * PAGE).contains(&examined), "examined {examined}");
+        rig.sql(flavor.pick("ANALYZE {t}", "ANALYZE TABLE {t}", "")).await;
+    }
+}
+
+async fn a_batch_s_ids_are_looked_up_without_reading_the_inbox(flavor: Flavor) {
+    const BATCH: usize = 1000;
+    let rig = Rig::unmigrated(flavor).await;
+    INBOX.migrate(&settings(&rig)).await.unwrap();
+    let session = session(&Database::new(&settings(&rig)));
+    let ids = Vec::from_iter((0..BATCH).map(|n| format!("{n} new")));
+    let ids = Vec::from_iter(ids.iter().map(String::as_str));
+    // A young inbox has the statistics of an empty one.
+    if flavor != Flavor::Postgres {
+        rig.sql("ALTER TABLE {t} STATS_AUTO_RECALC = 0").await;
+    }
+    rig.generate(30 * BATCH, "queue, message_id", "'q', concat(n, ' stored')").await;
+    for statistics in ["missing", "current"] {
+        let before = examined(&session, true).await;
+        let known = lookup::known_ids(&session.table, "q", &ids);
+        assert!(session.query(known).await.unwrap().is_empty());
+        let names = lookup::stored_names(&session.table, "q", &ids);
+        assert!(session.query(names).await.unwrap().is_empty());
+        let examined = examined(&session, false).await - before;
+        assert!(examined <= 5 * BATCH, "with statistics {statistics}: examined {examined}");
         rig.sql(flavor.pick("ANALYZE {t}", "ANALYZE TABLE {t}", "")).await;
     }
 }

@@ -13,7 +13,9 @@ use crate::store::sql::{Form, Sql, Table};
 /// The id of each row that has one of these. Many rows can share an id, so it stops after one more
 /// row than there are ids.
 pub fn known_ids(table: &Table, queue: &str, ids: &[&str]) -> Query<String> {
-    Form("SELECT message_id FROM ?").of(rows_with_ids(table, queue, ids, ids.len() + 1)).into()
+    // If the index had all the columns asked for, MySQL might read the whole of it for each batch.
+    let select = Form("SELECT message_id, attempts FROM ?");
+    select.of(rows_with_ids(table, queue, ids, ids.len() + 1)).into()
 }
 
 /// The names of the stored messages with these ids, as far as they have asked for a receipt.

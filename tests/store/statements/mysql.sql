@@ -921,7 +921,8 @@ WHERE
 LIMIT 1;
 
 -- Find the ids that an inbox knows
-SELECT message_id
+SELECT message_id,
+attempts
 FROM `inbox` FORCE INDEX (`inbox_once`)
 WHERE message_id IN (_utf8mb4 X'6d')
   AND queue = CONVERT (X'71' USING utf8mb4)

@@ -698,7 +698,8 @@ WHERE (
 LIMIT 1;
 
 -- Find the ids that an inbox knows
-SELECT message_id
+SELECT message_id,
+attempts
 FROM "inbox"
 WHERE message_id = ANY(ARRAY(SELECT E'm'::text))
   AND queue = convert_from(decode('71', 'hex'), 'UTF8')

@@ -1441,7 +1441,8 @@ WHERE (
 LIMIT 1;
 
 -- Find the ids that an inbox knows
-SELECT message_id
+SELECT message_id,
+attempts
 FROM "inbox" INDEXED BY "inbox_once"
 WHERE message_id IN (CAST(X'6d' AS text))
   AND queue = CAST(X'71' AS text)
