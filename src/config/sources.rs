@@ -91,7 +91,7 @@ fn require_own_deadline(source: &SourceSettings, outbox: &OutboxSettings) -> Res
     match with_deadline.find(|route| source.may_send_to(&route.exchange)) {
         Some(route) if source.column("expires_at").is_none() => Err(format!(
             "columns.expires_at is needed: the route for exchange {:?} has expires_after, and the relay cannot tell \
-             how old a source's row is; map it to the row's own time plus that span",
+             how old a source's row is; map it to the row's own time plus that span, or to NULL if no row takes that route",
             route.exchange
         )),
         _ => Ok(()),

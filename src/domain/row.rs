@@ -151,6 +151,8 @@ pub struct Listing {
     pub unidentified: Option<Unwritable>,
     /// Ready rows that are left out, since a row of their key with a higher id was inserted before them.
     pub out_of_turn: usize,
+    /// Rows that were made dead as they were stamped, since they may be past their route's deadline.
+    pub of_unknown_age: Vec<i64>,
 }
 
 /// For a slice of about so many rows in any state: the newest, or those just below an id.

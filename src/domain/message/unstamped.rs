@@ -9,10 +9,10 @@ use super::timing::{DELAY_HEADER, micros, time_left};
 use crate::domain::row::Micros;
 
 pub const UNKNOWN_AGE: &str = "it may be past its route's expires_after: it has no inserted_at, and its create_time \
-    does not show that it is in time; have the application write expires_at, and replay the row only if it is still wanted";
+    does not show that it is in time; have the application write expires_at; to send this row after all, give it a later one and replay it";
 
 pub struct Unstamped {
-    /// `create_time`, which may be missing, or in another zone than the relay takes it for.
+    /// `create_time`, if that holds a time of day. It may be in another zone than the relay takes it for.
     pub created_at: Option<Micros>,
     /// 0 if it has none.
     pub deliver_at: Micros,
@@ -23,13 +23,13 @@ pub struct Unstamped {
     pub read_at: Micros,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Dating {
-    /// The row's deadline, if it has one, does not depend on its stamp.
-    Unneeded,
-    ExpiresAt(Micros),
-    /// It is made dead, and not discarded, since a `create_time` in the wrong zone only looks old.
-    Unknown,
+/// What to write along with the stamp. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Dating {
+    /// For a row of unknown age this is the latest that it can be, so that the row frees its key in the end.
+    pub expires_at: Option<Micros>,
+    /// Such a row is made dead, and not discarded, since its `create_time` may only be in another zone.
+    pub is_age_unknown: bool,
 }
 
 /// MySQL rounds a time to its column's precision, which may be a second.
@@ -40,19 +40,21 @@ impl Unstamped {
         let Some(route @ Route { expires_after: Some(expires_after), .. }) =
             first_match(routes, destination)
         else {
-            return Dating::Unneeded;
+            return Dating::default();
         };
         if self.needs_no_deadline || self.deliver_at > self.read_at {
-            return Dating::Unneeded;
+            return Dating::default();
         }
         let may_be_delayed = self.names_a_delay || route.headers.contains_key(DELAY_HEADER);
         if may_be_delayed && self.deliver_at == 0 {
-            return Dating::Unknown;
+            return Dating { expires_at: None, is_age_unknown: true };
         }
         let created_at = self.created_at.filter(|at| *at <= self.read_at + ROUNDING).unwrap_or(0);
         let due_at = created_at.max(self.deliver_at).min(self.read_at);
-        let at = due_at.saturating_add(micros(*expires_after));
-        time_left(at, self.read_at).map_or(Dating::Unknown, |_| Dating::ExpiresAt(at))
+        let deadline_from = |start: Micros| start.saturating_add(micros(*expires_after));
+        let is_age_unknown = time_left(deadline_from(due_at), self.read_at).is_none();
+        let start = if is_age_unknown { self.read_at } else { due_at };
+        Dating { expires_at: Some(deadline_from(start)), is_age_unknown }
     }
 }
 
@@ -76,20 +78,26 @@ mod tests {
             needs_no_deadline: false,
             read_at: NOW,
         };
+        let left =
+            |minutes| Dating { expires_at: Some(NOW + minutes * MINUTE), is_age_unknown: false };
+        let unknown = Dating { is_age_unknown: true, ..left(5) };
         for (row, expected) in [
-            (row(Some(NOW - MINUTE), 0), Dating::ExpiresAt(NOW + 4 * MINUTE)),
-            (row(Some(NOW + 400_000), 0), Dating::ExpiresAt(NOW + 5 * MINUTE)),
-            (row(None, NOW - MINUTE), Dating::ExpiresAt(NOW + 4 * MINUTE)),
-            (row(None, NOW + MINUTE), Dating::Unneeded),
-            (Unstamped { needs_no_deadline: true, ..row(None, 0) }, Dating::Unneeded),
-            (row(None, 0), Dating::Unknown),
-            (row(Some(NOW - 6 * MINUTE), 0), Dating::Unknown),
-            (row(Some(NOW + 60 * MINUTE), 0), Dating::Unknown),
-            (Unstamped { names_a_delay: true, ..row(Some(NOW), 0) }, Dating::Unknown),
+            (row(Some(NOW - MINUTE), 0), left(4)),
+            (row(Some(NOW + 400_000), 0), left(5)),
+            (row(None, NOW - MINUTE), left(4)),
+            (row(None, NOW + MINUTE), Dating::default()),
+            (Unstamped { needs_no_deadline: true, ..row(None, 0) }, Dating::default()),
+            (row(None, 0), unknown),
+            (row(Some(NOW - 6 * MINUTE), 0), unknown),
+            (row(Some(NOW + 60 * MINUTE), 0), unknown),
+            (
+                Unstamped { names_a_delay: true, ..row(Some(NOW), 0) },
+                Dating { expires_at: None, ..unknown },
+            ),
         ] {
             assert_eq!(row.dating(&here, &routes), expected);
         }
         let elsewhere = Destination { exchange: "other".into(), ..here };
-        assert_eq!(row(None, 0).dating(&elsewhere, &routes), Dating::Unneeded);
+        assert_eq!(row(None, 0).dating(&elsewhere, &routes), Dating::default());
     }
 }

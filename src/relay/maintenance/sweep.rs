@@ -87,7 +87,7 @@ pub async fn spot_check(outbox: &Outbox<'_>) -> Infallible {
         match &result {
             // The rows that were woken are out of the way, so a check needs no cursor to go on.
             Ok(woken) => {
-                let has_more = woken.rows >= limit;
+                let has_more = woken.ids.len() >= limit;
                 walk.pace = if has_more { Pace::FLAT_OUT } else { QUICK };
                 walk.advance(has_more.then_some(()), started.elapsed(), Instant::now());
             }
@@ -109,8 +109,9 @@ fn new_walk<Cursor: Clone>(outbox: &Outbox, pace: Pace) -> Walk<Cursor> {
 fn note(result: &Result<Updated, StoreError>, condition: &mut Condition) {
     match result {
         Ok(Updated { left_out: Some(rows), .. }) => condition.failed(rows),
-        Ok(Updated { rows: 0, .. }) => condition.succeeded(),
-        Ok(Updated { rows: woken, .. }) => {
+        Ok(Updated { ids, .. }) if ids.is_empty() => condition.succeeded(),
+        Ok(Updated { ids, .. }) => {
+            let woken = ids.len();
             condition.succeeded();
             tracing::debug!(woken, "the sweep woke rows");
         }

@@ -21,6 +21,7 @@ use self::writer::Writer;
 use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, DestinationMark};
 use crate::domain::failure::FailureKind;
+use crate::domain::message::unstamped::UNKNOWN_AGE;
 use crate::domain::source::SourceState;
 use crate::domain::stall::{CountFacts, Stage, Stall};
 use crate::domain::trouble::Unwritable;
@@ -208,7 +209,11 @@ impl<'a> Pipeline<'a> {
                 self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
                 self.last_change = Instant::now();
             }
-            () = self.reader.finish(&mut self.window) => {}
+            dead = self.reader.finish(&mut self.window) => {
+                for row in dead {
+                    self.note_change(row, &Change::Invalid { failure: FailureKind::Invalid.because(UNKNOWN_AGE) });
+                }
+            }
             (batch, end) = self.writer.finished() => {
                 let committed = self.window.write_ended(batch, end, Instant::now());
                 self.written(&committed);
@@ -250,14 +255,18 @@ impl<'a> Pipeline<'a> {
             self.last_change = Instant::now();
         }
         for (row, change) in changes {
-            if let Some(reason) = change.death() {
-                self.outbox.metrics.count_death(reason);
-            }
-            match change {
-                Change::Expired => self.note_expiry(row.id),
-                Change::Fired => self.reader.pacer.hurry(self.last_change),
-                _ => self.log_failure(row.id, change),
-            }
+            self.note_change(row.id, change);
+        }
+    }
+
+    fn note_change(&mut self, row: i64, change: &Change) {
+        if let Some(reason) = change.death() {
+            self.outbox.metrics.count_death(reason);
+        }
+        match change {
+            Change::Expired => self.note_expiry(row),
+            Change::Fired => self.reader.pacer.hurry(self.last_change),
+            _ => self.log_failure(row, change),
         }
     }
 

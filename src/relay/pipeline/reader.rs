@@ -83,14 +83,19 @@ impl Reader {
         }
     }
 
-    /// Hands the next read's rows to the window. Safe to cancel.
-    pub async fn finish(&mut self, window: &mut Window) {
+    /// Hands the next read's rows to the window, and gives those that it has made dead. Safe to cancel.
+    pub async fn finish(&mut self, window: &mut Window) -> Vec<i64> {
         let (read, result) = self.worker.finished().await;
         let end = result.unwrap_or_else(|error| match error.kind {
             ErrorKind::TimedOut => ReadEnd::TimedOut,
             _ => ReadEnd::Failed,
         });
+        let of_unknown_age = match &end {
+            ReadEnd::Listed(listing) => listing.of_unknown_age.clone(),
+            _ => Vec::new(),
+        };
         self.pacer.read_ended(read, end, self.worker.took(), window, Instant::now());
+        of_unknown_age
     }
 }
 

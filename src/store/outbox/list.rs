@@ -113,7 +113,9 @@ impl ReadyRows {
         let ids =
             rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
         let hint = PartitionHint::covering(rows.iter().filter_map(|row| row.hour));
-        listing.unidentified = self.stamp(&ids, &hint, routes).await?;
+        let stamped = self.stamp(&ids, &hint, routes).await?;
+        listing.unidentified = stamped.left_out;
+        listing.of_unknown_age = stamped.of_unknown_age;
         let (rows, _) = self.ready_rows(request).await?;
         let insert_order = &mut self.id_order.lock().await.insert_order;
         for row in

@@ -5,6 +5,7 @@ use itertools::Itertools;
 use super::OutboxTable;
 use super::layout::{Layout, ROUTING_KEY};
 use super::update::Bookkeeping;
+use crate::config::Dialect;
 use crate::domain::failure::FailureKind;
 use crate::domain::message::Destination;
 use crate::domain::message::routes::Route;
@@ -14,18 +15,26 @@ use crate::domain::partition_hint::PartitionHint;
 use crate::domain::trouble::Unwritable;
 use crate::domain::window::ROWS_PER_UPDATE;
 use crate::store::Result;
-use crate::store::sql::{Sql, by_id};
+use crate::store::sql::{Form, Sql, by_id};
+
+#[derive(Default)]
+pub(super) struct Stamped {
+    /// The rows that are locked, or refuse the write.
+    pub left_out: Option<Unwritable>,
+    /// The rows that were made dead, since they may be past their route's deadline.
+    pub of_unknown_age: Vec<i64>,
+}
 
 impl OutboxTable {
-    /// `ids` is sorted. Reports the rows that are locked, or refuse the write.
+    /// `ids` is sorted.
     pub(super) async fn stamp(
         &self,
         ids: &[i64],
         hint: &PartitionHint,
         routes: &[Route],
-    ) -> Result<Option<Unwritable>> {
+    ) -> Result<Stamped> {
         let t = &self.table;
-        let mut left_out = None;
+        let mut stamped = Stamped::default();
         for ids in ids.chunks(ROWS_PER_UPDATE) {
             // In the same write, since afterwards nothing tells that the stamp is not the insert's.
             let datings = self.datings(ids, routes).await?;
@@ -34,9 +43,13 @@ impl OutboxTable {
             let has_none = outbox_sql!(t, "{stamp} = 0");
             let stamping = Bookkeeping::new(self, assignments, has_none, hint.clone()).durable();
             let updated = stamping.update_all(ids.iter().copied().collect()).await?;
-            left_out = left_out.into_iter().chain(updated.left_out).reduce(Unwritable::and);
+            let died =
+                datings.iter().filter(|(id, it)| it.is_age_unknown && updated.ids.contains(id));
+            stamped.of_unknown_age.extend(died.map(|(id, _)| id));
+            stamped.left_out =
+                stamped.left_out.into_iter().chain(updated.left_out).reduce(Unwritable::and);
         }
-        Ok(left_out)
+        Ok(stamped)
     }
 
     /// What each row's route makes of its missing stamp. It asks nothing unless a route has a deadline.
@@ -46,23 +59,26 @@ impl OutboxTable {
         }
         let t = &self.table;
         let schema = self.session.schema().await?;
-        let created = match schema.columns.get("create_time").is_some_and(|it| it == "datetime") {
-            true => t.zoneless_in_utc.of("create_time"),
-            false => Sql::of("create_time"),
+        let created_at = match schema.columns.get("create_time").map(String::as_str) {
+            Some("date") => Sql::of("NULL"),
+            Some("datetime") if t.dialect == Dialect::Mysql => {
+                t.checked_micros.of(t.zoneless_in_utc.of("create_time"))
+            }
+            _ => t.checked_micros.of("create_time"),
         };
         let destination = columns!(Destination {
             exchange = t.stored_bytes.of("exchange"),
             routing_key = t.stored_bytes.of(ROUTING_KEY),
         });
         let facts = columns!(Unstamped {
-            created_at = t.checked_micros.of(created),
+            created_at = created_at,
             deliver_at = &t.schedule,
             names_a_delay = sql!(
-                "{headers} LIKE '%{DELAY_HEADER}%'",
+                "{headers} LIKE '%\"{DELAY_HEADER}\"%'",
                 headers = t.as_text.of("headers"),
                 DELAY_HEADER
             ),
-            needs_no_deadline = "expires_at IS NOT NULL OR dead_at IS NOT NULL OR discarded_at IS NOT NULL",
+            needs_no_deadline = Form("? OR dead_at IS NOT NULL OR discarded_at IS NOT NULL").of(has_deadline(t)),
             read_at = t.now_micros,
         });
         let rows = outbox_sql!(t, "{table} {by_id} WHERE {ids}", ids = t.ids(ids.iter().copied()));
@@ -74,23 +90,39 @@ impl OutboxTable {
     }
 }
 
-/// The assignments that the datings call for.
+/// As the builder sees it: a time before 1970 is none, and what is no time makes the row invalid.
+fn has_deadline(t: &Layout) -> Sql {
+    Form("(expires_at IS NOT NULL AND COALESCE(?, 1) > 0)").of(t.checked_micros.of("expires_at"))
+}
+
+/// The assignments that the datings call for. The application may have moved a timer since they were read, so each
+/// applies only to a row that is still due.
 fn record(t: &Layout, datings: &[(i64, Dating)]) -> Vec<Sql> {
-    let deadline = |dating: &Dating| match dating {
-        Dating::ExpiresAt(at) => sql!("COALESCE(expires_at, {at})", at = t.time(Some(*at))),
-        Dating::Unneeded | Dating::Unknown => Sql::of("expires_at"),
+    let is_among = |is_chosen: fn(&Dating) -> bool| {
+        let ids = datings.iter().filter(|it| is_chosen(&it.1)).map(|it| it.0).collect_vec();
+        (!ids.is_empty())
+            .then(|| outbox_sql!(t, "{ids} AND {schedule} <= {now_micros}", ids = t.ids(ids)))
     };
     let mut assignments = Vec::new();
-    if datings.iter().any(|(_, dating)| matches!(dating, Dating::ExpiresAt(_))) {
-        assignments.push(sql!("expires_at = {at}", at = by_id(datings, &deadline)));
+    if let Some(is_dated) = is_among(|it| it.expires_at.is_some()) {
+        let deadlines = datings.iter().filter_map(|(id, it)| Some((*id, it.expires_at?)));
+        // A timer fires now, or it could be moved beyond the deadline that it gets here.
+        assignments.push(outbox_sql!(
+            t,
+            "expires_at = CASE WHEN {is_dated} AND NOT {has_deadline} THEN {deadline} ELSE expires_at END, \
+             fired_at = CASE WHEN {is_dated} AND {must_fire} THEN {now} ELSE fired_at END",
+            is_dated,
+            has_deadline = has_deadline(t),
+            deadline = by_id(&deadlines.collect_vec(), &|at| t.time(Some(*at))),
+            must_fire = t.must_fire(),
+        ));
     }
-    let unknown = datings.iter().filter(|it| it.1 == Dating::Unknown).map(|it| it.0).collect_vec();
-    if !unknown.is_empty() {
+    if let Some(is_unknown) = is_among(|it| it.is_age_unknown) {
         assignments.push(outbox_sql!(
             t,
             "dead_at = CASE WHEN {is_unknown} THEN {now} ELSE dead_at END, \
              last_error = CASE WHEN {is_unknown} THEN {cause} ELSE last_error END",
-            is_unknown = t.ids(unknown),
+            is_unknown,
             cause = t.text(FailureKind::Invalid.because(UNKNOWN_AGE).last_error()),
         ));
     }

@@ -23,7 +23,7 @@ pub struct Bookkeeping<'a, Row> {
 }
 
 pub struct Updated {
-    pub rows: usize,
+    pub ids: BTreeSet<i64>,
     pub left_out: Option<Unwritable>,
 }
 
@@ -49,13 +49,12 @@ impl<'a, Row> Bookkeeping<'a, Row> {
 impl Bookkeeping<'_, i64> {
     /// Changes all of the rows that are not locked and do not refuse it.
     pub async fn update_all(&self, ids: BTreeSet<i64>) -> Result<Updated> {
-        let total = ids.len();
-        let mut attempt = Attempt::new(Vec::from_iter(ids));
+        let mut attempt = Attempt::new(ids.iter().copied().collect());
         attempt.checks_locks = true;
         let (_, suspects) = self.isolate(attempt, ROWS_PER_UPDATE).await?;
-        let left_out = Vec::from_iter(suspects.iter().flat_map(|it| it.rows.iter().copied()));
+        let left_out = BTreeSet::from_iter(suspects.iter().flat_map(|it| it.rows.iter().copied()));
         Ok(Updated {
-            rows: total - left_out.len(),
+            ids: &ids - &left_out,
             left_out: suspects
                 .first()
                 .and_then(|first| Unwritable::of(left_out.into_iter(), &first.reason.cause)),
