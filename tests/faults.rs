@@ -110,6 +110,23 @@ async fn a_replay_that_meets_rows_that_reject_it_loses_nothing() {
 }
 
 #[tokio::test]
+async fn lasting_trouble_is_mended_under_a_serializable_default() {
+    let setup = Setup { lasting: true, timers: true, seed: 31, ..setup(Flavor::Postgres) };
+    let mut stage = Stage::start(setup).await;
+    stage.suffer(Fault::SerializableDefault).await;
+    stage.endure(Lasting::UnreadableRows, Fault::OperatorReplays).await;
+    assert_eq!(stage.judge().await.faults, 2);
+}
+
+#[tokio::test]
+async fn a_source_s_hidden_rows_keep_their_order() {
+    let setup = Setup { lasting: true, source: true, seed: 33, ..setup(Flavor::Mariadb) };
+    let mut stage = Stage::start(setup).await;
+    stage.endure(Lasting::InBulk(Bulk::NewRowsHidden), Fault::OperatorPauses).await;
+    assert_eq!(stage.judge().await.faults, 1);
+}
+
+#[tokio::test]
 async fn a_fault_meets_messages_in_flight_after_a_long_rest_of_a_private_mysql_source() {
     let mut stage = Stage::start(Setup { source: true, seed: 5, ..setup(Flavor::Mysql) }).await;
     let fault = Fault::Both(Outage::BrokerKilled, Outage::LeaderKilled);

@@ -24,6 +24,8 @@ pub struct Rig {
     pub database_url: String,
     pub broker: Broker,
     pub folder: TempDir,
+    /// The server's default is SERIALIZABLE, under which other transactions could abort the test's own statements.
+    pub avoids_default_isolation: bool,
     variables: BTreeMap<String, String>,
     file: Option<PathBuf>,
     is_shared: bool,
@@ -81,6 +83,7 @@ impl Rig {
             file: None,
             is_shared,
             has_own_user: false,
+            avoids_default_isolation: false,
         }
     }
 
@@ -211,7 +214,14 @@ impl Rig {
     }
 
     pub async fn connect(&self) -> Connection {
-        Connection::open(&self.database_url).await
+        let mut connection = Connection::open(&self.database_url).await;
+        if self.avoids_default_isolation {
+            let session = self.flavor.pick("SESSION CHARACTERISTICS AS", "SESSION", "");
+            connection
+                .run(&format!("SET {session} TRANSACTION ISOLATION LEVEL READ COMMITTED"))
+                .await;
+        }
+        connection
     }
 
     pub async fn sql(&self, sql: &str) -> Rows {

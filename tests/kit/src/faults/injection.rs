@@ -137,6 +137,7 @@ impl Stage {
             }
             Fault::DumpAndRestore => self.dump_and_restore().await,
             Fault::SerializableDefault => {
+                self.rig.avoids_default_isolation = true;
                 self.set_default(flavor.pick(
                     "default_transaction_isolation = serializable",
                     "TRANSACTION ISOLATION LEVEL SERIALIZABLE",

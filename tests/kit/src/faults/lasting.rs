@@ -146,9 +146,6 @@ impl Stage {
             "SELECT id FROM {{t}} WHERE routing_key = '{TROUBLED_ROUTING_KEY}' AND ack = 0 ORDER BY id"
         );
         let mut connection = self.rig.connect().await;
-        // An earlier fault may have made SERIALIZABLE the default, under which the relay's retries abort this.
-        let session = self.rig.flavor.pick("SESSION CHARACTERISTICS AS", "SESSION", "");
-        connection.run(&format!("SET {session} TRANSACTION ISOLATION LEVEL READ COMMITTED")).await;
         // One by one, so as not to deadlock with the relay.
         for id in self.rig.column(&ids).await {
             connection
