@@ -167,10 +167,18 @@ impl Writer {
         let (id, body) = self.pending_timers.swap_remove(self.random.usize(..PENDING_TIMERS));
         // After a failover, another row may have the id.
         let row = format!("id = {id} AND content = '{body}'");
+        // Under PostgreSQL's SERIALIZABLE, one writer's cancel can abort another's insert, which would be blamed on the relay.
+        let is_postgres = self.flavor == Flavor::Postgres;
+        if is_postgres {
+            connection.try_run("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        }
         let is_cancelled = match self.random.bool() {
             true => timers.cancel(connection, &row).await?,
             false => timers.move_to(connection, &row, &soon).await.map(|_| false)?,
         };
+        if is_postgres {
+            connection.try_run("COMMIT").await?;
+        }
         match is_cancelled {
             true => self.written.rolled_back.push(body),
             false => self.written.committed.push((body, None)),
