@@ -10,7 +10,7 @@ from support import AMQP_URL, DEPLOY, WRONG_USAGE, RelayCase, output_of
 ALERTS = (DEPLOY / "helm/alerts.yaml").read_text()
 DASHBOARD = json.loads((DEPLOY / "grafana-dashboard.json").read_text())
 # Prometheus adds these when it scrapes.
-TARGET_LABELS = {"job", "namespace"}
+TARGET_LABELS = {"instance", "job", "namespace"}
 KEYWORDS = {"and", "or", "unless", "offset", "bool"}
 GROUPING = re.compile(r"\b(?:by|on) \(([^)]*)\)")
 MATCHER = re.compile(r'(\w+)(=~|=)"([^"]*)"')
