@@ -40,6 +40,15 @@ def selectors(query):
     return [(name, MATCHER.findall(on)) for name, on in found if name not in KEYWORDS]
 
 
+def grouping_labels(query, name):
+    """The labels by which the query groups or matches this metric."""
+    # A metric that only filters another, after `unless on (...)`, needs no more than those labels.
+    as_filter = re.findall(rf"unless on \(([^)]*)\) {name}\b", query)
+    only_filters = len(as_filter) == len(re.findall(rf"\b{name}\b", query))
+    lists = as_filter if only_filters else GROUPING.findall(query)
+    return set(re.findall(r"\w+", " ".join(lists)))
+
+
 class Monitoring(RelayCase):
     def setUp(self):
         super().setUp()
@@ -78,11 +87,10 @@ class Monitoring(RelayCase):
         for query in alert_queries() + dashboard_queries():
             with self.subTest(query):
                 self.assertTrue(selectors(query))
-                grouped = set(re.findall(r"\w+", " ".join(GROUPING.findall(query))))
                 for name, matchers in selectors(query):
                     self.assertIn(name, list(exported))
                     labels = exported[name]
-                    used = grouped | {label for label, _, _ in matchers}
+                    used = grouping_labels(query, name) | {label for label, _, _ in matchers}
                     self.assertLessEqual(used - TARGET_LABELS, set(labels))
                     for label, _, values in matchers:
                         if label not in TARGET_LABELS and not values.startswith("$"):
