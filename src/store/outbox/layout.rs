@@ -9,6 +9,7 @@ use super::partitioned::TimeColumn;
 use crate::config::Dialect;
 use crate::domain::change::DestinationMark;
 use crate::domain::failure::PREFIX_CHARS;
+use crate::domain::message::Destination;
 use crate::domain::message::builder::derived_id;
 use crate::domain::row::{Columns, Micros, RowRef, Timer};
 use crate::store::schema::{Base, Marker, Shape, Step};
@@ -198,6 +199,14 @@ impl Layout {
     /// Of the table under the alias `r`.
     pub fn identity(&self) -> Query<RowRef> {
         identity(&self.stamp)
+    }
+
+    /// Where a row goes, if it is valid.
+    pub fn destination(&self) -> Query<Destination> {
+        columns!(Destination {
+            exchange = self.stored_bytes.of("exchange"),
+            routing_key = self.stored_bytes.of(ROUTING_KEY),
+        })
     }
 
     /// What the relay needs to send a row, or to know why not.

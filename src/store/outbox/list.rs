@@ -7,7 +7,6 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::layout::{Extent, Layout};
-
 use super::{OutboxTable, mysql};
 use crate::config::Dialect;
 use crate::domain::message::routes::Route;

@@ -51,11 +51,7 @@ pub fn statement(
             [t.equals("exchange", &route.exchange), starts_with(ROUTING_KEY, route.prefix())];
         Sql::join(parts, " AND ")
     });
-    let destination = columns!(Destination {
-        exchange = t.stored_bytes.of("exchange"),
-        routing_key = t.stored_bytes.of(ROUTING_KEY),
-    });
-    t.with_hour(t.identity().and(destination)).from(outbox_sql!(
+    t.with_hour(t.identity().and(t.destination())).from(outbox_sql!(
         t,
         "{table} r {by_id} WHERE {below} AND id >= {lowest} AND wake_at + 0 = 0 AND {is_pending} \
          AND ({urgent}) AND octet_length({key}) = 0 AND {stamp} > 0{is_old_enough}",

@@ -3,11 +3,10 @@
 use itertools::Itertools;
 
 use super::OutboxTable;
-use super::layout::{Layout, ROUTING_KEY};
+use super::layout::Layout;
 use super::update::Bookkeeping;
 use crate::config::Dialect;
 use crate::domain::failure::FailureKind;
-use crate::domain::message::Destination;
 use crate::domain::message::routes::Route;
 use crate::domain::message::timing::DELAY_HEADER;
 use crate::domain::message::unstamped::{Dating, UNKNOWN_AGE, Unstamped};
@@ -36,10 +35,11 @@ impl OutboxTable {
         let t = &self.table;
         let mut stamped = Stamped::default();
         for ids in ids.chunks(ROWS_PER_UPDATE) {
-            // In the same write, since afterwards nothing tells that the stamp is not the insert's.
+            // A deadline is written with the stamp, since afterwards nothing tells that the stamp is not the insert's.
             let datings = self.datings(ids, routes).await?;
             let stamp = outbox_sql!(t, "inserted_at = {now}");
-            let assignments = Sql::join([stamp].into_iter().chain(record(t, &datings)), ", ");
+            let assignments =
+                Sql::join([stamp].into_iter().chain(assignments_for(t, &datings)), ", ");
             let has_none = outbox_sql!(t, "{stamp} = 0");
             let stamping = Bookkeeping::new(self, assignments, has_none, hint.clone()).durable();
             let updated = stamping.update_all(ids.iter().copied().collect()).await?;
@@ -66,10 +66,6 @@ impl OutboxTable {
             }
             _ => t.checked_micros.of("create_time"),
         };
-        let destination = columns!(Destination {
-            exchange = t.stored_bytes.of("exchange"),
-            routing_key = t.stored_bytes.of(ROUTING_KEY),
-        });
         let facts = columns!(Unstamped {
             created_at = created_at,
             deliver_at = &t.schedule,
@@ -82,7 +78,8 @@ impl OutboxTable {
             read_at = t.now_micros,
         });
         let rows = outbox_sql!(t, "{table} {by_id} WHERE {ids}", ids = t.ids(ids.iter().copied()));
-        let rows = self.query(columns! { id: i64 }.and(destination).and(facts).from(rows)).await?;
+        let rows =
+            self.query(columns! { id: i64 }.and(t.destination()).and(facts).from(rows)).await?;
         let datings = rows
             .into_iter()
             .map(|((row, destination), facts)| (row.id, facts.dating(&destination, routes)));
@@ -97,7 +94,7 @@ fn has_deadline(t: &Layout) -> Sql {
 
 /// The assignments that the datings call for. The application may have moved a timer since they were read, so each
 /// applies only to a row that is still due.
-fn record(t: &Layout, datings: &[(i64, Dating)]) -> Vec<Sql> {
+fn assignments_for(t: &Layout, datings: &[(i64, Dating)]) -> Vec<Sql> {
     let is_among = |is_chosen: fn(&Dating) -> bool| {
         let ids = datings.iter().filter(|it| is_chosen(&it.1)).map(|it| it.0).collect_vec();
         (!ids.is_empty())

@@ -73,8 +73,7 @@ impl Stage {
             Bulk::NewRowsHidden => {
                 let _paused = self.writers.pause().await;
                 // The relay inserts a source's rows. One that came between the two statements would pass the hidden ones.
-                self.is_broken |=
-                    self.setup.source && !self.runs_out("{t}_source WHERE is_sent = 0").await;
+                self.is_broken |= !self.source_runs_out().await;
                 self.rig.sql("ALTER TABLE {t} ALTER COLUMN wake_at SET DEFAULT 0").await;
                 self.rig
                     .sql("UPDATE {t} SET wake_at = 0 WHERE wake_at = -1 AND parked_key IS NULL")

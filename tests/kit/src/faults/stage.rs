@@ -264,7 +264,7 @@ impl Stage {
     ) {
         let previous = self.last_settled_id();
         let paused = self.writers.pause().await;
-        self.is_broken |= self.setup.source && !self.runs_out("{t}_source WHERE is_sent = 0").await;
+        self.is_broken |= !self.source_runs_out().await;
         let last_id = self.last_id().await;
         // The writers stay paused, so that the next fault starts from a clean slate.
         let waiting = format!(
@@ -282,6 +282,11 @@ impl Stage {
             allowed_repeats: windows_repeated * MAX_IN_FLIGHT,
             may_cost_attempts,
         });
+    }
+
+    /// Waits until the relay has taken every row of the source, if there is one.
+    pub(super) async fn source_runs_out(&self) -> bool {
+        !self.setup.source || self.runs_out("{t}_source WHERE is_sent = 0").await
     }
 
     /// Waits until there are no such rows, for as long as they go at a fair pace.
