@@ -40,6 +40,8 @@ pub struct ChangeReport {
     rejected: Vec<RejectedRow>,
     #[serde(skip)]
     placeholders: u64,
+    #[serde(skip)]
+    of_unknown_age: u64,
     /// All that the count of changed rows does not say.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub note: String,
@@ -69,6 +71,7 @@ impl ChangeReport {
         self.changed += batch.changed;
         self.placeholders += batch.placeholders;
         self.expired += batch.expired;
+        self.of_unknown_age += batch.of_unknown_age;
         self.rejected_rows += batch.rejected.len() as u64;
         for (id, cause) in batch.rejected {
             self.rejected.push(RejectedRow {
@@ -110,7 +113,7 @@ impl ChangeReport {
 
     pub(super) fn with_note(self, change: &Change) -> Self {
         let action = change.action();
-        let Self { held, scheduled, placeholders, expired, .. } = self;
+        let Self { held, scheduled, placeholders, expired, of_unknown_age, .. } = self;
         let only_gives_up_receipts = change.selection.owing_queue.is_some()
             || (self.changed > 0 && self.changed == self.receipts_given_up);
         let sentences = [
@@ -134,6 +137,10 @@ impl ChangeReport {
                 let rows = counted(expired, "expired row", "expired rows");
                 format!("Left {rows}; to revive one, first give it a later expires_at")
             }),
+            (of_unknown_age > 0).then(|| {
+                let rows = counted(of_unknown_age, "row", "rows");
+                format!("Left {rows} of unknown age, which may have expired; to send one all the same, first clear its last_error")
+            }),
             self.changed_meanwhile(action),
             change.target.retention_warning().filter(|_| matches!(action, Action::Discard | Action::Skip) && self.matched > 0 && !only_gives_up_receipts),
         ];
@@ -142,9 +149,9 @@ impl ChangeReport {
     }
 
     fn changed_meanwhile(&self, action: Action) -> Option<String> {
-        let left = self
-            .matched
-            .saturating_sub(self.changed + self.rejected_rows + self.placeholders + self.expired);
+        let left_as_they_were =
+            self.rejected_rows + self.placeholders + self.expired + self.of_unknown_age;
+        let left = self.matched.saturating_sub(self.changed + left_as_they_were);
         let fates = match action {
             Action::Retry | Action::Skip => "processed, retried, skipped or deleted",
             Action::Redirect => "sent, replayed, discarded or deleted, or may be in flight",

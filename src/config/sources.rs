@@ -84,8 +84,8 @@ impl SourceSettings {
     }
 }
 
-/// Nothing tells the relay when a source's row was inserted. A route's deadline would count from the takeover,
-/// and so be late by any outage before that.
+/// Nothing tells the relay when a source's row was inserted, so on a route with a deadline it would die of its
+/// unknown age. This says so before any does.
 fn require_own_deadline(source: &SourceSettings, outbox: &OutboxSettings) -> Result<(), String> {
     let mut with_deadline = outbox.routes.iter().filter(|route| route.expires_after.is_some());
     match with_deadline.find(|route| source.may_send_to(&route.exchange)) {

@@ -29,6 +29,8 @@ pub enum FailureKind {
     /// A queue of the topology that it should reach does not exist.
     QueueMissing,
     Expired,
+    /// It may be past its route's deadline, and nothing tells.
+    UnknownAge,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +53,7 @@ impl FailureKind {
             Self::Unrecorded => "unrecorded: ",
             Self::QueueMissing => "queue missing: ",
             Self::Expired => "expired: ",
+            Self::UnknownAge => "unknown age: ",
         }
     }
 
@@ -95,7 +98,7 @@ mod tests {
 
     #[test]
     fn the_released_prefixes_read_back_as_their_kinds() {
-        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded, queue missing, expired";
+        let released = "returned, exchange refused, refused, refused with the connection, nacked, unconfirmed, invalid, unreadable, unrecorded, queue missing, expired, unknown age";
         for (word, kind) in itertools::zip_eq(released.split(", "), FailureKind::VARIANTS) {
             assert_eq!(kind.because("a: b").last_error(), format!("{word}: a: b"));
             assert_eq!(FailureKind::of(format!("{word}: refused: ").as_bytes()), Some(*kind));

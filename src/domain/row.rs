@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::message::Destination;
+use super::message::age::Age;
 use super::partition_hint::{Hour, PartitionHint};
 use super::receipts::chain::{ChainId, Place};
 use super::trouble::Unwritable;
@@ -58,6 +59,7 @@ pub struct Columns {
     pub deliver_at: Option<Micros>,
     pub expires_at: Option<Micros>,
     pub timer: Timer,
+    pub age: Age,
     pub next_attempt_at: Micros,
     pub attempts: u32,
     /// Only as much of it as tells its kind.
@@ -88,6 +90,7 @@ impl Default for Columns {
             deliver_at: Some(0),
             expires_at: Some(0),
             timer: Timer::Unset,
+            age: Age::AsStamped,
             next_attempt_at: 0,
             attempts: 0,
             last_error: Vec::new(),
@@ -151,8 +154,6 @@ pub struct Listing {
     pub unidentified: Option<Unwritable>,
     /// Ready rows that are left out, since a row of their key with a higher id was inserted before them.
     pub out_of_turn: usize,
-    /// Rows that were made dead as they were stamped, since they may be past their route's deadline.
-    pub of_unknown_age: Vec<i64>,
 }
 
 /// For a slice of about so many rows in any state: the newest, or those just below an id.

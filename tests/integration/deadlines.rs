@@ -20,12 +20,10 @@ on_databases!(
     an_invalid_row_frees_its_key_at_its_route_s_deadline,
     an_inbox_hands_no_expired_row_to_a_worker,
     a_source_maps_the_deadline,
-    a_timer_that_gets_its_deadline_with_its_stamp_can_no_longer_be_moved,
-    a_row_without_a_stamp_is_not_sent_after_its_route_s_deadline,
     a_table_s_own_column_does_not_become_a_deadline,
 );
 
-const IS_EXPIRED: &str = "last_error LIKE 'expired: %' AND discarded_at IS NOT NULL";
+pub const IS_EXPIRED: &str = "last_error LIKE 'expired: %' AND discarded_at IS NOT NULL";
 
 async fn set_deadline(rig: &Rig, rows: &str, seconds: i64) {
     rig.sql(&format!(
@@ -35,7 +33,7 @@ async fn set_deadline(rig: &Rig, rows: &str, seconds: i64) {
     .await;
 }
 
-fn expiration(message: &Delivery) -> Option<u64> {
+pub fn expiration(message: &Delivery) -> Option<u64> {
     message.properties.expiration().as_ref().map(|it| it.as_str().parse().unwrap())
 }
 
@@ -324,57 +322,6 @@ async fn a_source_maps_the_deadline(flavor: Flavor) {
     rig.fail(&["check"], 2, "the route for exchange \"other\" has expires_after").await;
     rig.configure(&format!("{unmapped}{}", route_for("other")));
     rig.succeed(&["check"]).await;
-}
-
-async fn a_row_without_a_stamp_is_not_sent_after_its_route_s_deadline(flavor: Flavor) {
-    let mut rig = Rig::new(flavor).await;
-    rig.configure("[[routes]]\nexchange = '{t}'\nrouting_key = 'ok.code'\nexpires_after = '10m'");
-    let [hour_ago, minutes_ago, tomorrow] = [-3600, -300, 86_400].map(|it| flavor.in_seconds(it));
-    let columns = "exchange, routing_key, content, inserted_at, create_time, expires_at";
-    // Where it can, the column holds a value that is no deadline, and no NULL either.
-    let none = flavor.pick("'-infinity'::timestamptz", "NULL", "''");
-    let old = format!("'{{t}}', 'ok.code', 'old', NULL, {hour_ago}, {none}");
-    rig.generate(2500, columns, &old).await;
-    rig.sql(&format!(
-        "INSERT INTO {{t}} ({columns}) VALUES ('{{t}}', 'ok.code', 'in time', NULL, {minutes_ago}, NULL),
-         ('{{t}}', 'ok.code', 'undated', NULL, NULL, NULL), ('{{t}}', 'ok.code', 'own', NULL, {hour_ago}, {tomorrow}),
-         ('{{t}}', 'ok', 'other route', NULL, {hour_ago}, NULL)"
-    ))
-    .await;
-    rig.sql(r#"UPDATE {t} SET headers = '{"x-delayed-by":"a"}' WHERE content = 'in time'"#).await;
-    let relay = rig.start().await;
-    rig.await_delivered(3).await;
-    relay.await_metric("backlog_rows:dead", 2501).await;
-    relay.await_metric("dead_total:invalid", 2501).await;
-    assert_eq!(
-        rig.count(&format!("dead_at IS NOT NULL AND expires_at > {minutes_ago}")).await,
-        2501
-    );
-    assert_eq!(rig.count("last_error LIKE 'invalid: it may be past its route%'").await, 2501);
-    let messages = rig.messages().await;
-    assert_eq!(messages.iter().map(body).collect_vec(), ["in time", "own", "other route"]);
-    assert!((100_000..=301_000).contains(&expiration(&messages[0]).unwrap()));
-    assert_eq!(expiration(&messages[2]), None);
-
-    let undated = rig.column("SELECT id FROM {t} WHERE content = 'undated'").await;
-    rig.succeed(&["replay", &undated[0]]).await;
-    rig.await_delivered(4).await;
-}
-
-async fn a_timer_that_gets_its_deadline_with_its_stamp_can_no_longer_be_moved(flavor: Flavor) {
-    let mut rig = Rig::new(flavor).await;
-    rig.configure("[[routes]]\nexchange = '{t}'\nexpires_after = '10m'");
-    // The relay then stamps the rows, and leaves them alone.
-    rig.set("relay.compensate_after", "1h");
-    let [due, later] = [-60, 3600].map(|it| flavor.in_seconds(it));
-    rig.sql(&format!(
-        "INSERT INTO {{t}} (exchange, routing_key, inserted_at, deliver_at) VALUES ('{{t}}', 'ok', NULL, {due}), ('{{t}}', 'ok', NULL, {later})"
-    ))
-    .await;
-    let _relay = rig.start().await;
-    rig.await_count("inserted_at IS NOT NULL", 2).await;
-    assert_eq!(rig.count("id = 1 AND expires_at IS NOT NULL AND fired_at IS NOT NULL").await, 1);
-    assert_eq!(rig.count("id = 2 AND expires_at IS NULL AND fired_at IS NULL").await, 1);
 }
 
 async fn a_table_s_own_column_does_not_become_a_deadline(flavor: Flavor) {

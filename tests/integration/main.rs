@@ -31,6 +31,7 @@ mod inbox_trouble;
 mod inbox_workers;
 mod interruption;
 mod late_edits;
+mod late_stamps;
 mod leaks;
 mod locked_rows;
 mod locks;

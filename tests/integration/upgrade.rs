@@ -276,10 +276,11 @@ async fn the_released_steps_are_what_they_were() {
     for dialect in ["postgres", "mysql", "sqlite"] {
         let printed = rig.succeed(&["migrate", "--print", "--dialect", dialect]).await;
         // A new table gets the columns of later steps in the same statement.
-        let is_of_step_5 = |line: &str| {
-            line.contains("fired_at") || (line.contains("expires_at") && line.contains("time"))
+        let is_of_later_steps = |line: &str| {
+            let has_any = ["fired_at", "late_stamp"].iter().any(|it| line.contains(it));
+            has_any || (line.contains("expires_at") && line.contains("time"))
         };
-        let earlier = lines(printed.lines().filter(|line| !is_of_step_5(line)));
+        let earlier = lines(printed.lines().filter(|line| !is_of_later_steps(line)));
         let whole = lines(printed.lines());
         for (release, printed) in [(1, &earlier), (2, &earlier), (3, &whole)] {
             let script = released(&format!("{release}/{dialect}.sql"));

@@ -22,7 +22,7 @@ async fn a_result_is_written_only_to_the_row_that_was_read(flavor: Flavor) {
         );
         rig.generate(20, "id, inserted_at", &format!("1 + {id}, {stamp}")).await;
         let request = ListRequest { limit: 100, ..ListRequest::default() };
-        let mut rows = ReadyRows::new(database).list(&request, &[]).await.unwrap().rows;
+        let mut rows = ReadyRows::new(database).list(&request).await.unwrap().rows;
         // One row is not among the results, and another has been given the id of one that is.
         let left_out = rows.remove(5).row.id;
         rows[12].row.inserted_at += 1;

@@ -53,7 +53,7 @@ async fn a_write_meets_exactly_its_own_rows(flavor: Flavor) {
         rig.sql(&format!("INSERT INTO {{t}} (id, inserted_at) VALUES {}", values.format(", ")))
             .await;
         let request = ListRequest { limit: 99, ..ListRequest::default() };
-        let listed = ReadyRows::new(&database).list(&request, &[]).await.unwrap().rows;
+        let listed = ReadyRows::new(&database).list(&request).await.unwrap().rows;
         let mut changes = Vec::from_iter(listed.iter().map(|it| (it.row, Change::Delivered)));
         // One has been given a former row's id, and the others committed late.
         changes[20].0.inserted_at -= 1000;

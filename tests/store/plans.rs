@@ -76,22 +76,22 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         let inline = &ListRequest { inline_bytes: Some(1000), ..request.clone() };
         let hint = &request.hint;
         // Each handle's first statement also asks the catalogue about partitions.
-        ready.list(request, &[]).await.unwrap();
+        ready.list(request).await.unwrap();
         settler.settle(&batch(Vec::new()), &marking, hint).await.unwrap().unwrap();
         parked.find_wakeable(&WakeRequest::default()).await.unwrap();
-        expect!(2, ready.list(inline, &[]));
-        expect!(2, ready.list(request, &[]));
+        expect!(2, ready.list(inline));
+        expect!(2, ready.list(request));
         let idle = &ListRequest { expects_none: true, ..inline.clone() };
-        expect!(2, ready.list(idle, &[]));
+        expect!(2, ready.list(idle));
         rig.generate(
             READY,
             "id, ordering_key",
             &format!("n + 1 + {DELIVERED} + {PARKED}, concat(n % 4)"),
         )
         .await;
-        expect!(PAGE, ready.list(inline, &[]));
-        assert_eq!(expect!(PAGE, ready.list(idle, &[])).seen, PAGE);
-        let listed = expect!(PAGE, ready.list(request, &[])).rows;
+        expect!(PAGE, ready.list(inline));
+        assert_eq!(expect!(PAGE, ready.list(idle)).seen, PAGE);
+        let listed = expect!(PAGE, ready.list(request)).rows;
         let ids: Vec<_> = listed.iter().map(|listed| listed.row.id).collect();
         expect!(PAGE, ready.fetch(ids.clone(), 1000, hint));
         let urgent = [Route { is_urgent: true, ..Route::default() }];

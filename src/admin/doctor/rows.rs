@@ -101,6 +101,10 @@ fn remedy(last_error: &str) -> (&'static str, &'static str) {
             "raise database.timeout if the rows are large, or else look at the server's log",
         ),
         Some(Invalid) => ("failing_rows", "correct the rows"),
+        Some(UnknownAge) => (
+            "failing_rows",
+            "give new rows an expires_at; if these may still be sent, clear their last_error",
+        ),
         Some(Expired) | None => ("failing_rows", "look at them with `outbox-relay list`"),
     }
 }

@@ -141,8 +141,7 @@ impl MessageBuilder {
         let expires_after = first_match(&self.routes, &destination)?.expires_after?;
         let headers = str::from_utf8(headers).ok().and_then(|it| parse_object("headers", it).ok());
         let delay = headers.and_then(|it| parse_delay(it.get(DELAY_HEADER)?).ok());
-        let times = times(row, columns);
-        times.deadline(times.due_at(delay.unwrap_or_default()), Some(expires_after))
+        times(row, columns).deadline(delay.unwrap_or_default(), Some(expires_after))
     }
 
     /// `places` is in the order of the route's receivers, and empty for a row without a key.
@@ -171,10 +170,15 @@ impl MessageBuilder {
     /// The message that a row becomes once it is due, whatever its state is now.
     pub fn preview(&self, row: RowRef, columns: Columns) -> Result<Message, String> {
         check_readable(&columns)?;
-        match columns.unreadable {
-            Some(Unreadable { cause, .. }) => Err(format!("the row cannot be read now: {cause}")),
-            None => Ok(self.message(row, columns)?.message),
+        if let Some(Unreadable { cause, .. }) = columns.unreadable {
+            return Err(format!("the row cannot be read now: {cause}"));
         }
+        let age = columns.age;
+        let message = self.message(row, columns)?.message;
+        if message.deadline.is_some_and(|it| it.may_have_passed) {
+            return Err(age.doubt().last_error().to_owned());
+        }
+        Ok(message)
     }
 
     /// Such a row is invalid by its sizes alone, so its content is never loaded.
@@ -225,8 +229,15 @@ impl MessageBuilder {
         }
         let last_failure = FailureKind::of(&columns.last_error);
         let Built { message, unroutable, due_at } = self.message(row, columns)?;
+        let deadline = message.deadline;
+        // A timer fires first, since until then the application may move it to a time that leaves no doubt.
+        if deadline.is_some_and(|it| it.may_have_passed) && timer != Timer::Pending && !is_confirmed
+        {
+            return Ok((Plan::Park(Change::Invalid { failure: times.age.doubt() }), deadline));
+        }
         // A stamp from the future is no delay.
-        let is_delayed = timer == Timer::Unset && due_at > row.inserted_at.max(read_at);
+        let is_delayed =
+            timer == Timer::Unset && due_at > times.due_at(Duration::ZERO).max(read_at);
         if is_delayed && !is_confirmed {
             return park(Change::Scheduled { at: due_at });
         }
@@ -237,7 +248,6 @@ impl MessageBuilder {
         if timer == Timer::Pending && !is_confirmed {
             return park(Change::Fired);
         }
-        let deadline = message.deadline;
         let age = age_since(due_at);
         let dead_end = self.dead_ends.iter().find(|it| it.is_on_the_way_of(&message.destination));
         let plan = if deadline.as_ref().is_some_and(has_passed) {
@@ -302,8 +312,8 @@ impl MessageBuilder {
         message.headers.retain(|name, _| !OWN_HEADERS.contains(&name.as_str()));
         // The relay keeps the delay itself, so no broker may see it.
         let delay = message.headers.remove(DELAY_HEADER).filter(|_| times.timer == Timer::Unset);
-        let due_at = times.due_at(delay.as_ref().map_or(Ok(Duration::ZERO), parse_delay)?);
-        message.deadline = times.deadline(due_at, route.and_then(|route| route.expires_after));
+        let delay = delay.as_ref().map_or(Ok(Duration::ZERO), parse_delay)?;
+        message.deadline = times.deadline(delay, route.and_then(|route| route.expires_after));
         if let Some(Deadline { at, .. }) = message.deadline {
             message.headers.insert(DEADLINE_HEADER.to_owned(), (at / 1000).into());
             message.limit_expiration(time_left(at, columns.read_at).unwrap_or_default());
@@ -313,7 +323,7 @@ impl MessageBuilder {
             self.ask_for_receipt(&mut message, row, columns.read_at);
         }
         let unroutable = route.map(|route| route.unroutable).unwrap_or_default();
-        Ok(Built { message, unroutable, due_at })
+        Ok(Built { message, unroutable, due_at: times.due_at(delay) })
     }
 }
 
@@ -333,10 +343,13 @@ fn destination(
 
 fn times(row: RowRef, columns: &Columns) -> Times {
     Times {
-        inserted_at: row.inserted_at,
+        // A row that was delivered before its table was adopted may have no stamp.
+        inserted_at: if row.inserted_at == 0 { columns.read_at } else { row.inserted_at },
         deliver_at: columns.deliver_at.unwrap_or_default(),
         expires_at: columns.expires_at.unwrap_or_default(),
         timer: columns.timer,
+        age: columns.age,
+        read_at: columns.read_at,
     }
 }
 

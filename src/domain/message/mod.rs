@@ -1,5 +1,6 @@
 //! A valid message, where it goes, and what the broker can say about it.
 
+pub mod age;
 pub mod attributes;
 pub mod builder;
 pub mod formats;
@@ -7,7 +8,6 @@ pub mod resend;
 pub mod routes;
 pub mod timing;
 pub mod trace;
-pub mod unstamped;
 
 use std::fmt;
 use std::sync::Arc;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Message;
+use super::age::{Age, PRECISION};
 use super::attributes::{MAX_EXPIRATION_MS, TextProperty};
 use crate::domain::row::{Micros, Timer};
 
@@ -23,6 +24,8 @@ pub struct Times {
     pub deliver_at: Micros,
     pub expires_at: Micros,
     pub timer: Timer,
+    pub age: Age,
+    pub read_at: Micros,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,31 +33,45 @@ pub struct Deadline {
     pub at: Micros,
     /// It comes from the route, and the row does not show it yet.
     pub is_default: bool,
+    /// The row's age is unknown, and this is only the latest that its deadline can be. It must not be sent.
+    pub may_have_passed: bool,
 }
 
 impl Times {
-    /// When the row is first due. `delay` is that of its header.
+    /// When the row is first due, at the latest. `delay` is that of its header.
     pub fn due_at(&self, delay: Duration) -> Micros {
+        self.due_if_inserted_at(*self.age.insert_times(self.inserted_at).end(), delay)
+    }
+
+    fn due_if_inserted_at(&self, inserted_at: Micros, delay: Duration) -> Micros {
         match self.timer {
-            Timer::Unset => self.inserted_at.saturating_add(micros(delay)),
+            Timer::Unset => inserted_at.saturating_add(micros(delay)),
             // An operator has taken its schedule away, to send it at once.
             Timer::FiredAt(at) if self.deliver_at == 0 => at,
-            _ => self.deliver_at.max(self.inserted_at),
+            _ => self.deliver_at.max(inserted_at),
         }
     }
 
     pub fn own_deadline(&self) -> Option<Deadline> {
         let is_set = (1..END_OF_TIME).contains(&self.expires_at);
-        is_set.then_some(Deadline { at: self.expires_at, is_default: false })
+        let deadline = Deadline { at: self.expires_at, is_default: false, may_have_passed: false };
+        is_set.then_some(deadline)
     }
 
     /// `expires_after` is the route's default.
-    pub fn deadline(&self, due_at: Micros, expires_after: Option<Duration>) -> Option<Deadline> {
+    pub fn deadline(&self, delay: Duration, expires_after: Option<Duration>) -> Option<Deadline> {
         if self.expires_at > 0 {
             return self.own_deadline();
         }
-        let at = due_at.saturating_add(micros(expires_after?));
-        (at < END_OF_TIME).then_some(Deadline { at, is_default: true })
+        let span = micros(expires_after?);
+        let insert_times = self.age.insert_times(self.inserted_at);
+        let [earliest, latest] = [insert_times.start(), insert_times.end()]
+            .map(|at| self.due_if_inserted_at(*at, delay).saturating_add(span));
+        let is_ahead = |deadline| time_left(deadline, self.read_at).is_some();
+        let goes_by_earliest = latest - earliest <= PRECISION || is_ahead(earliest);
+        let at = if goes_by_earliest { earliest } else { latest };
+        let may_have_passed = !goes_by_earliest && is_ahead(latest);
+        (at < END_OF_TIME).then_some(Deadline { at, is_default: true, may_have_passed })
     }
 }
 
@@ -121,8 +138,10 @@ mod tests {
     fn a_default_deadline_counts_from_when_the_row_is_first_due() {
         let second = Duration::from_secs(1);
         let deadline = |deliver_at, expires_at, timer| {
-            let times = Times { inserted_at: 10_000_000, deliver_at, expires_at, timer };
-            times.deadline(times.due_at(2 * second), Some(second)).map(|it| it.at)
+            let age = Age::AsStamped;
+            let times =
+                Times { inserted_at: 10_000_000, deliver_at, expires_at, timer, age, read_at: 0 };
+            times.deadline(2 * second, Some(second)).map(|it| it.at)
         };
         assert_eq!(deadline(0, 0, Timer::Unset), Some(13_000_000));
         assert_eq!(deadline(50_000_000, 0, Timer::Pending), Some(51_000_000));
@@ -131,5 +150,37 @@ mod tests {
         assert_eq!(deadline(0, 0, Timer::FiredAt(20_000_000)), Some(21_000_000));
         assert_eq!(deadline(0, 7, Timer::Unset), Some(7));
         assert_eq!(deadline(0, Micros::MAX, Timer::Unset), None);
+    }
+
+    #[test]
+    fn a_row_with_a_late_stamp_is_sent_only_if_it_is_known_to_be_in_time() {
+        const MINUTE: Micros = 60_000_000;
+        const STAMP: Micros = 1000 * MINUTE;
+        let at = |minutes| STAMP + minutes * MINUTE;
+        let five_minutes = Some(Duration::from_secs(300));
+        // In minutes from the stamp: the timer, the read and the deadline.
+        for (age, timer, read_at, deadline, may_have_passed) in [
+            (Age::CreatedAt(at(-1)), None, 0, 4, false),
+            (Age::CreatedAt(at(-5)), None, 0, 0, false),
+            (Age::CreatedAt(at(-60)), None, 0, -55, false),
+            (Age::CreatedAt(at(1)), None, 0, 5, false),
+            (Age::StampedLate, None, 0, 5, true),
+            (Age::StampedLate, None, 6, 5, false),
+            (Age::TakenOver, None, 0, 5, true),
+            (Age::TakenOver, Some(10), 0, 15, false),
+            (Age::TakenOver, Some(-1), 0, 4, false),
+            (Age::TakenOver, Some(-60), 0, 5, true),
+        ] {
+            let times = Times {
+                inserted_at: STAMP,
+                deliver_at: timer.map_or(0, at),
+                expires_at: 0,
+                timer: timer.map_or(Timer::Unset, |_| Timer::Pending),
+                age,
+                read_at: at(read_at),
+            };
+            let expected = Deadline { at: at(deadline), is_default: true, may_have_passed };
+            assert_eq!(times.deadline(Duration::ZERO, five_minutes), Some(expected), "{age:?}");
+        }
     }
 }

@@ -54,7 +54,7 @@ impl Instance<'_> {
         let aside = lease.report.trouble.unwritable.as_ref().map_or(0, |it| it.rows);
         let may_be_held = aside > 0 && settings.sources.iter().any(|source| source.hold_key);
         Ok((pending > aside && !may_be_held)
-            || rows.has_due_rows(settings.relay.compensate_after, &settings.routes).await?)
+            || rows.has_due_rows(settings.relay.compensate_after).await?)
     }
 
     /// With no leader, nobody else would say that the outbox stands still.

@@ -21,7 +21,6 @@ use self::writer::Writer;
 use crate::broker::{BrokerState, Publisher, SILENT};
 use crate::domain::change::{Change, DestinationMark};
 use crate::domain::failure::FailureKind;
-use crate::domain::message::unstamped::UNKNOWN_AGE;
 use crate::domain::source::SourceState;
 use crate::domain::stall::{CountFacts, Stage, Stall};
 use crate::domain::trouble::Unwritable;
@@ -209,11 +208,7 @@ impl<'a> Pipeline<'a> {
                 self.window.answered(&outcomes, Instant::now(), |took| metrics.delivery_seconds.observe(took.as_secs_f64()));
                 self.last_change = Instant::now();
             }
-            dead = self.reader.finish(&mut self.window) => {
-                for row in dead {
-                    self.note_change(row, &Change::Invalid { failure: FailureKind::Invalid.because(UNKNOWN_AGE) });
-                }
-            }
+            () = self.reader.finish(&mut self.window) => {}
             (batch, end) = self.writer.finished() => {
                 let committed = self.window.write_ended(batch, end, Instant::now());
                 self.written(&committed);

@@ -57,19 +57,14 @@ impl Reader {
         let chains = self.chains.clone();
         self.worker.start(async move {
             let end = match &read {
-                Read::List { request, .. } => {
-                    table.list(request, &routes).await.map(ReadEnd::Listed)
-                }
+                Read::List { request, .. } => table.list(request).await.map(ReadEnd::Listed),
                 Read::Page { rows, inline_bytes } => {
                     let ids = rows.iter().map(|listed| listed.row.id).collect();
                     table.fetch(ids, *inline_bytes, &hint).await.map(ReadEnd::Fetched)
                 }
                 Read::Look(request) => table.look(*request, &routes).await.map(ReadEnd::Looked),
             };
-            let end = match (end, chains) {
-                (Ok(end), Some(chains)) => with_places(end, &chains, &routes).await,
-                (end, _) => end,
-            };
+            let end = async { complete(end?, &table, chains.as_ref(), &routes).await }.await;
             (read, end)
         });
         is_list
@@ -83,31 +78,32 @@ impl Reader {
         }
     }
 
-    /// Hands the next read's rows to the window, and gives those that it has made dead. Safe to cancel.
-    pub async fn finish(&mut self, window: &mut Window) -> Vec<i64> {
+    /// Hands the next read's rows to the window. Safe to cancel.
+    pub async fn finish(&mut self, window: &mut Window) {
         let (read, result) = self.worker.finished().await;
         let end = result.unwrap_or_else(|error| match error.kind {
             ErrorKind::TimedOut => ReadEnd::TimedOut,
             _ => ReadEnd::Failed,
         });
-        let of_unknown_age = match &end {
-            ReadEnd::Listed(listing) => listing.of_unknown_age.clone(),
-            _ => Vec::new(),
-        };
         self.pacer.read_ended(read, end, self.worker.took(), window, Instant::now());
-        of_unknown_age
     }
 }
 
-async fn with_places(
+/// Adds to the fetched rows what only their routes call for.
+async fn complete(
     mut end: ReadEnd,
-    chains: &ChainLookup,
+    table: &ReadyRows,
+    chains: Option<&ChainLookup>,
     routes: &[Route],
 ) -> Result<ReadEnd, StoreError> {
-    match &mut end {
-        ReadEnd::Listed(listing) => chains.place(&mut listing.fetched, routes).await?,
-        ReadEnd::Fetched(rows) => chains.place(rows, routes).await?,
-        _ => {}
+    let rows = match &mut end {
+        ReadEnd::Listed(listing) => &mut listing.fetched,
+        ReadEnd::Fetched(rows) => rows,
+        _ => return Ok(end),
+    };
+    table.find_ages(rows, routes).await?;
+    if let Some(chains) = chains {
+        chains.place(rows, routes).await?;
     }
     Ok(end)
 }

@@ -158,9 +158,9 @@ impl Replayer<'_> {
         let amended = self.editor.amend(&matches, &amendment, None, &LockWaits::default()).await?;
         let skipped = rows.len().saturating_sub(amended.changed as usize);
         let rejection = amended.rejected.first().map(|(id, cause)| format!("row {id}: {cause}"));
-        let other_cause = match amended.expired {
+        let other_cause = match amended.expired + amended.of_unknown_age {
             0 => "rows had been delivered, replayed, discarded or deleted since they were chosen",
-            _ => "the deadlines of rows have passed",
+            _ => "the deadlines of rows have passed, or may have",
         };
         Ok(Progress {
             turns: rows.iter().map(|(turn, _)| *turn).collect(),

@@ -87,7 +87,8 @@ impl<'a> Resender<'a> {
         ids.sort_unstable();
         ids.dedup();
         let read_began = Instant::now();
-        let page = self.rows.fetch(ids, PAGE_ROW_BYTES).await.map_err(|it| it.to_string())?;
+        let page = self.rows.fetch(ids, PAGE_ROW_BYTES, &self.builder.routes).await;
+        let page = page.map_err(|it| it.to_string())?;
         self.last_read = (read_began, page.first().map_or(0, |it| it.columns.read_at));
         let mut page = HashMap::<_, _>::from_iter(page.into_iter().map(|it| (it.row, it)));
         let places =
@@ -147,7 +148,8 @@ impl<'a> Resender<'a> {
             .take_if(|it| it.columns.size() > limit && !self.builder.is_oversized(&it.columns))
         {
             limit = columns.size();
-            fetched = self.rows.fetch(vec![row.id], limit).await?.pop().filter(|it| it.row == row);
+            let mut again = self.rows.fetch(vec![row.id], limit, &self.builder.routes).await?;
+            fetched = again.pop().filter(|it| it.row == row);
         }
         Ok(fetched.map(|it| it.columns))
     }

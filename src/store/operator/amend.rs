@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use itertools::Itertools;
 
+use crate::domain::failure::FailureKind;
 use crate::domain::isolator::{Attempt, NO_EFFECT};
 use crate::store::batch::BatchStatement;
 use crate::store::schema::CheckedSession;
@@ -55,6 +56,8 @@ pub struct Amended {
     pub placeholders: u64,
     /// Rows whose deadline has passed, which nothing revives.
     pub expired: u64,
+    /// Rows whose deadline may have passed, which nothing revives either.
+    pub of_unknown_age: u64,
 }
 
 /// The lock waits that one whole action has spent in vain. Most locks are gone soon, and waiting for them
@@ -86,7 +89,9 @@ impl AmendingUpdate<'_> {
         }
         if (amended.changed as usize) + amended.rejected.len() < rows.len() {
             if matches!(self.amendment, Amendment::Replay { .. }) {
-                amended.expired = self.count_expired(rows).await?;
+                let [is_expired, is_of_unknown_age] = self.beyond_revival();
+                amended.expired = self.count(rows, is_expired).await?;
+                amended.of_unknown_age = self.count(rows, is_of_unknown_age).await?;
             }
             let ignored = self.ignored(rows, &amended).await?;
             amended.rejected.extend(ignored.into_iter().map(|id| (id, NO_EFFECT.into())));
@@ -99,20 +104,31 @@ impl AmendingUpdate<'_> {
         match self.amendment {
             Amendment::Discard => as_found,
             Amendment::Replay { .. } => {
-                let is_expired = is_expired(&self.session.unchecked.table);
-                sql!("{as_found} AND NOT {is_expired}", as_found, is_expired)
+                let is_too_late = Sql::join(self.beyond_revival(), " OR ");
+                sql!("{as_found} AND NOT ({is_too_late})", as_found, is_too_late)
             }
         }
     }
 
-    async fn count_expired(&self, rows: &[Match]) -> Result<u64> {
+    /// Conditions for a row that has expired, and for one that only may have. No row meets both, and neither is NULL.
+    fn beyond_revival(&self) -> [Sql; 2] {
+        let is_expired = is_expired(&self.session.unchecked.table);
+        let is_of_unknown_age = sql!(
+            "(COALESCE(last_error, '') LIKE '{prefix}%' AND NOT {is_expired})",
+            prefix = FailureKind::UnknownAge.prefix(),
+            is_expired
+        );
+        [is_expired, is_of_unknown_age]
+    }
+
+    async fn count(&self, rows: &[Match], condition: Sql) -> Result<u64> {
         let t = &self.session.unchecked.table;
         let count = sql!(
-            "SELECT COUNT(*) FROM {t} {by_id} WHERE {as_found} AND {is_expired}",
+            "SELECT COUNT(*) FROM {t} {by_id} WHERE {as_found} AND {condition}",
             t,
             by_id = t.by_id,
             as_found = (self.condition)(&by_id(rows.iter())),
-            is_expired = is_expired(t)
+            condition
         );
         one(self.session.query(count).await?)
     }

@@ -6,6 +6,7 @@ use super::OutboxTable;
 use super::layout::{Extent, Layout};
 use super::list::ReadyRows;
 use crate::domain::isolator::{Attempt, Fault, Isolator, Order, Reason, Symptom};
+use crate::domain::message::routes::Route;
 use crate::domain::partition_hint::PartitionHint;
 use crate::domain::row::{Fetched, Unreadable};
 use crate::store::batch::{BatchRead, BatchStatement};
@@ -41,9 +42,16 @@ handle! {
 }
 
 impl AnyRows {
-    pub async fn fetch(&self, ids: Vec<i64>, inline_bytes: u64) -> Result<Vec<Fetched>> {
+    pub async fn fetch(
+        &self,
+        ids: Vec<i64>,
+        inline_bytes: u64,
+        routes: &[Route],
+    ) -> Result<Vec<Fetched>> {
         let table = Layout { is_pending: Sql::of("1 = 1"), ..self.table.clone() };
-        self.fetch_from(&table, ids, inline_bytes).await
+        let mut fetched = self.fetch_from(&table, ids, inline_bytes).await?;
+        self.find_ages(&mut fetched, routes).await?;
+        Ok(fetched)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::config::Dialect;
 use crate::domain::change::DestinationMark;
 use crate::domain::failure::PREFIX_CHARS;
 use crate::domain::message::Destination;
+use crate::domain::message::age::Age;
 use crate::domain::message::builder::derived_id;
 use crate::domain::row::{Columns, Micros, RowRef, Timer};
 use crate::store::schema::{Base, Marker, Shape, Step};
@@ -65,6 +66,15 @@ pub static OUTBOX: Shape = Shape {
             routines: &[],
             script: script!("outbox", "0005_timers"),
         },
+        // Which rows got their `inserted_at` only after their insert.
+        Step {
+            version: 6,
+            name: "late stamps",
+            marker: Marker::Column("late_stamp"),
+            side_tables: &[],
+            routines: &[],
+            script: script!("outbox", "0006_late_stamps"),
+        },
     ],
     check: adopt::check,
     base: Some(Base {
@@ -108,6 +118,10 @@ pub fn as_destination_mark(wake_at: i64) -> Option<DestinationMark> {
     let is_one = (FIRST_DESTINATION..=LAST_DESTINATION).contains(&wake_at);
     is_one.then(|| DestinationMark(wake_at.abs_diff(LAST_DESTINATION)))
 }
+
+/// Values of `late_stamp`, which is NULL if `inserted_at` is the time of the insert.
+pub const STAMPED_AT_FIRST_READ: i64 = 1;
+pub const STAMPED_AT_TAKEOVER: i64 = 2;
 
 pub const MAKE_READY: &str = "wake_at = 0, parked_key = NULL";
 pub const LACKS_MESSAGE_ID: &str = "COALESCE(octet_length(message_id), 0) = 0";
@@ -257,23 +271,30 @@ impl Layout {
             discarded = "discarded_at IS NOT NULL",
             read_at = self.now_micros;
             timer: Timer::Unset,
+            age: Age::AsStamped,
             unreadable: None,
             places: Vec::new()
         });
         let others = columns! {
-            bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")),
-            // One column for the three kinds of `Timer`, since every row pays for it.
-            fired: Option<Micros> = sql!(
-                "CASE WHEN fired_at IS NOT NULL THEN {at} WHEN deliver_at IS NOT NULL THEN -1 END",
-                at = self.micros.of("fired_at")
-            ),
-        };
+                    bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")),
+                    late_stamp: Option<i64>,
+        // One column for the three kinds of `Timer`, since every row pays for it.
+                    fired: Option<Micros> = sql!(
+                        "CASE WHEN fired_at IS NOT NULL THEN {at} WHEN deliver_at IS NOT NULL THEN -1 END",
+                        at = self.micros.of("fired_at")
+                    ),
+                };
         columns.and(others).map(|(it, others)| Columns {
             body: others.bytes.unwrap_or(it.body),
             timer: match others.fired {
                 None => Timer::Unset,
                 Some(..0) => Timer::Pending,
                 Some(at) => Timer::FiredAt(at),
+            },
+            age: match others.late_stamp {
+                Some(STAMPED_AT_FIRST_READ) => Age::StampedLate,
+                Some(STAMPED_AT_TAKEOVER) => Age::TakenOver,
+                _ => Age::AsStamped,
             },
             ..it
         })

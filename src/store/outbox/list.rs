@@ -9,7 +9,6 @@ use itertools::Itertools;
 use super::layout::{Extent, Layout};
 use super::{OutboxTable, mysql};
 use crate::config::Dialect;
-use crate::domain::message::routes::Route;
 use crate::domain::partition_hint::{Hour, PartitionHint};
 use crate::domain::row::{Columns, Fetched, ListRequest, Listed, Listing};
 use crate::domain::trouble::Unwritable;
@@ -56,12 +55,12 @@ handle! {
 
 impl ReadyRows {
     /// The lowest ready rows, by id.
-    pub async fn list(&self, request: &ListRequest, routes: &[Route]) -> Result<Listing> {
+    pub async fn list(&self, request: &ListRequest) -> Result<Listing> {
         let is_partial = request.hint.narrows() && self.layout().await?.is_partitioned();
         let mut listing = Listing { is_partial, ..Listing::default() };
         let (mut rows, without_id) = self.ready_rows(request).await?;
         if rows.iter().any(Ready::is_unstamped) {
-            rows = self.stamp_and_list(&rows, request, routes, &mut listing).await?;
+            rows = self.stamp_and_list(&rows, request, &mut listing).await?;
         }
         if without_id > 0 {
             listing.unidentified.get_or_insert_with(|| self.unusable_ids(without_id));
@@ -106,15 +105,12 @@ impl ReadyRows {
         &self,
         rows: &[Ready],
         request: &ListRequest,
-        routes: &[Route],
         listing: &mut Listing,
     ) -> Result<Vec<Ready>> {
         let ids =
             rows.iter().filter(|row| row.is_unstamped()).map(|row| row.listed.row.id).collect_vec();
         let hint = PartitionHint::covering(rows.iter().filter_map(|row| row.hour));
-        let stamped = self.stamp(&ids, &hint, routes).await?;
-        listing.unidentified = stamped.left_out;
-        listing.of_unknown_age = stamped.of_unknown_age;
+        listing.unidentified = self.stamp(&ids, hint).await?;
         let (rows, _) = self.ready_rows(request).await?;
         let insert_order = &mut self.id_order.lock().await.insert_order;
         for row in
@@ -140,9 +136,9 @@ impl ReadyRows {
     }
 
     /// Whether any row is ready, or parked on a timer that has run out.
-    pub async fn has_due_rows(&self, min_age: Duration, routes: &[Route]) -> Result<bool> {
+    pub async fn has_due_rows(&self, min_age: Duration) -> Result<bool> {
         let request = ListRequest { limit: 1, min_age, ..ListRequest::default() };
-        let listing = self.list(&request, routes).await?;
+        let listing = self.list(&request).await?;
         let timers = self
             .find_wakeable(&WakeRequest { scheduled: 1, retries: 1, ..WakeRequest::default() })
             .await?;

@@ -28,6 +28,7 @@ macro_rules! handle {
 }
 
 pub mod adopt;
+mod ages;
 pub mod backlog;
 pub mod fetch;
 mod id_order;
@@ -52,7 +53,9 @@ use super::schema::CheckedSession;
 use super::session::{Database, Priority, Query};
 use super::sql::{NO_ID, Table};
 use super::{Result, StoreError, locks};
+use crate::domain::message::age::CreationClock;
 use crate::domain::partition_hint::PartitionHint;
+use crate::domain::row::Micros;
 
 pub struct OutboxTable {
     pub(super) session: CheckedSession,
@@ -62,6 +65,8 @@ pub struct OutboxTable {
     last_list: Mutex<Option<Arc<list::LastStatement>>>,
     id_order: tokio::sync::Mutex<id_order::Memory>,
     truncation: tokio::sync::Mutex<truncation::Memory>,
+    stamps_marked_since: tokio::sync::OnceCell<Micros>,
+    creation_clock: Mutex<CreationClock>,
 }
 
 /// PostgreSQL's row security filters reads and writes, and reports no error.
@@ -85,6 +90,8 @@ impl OutboxTable {
             last_list: Default::default(),
             id_order: Default::default(),
             truncation: Default::default(),
+            stamps_marked_since: Default::default(),
+            creation_clock: Default::default(),
         }
     }
 

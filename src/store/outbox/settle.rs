@@ -11,6 +11,7 @@ use super::{NO_ID, OutboxTable};
 use crate::config::OnConfirm;
 use crate::domain::change::{Change, Fate, Until};
 use crate::domain::failure::{Failure, FailureKind};
+use crate::domain::message::timing::Deadline;
 use crate::domain::partition_hint::PartitionHint;
 use crate::domain::retry::jittered;
 use crate::domain::row::RowRef;
@@ -111,7 +112,7 @@ pub fn statements(
         };
         let mut assignments =
             sql!("{state}, update_time = {time}", state = state(t, &change, &group), time);
-        if let Some(defaults) = default_deadlines(t, &rows, batch) {
+        if let Some(defaults) = default_deadlines(t, &change, &rows, batch) {
             assignments = Sql::join([assignments, defaults], ", ");
         }
         if change.failure().is_some() {
@@ -169,12 +170,18 @@ fn still_applies(t: &Layout, change: &Change, rows: &[RowRef], batch: &Batch) ->
 }
 
 /// Writes the deadlines that come from a route, so that the sweep and operators see them too.
-fn default_deadlines(t: &Layout, rows: &[RowRef], batch: &Batch) -> Option<Sql> {
-    let default_of =
-        |row: &RowRef| Some(batch.deadlines.get(&row.id).filter(|it| it.is_default)?.at);
+fn default_deadlines(t: &Layout, change: &Change, rows: &[RowRef], batch: &Batch) -> Option<Sql> {
+    // A deadline that may have passed would be believed at the next read, unless the row dies of that doubt.
+    let dies_of_doubt = change.failure().is_some_and(|it| it.kind == FailureKind::UnknownAge);
+    let is_to_write = |it: &&Deadline| it.is_default && (dies_of_doubt || !it.may_have_passed);
+    let default_of = |row: &RowRef| Some(batch.deadlines.get(&row.id).filter(is_to_write)?.at);
     rows.iter().find_map(default_of)?;
     let defaults = rows.iter().map(|row| (row.id, default_of(row))).collect_vec();
-    Some(sql!("expires_at = COALESCE(expires_at, {at})", at = by_id(&defaults, &|at| t.time(*at))))
+    Some(sql!(
+        "expires_at = CASE WHEN {own} = 0 THEN COALESCE({at}, expires_at) ELSE expires_at END",
+        own = t.checked_micros.of("expires_at"),
+        at = by_id(&defaults, &|at| t.time(*at))
+    ))
 }
 
 /// `change` stands for those of the group, which is sorted by id.

@@ -90,10 +90,9 @@ pub fn keeps_delivery_times(schema: &Schema) -> bool {
 
 pub fn view(schema: &Schema) -> TableView {
     let t = &Layout::new(schema.table.clone());
-    let updated = match schema.columns.get("update_time").map(String::as_str) {
-        _ if !keeps_delivery_times(schema) => Sql::of("0"),
-        Some("datetime") => t.micros.of(t.zoneless_in_utc.of("update_time")),
-        _ => t.micros.of("update_time"),
+    let updated = match keeps_delivery_times(schema) {
+        true => t.micros.of(schema.as_instant("update_time")),
+        false => Sql::of("0"),
     };
     TableView {
         states: [false, true].map(|finds_held| states(t, finds_held)),

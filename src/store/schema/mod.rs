@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use migrate::Migrated;
 
 use super::session::{Database, Priority, Query, Session, one};
-use super::sql::{Form, Table};
+use super::sql::{Form, Sql, Table};
 use super::{ErrorKind, Result, StoreError};
 use crate::config::Dialect;
 use crate::domain::row::Micros;
@@ -62,7 +62,8 @@ pub struct Step {
     /// The suffixes of the routines that it installs, on a server. `migrate` makes those again too.
     pub routines: &'static [&'static str],
     /// Lines of `COLUMN <definition>`, `LEASE COLUMN <definition>` and `INDEX <definition>`, which are added
-    /// online if they are missing. Then statements that are safe to repeat, the last of which records the step.
+    /// online if they are missing, and of `IF EXISTING <statement>`, which a new table does without. Then statements
+    /// that are safe to repeat, the last of which records the step.
     pub script: Script,
 }
 
@@ -195,6 +196,14 @@ async fn unseen_routines(
 }
 
 impl Schema {
+    /// One of an outbox's own time columns, which in an adopted table may have no zone.
+    pub fn as_instant(&self, column: &'static str) -> Sql {
+        match self.columns.get(column).map(String::as_str) {
+            Some("datetime") => self.table.zoneless_in_utc.of(column),
+            _ => Sql::of(column),
+        }
+    }
+
     /// Whether `migrate` has ever run this step, whatever has become of its columns.
     pub fn has_had_step(&self, version: i64) -> bool {
         self.recorded.contains(&version) || self.recorded.contains(&-version)

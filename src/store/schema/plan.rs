@@ -63,7 +63,8 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
     );
     for step in schema.shape.steps {
         let base = schema.shape.base.as_ref().filter(|_| step.version == 1);
-        let StepParts { columns, mut lease_columns, indexes, finish } = parts(step, table.dialect);
+        let StepParts { columns, mut lease_columns, indexes, if_existing, finish } =
+            parts(step, table.dialect);
         let adds_columns = columns.iter().any(|column| missing_columns.contains(column));
         let columns = if adds_columns { std::mem::take(&mut missing_columns) } else { Vec::new() };
         // What history says of an earlier table must not make this one look finished too soon.
@@ -92,6 +93,9 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
         if !lease_columns.is_empty() {
             let alter = if is_new { table.alter_new } else { table.alter_lease };
             statements.extend(alter(&table.sibling("lease"), &lease_columns, &[]));
+        }
+        if !is_new && !schema.has(step) {
+            statements.extend(if_existing.iter().map(|statement| table.fill(statement)));
         }
         // With nothing to do, `run --migrate` needs no right to create tables.
         let has_lost_part =
@@ -139,6 +143,8 @@ struct StepParts {
     columns: Vec<&'static str>,
     lease_columns: Vec<&'static str>,
     indexes: Vec<&'static str>,
+    /// Statements for a table that may have rows from before the step.
+    if_existing: Vec<&'static str>,
     /// The statements that finish the step.
     finish: &'static str,
 }
@@ -150,6 +156,7 @@ fn parts(step: &Step, dialect: Dialect) -> StepParts {
         columns: definitions(additions, "COLUMN "),
         lease_columns: definitions(additions, "LEASE COLUMN "),
         indexes: definitions(additions, "INDEX "),
+        if_existing: definitions(additions, "IF EXISTING "),
         finish,
     }
 }

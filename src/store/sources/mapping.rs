@@ -4,8 +4,10 @@ use itertools::Itertools;
 
 use super::context::in_utc;
 use crate::config::{Dialect, SourceSettings};
+use crate::domain::message::age::Age;
 use crate::domain::row::{Columns, Timer, Unreadable};
 use crate::domain::source::{Held, SourceKey};
+use crate::store::outbox::layout::STAMPED_AT_TAKEOVER;
 use crate::store::schema::Schema;
 use crate::store::session::Query;
 use crate::store::sql::{Form, Sql, Table, unindexed};
@@ -101,6 +103,7 @@ impl Mapping {
             (target @ ("deliver_at" | "expires_at"), time) => (target, in_utc(&t, source, time)),
             other => other,
         };
+        let own_values = [Sql::of(t.no), Sql::of(STAMPED_AT_TAKEOVER)];
         Self {
             pending: source.pending.as_ref().map_or(Sql::of("1 = 1"), |it| Form("(?)").of(it)),
             order: Sql::join(
@@ -119,8 +122,11 @@ impl Mapping {
                 Sql::default()
             },
             done: source.done.as_ref().map(Sql::of),
-            targets: Sql::join(source.columns.iter().map(|it| it.0).chain(["ack"]), ", "),
-            values: Sql::join(source.columns.iter().map(value).chain([Sql::of(t.no)]), ", "),
+            targets: Sql::join(
+                source.columns.iter().map(|it| it.0).chain(["ack", "late_stamp"]),
+                ", ",
+            ),
+            values: Sql::join(source.columns.iter().map(value).chain(own_values), ", "),
             ordering_key: t
                 .utf8_bytes
                 .of(source.ordering_key().map_or(Sql::of("NULL"), |it| Form("(?)").of(it))),
@@ -286,6 +292,7 @@ impl Mapping {
             deliver_at: it.relay_due,
             expires_at: it.relay_deadline,
             timer: if it.relay_due > Some(0) { Timer::Pending } else { Timer::Unset },
+            age: Age::TakenOver,
             read_at: it.relay_now,
             ..Columns::default()
         });

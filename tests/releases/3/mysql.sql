@@ -25,6 +25,7 @@ CREATE TABLE `rabbitmq_send_record` (
     parked_key bigint,
     expires_at timestamp(6) NULL,
     fired_at timestamp(6) NULL,
+    late_stamp tinyint,
     INDEX `rabbitmq_send_record_due` (wake_at, ack, return_message, id),
     INDEX `rabbitmq_send_record_parked` (parked_key, id)
 ) ENGINE = InnoDB DEFAULT CHARSET = utf8mb4;
@@ -143,6 +144,13 @@ CREATE TABLE IF NOT EXISTS `rabbitmq_send_record_resends` (
 INSERT IGNORE INTO `rabbitmq_send_record_migrations` (version) VALUES (-4);
 
 INSERT IGNORE INTO `rabbitmq_send_record_migrations` (version) VALUES (-5);
+
+SET SESSION lock_wait_timeout = 1;
+ALTER TABLE `rabbitmq_send_record_lease`
+    ADD COLUMN stamps_marked_since bigint,
+    ALGORITHM = INPLACE, LOCK = NONE;
+
+INSERT IGNORE INTO `rabbitmq_send_record_migrations` (version) VALUES (-6);
 
 -- For table rabbitmq_receive_record
 CREATE TABLE IF NOT EXISTS `rabbitmq_receive_record` (

@@ -24,7 +24,8 @@ CREATE TABLE "rabbitmq_send_record" (
     wake_at integer NOT NULL DEFAULT 0,
     parked_key text,
     expires_at datetime,
-    fired_at text
+    fired_at text,
+    late_stamp integer
 );
 CREATE INDEX "rabbitmq_send_record_due" ON "rabbitmq_send_record" (wake_at, id) WHERE (ack IS NULL OR ack = 0 OR return_message = 0);
 CREATE INDEX "rabbitmq_send_record_parked" ON "rabbitmq_send_record" (parked_key, id) WHERE parked_key IS NOT NULL;
@@ -147,6 +148,10 @@ CREATE INDEX IF NOT EXISTS "rabbitmq_send_record_resent" ON "rabbitmq_send_recor
 INSERT OR IGNORE INTO "rabbitmq_send_record_migrations" (version) VALUES (-4);
 
 INSERT INTO "rabbitmq_send_record_migrations" (version) VALUES (-5) ON CONFLICT DO NOTHING;
+
+ALTER TABLE "rabbitmq_send_record_lease" ADD COLUMN stamps_marked_since integer;
+
+INSERT OR IGNORE INTO "rabbitmq_send_record_migrations" (version) VALUES (-6);
 
 -- For table rabbitmq_receive_record
 CREATE TABLE IF NOT EXISTS "rabbitmq_receive_record" (

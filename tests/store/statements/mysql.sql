@@ -255,6 +255,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN COALESCE(CAST(UNIX_TIMESTAMP(fired_at) * 1000000 AS SIGNED), 0)
     WHEN deliver_at IS NOT NULL THEN -1
@@ -330,6 +331,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN COALESCE(CAST(UNIX_TIMESTAMP(fired_at) * 1000000 AS SIGNED), 0)
     WHEN deliver_at IS NOT NULL THEN -1

@@ -110,6 +110,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length((content)::text), 0) <= 4096 - (COALESCE(octet_length((headers)::text), 0) + COALESCE(octet_length((properties)::text), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN (LEAST(GREATEST(date_part('epoch', fired_at), 0), 9e12) * 1e6)::bigint
     WHEN deliver_at IS NOT NULL THEN -1
@@ -170,6 +171,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length((content)::text), 0) <= 4096 - (COALESCE(octet_length((headers)::text), 0) + COALESCE(octet_length((properties)::text), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN (LEAST(GREATEST(date_part('epoch', fired_at), 0), 9e12) * 1e6)::bigint
     WHEN deliver_at IS NOT NULL THEN -1

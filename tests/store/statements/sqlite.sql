@@ -208,6 +208,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN max(
       COALESCE(
@@ -340,6 +341,7 @@ SELECT
     WHEN content_bytes IS NOT NULL
     AND COALESCE(octet_length(content_bytes), octet_length(content), 0) <= 4096 - (COALESCE(octet_length(headers), 0) + COALESCE(octet_length(properties), 0)) THEN content_bytes
   END AS "bytes",
+  late_stamp AS "late_stamp",
   CASE
     WHEN fired_at IS NOT NULL THEN max(
       COALESCE(
