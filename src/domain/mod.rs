@@ -5,6 +5,7 @@ pub mod audit;
 pub mod backlog;
 pub mod batch_size;
 pub mod change;
+pub mod creation_clock;
 pub mod dead_letters;
 pub mod failure;
 pub mod filter;

@@ -12,6 +12,9 @@ on_databases!(
     a_row_without_a_stamp_goes_by_its_create_time,
     rows_that_wait_at_adoption_go_by_their_create_time,
     a_stamp_from_before_stamps_were_marked_may_be_late,
+    a_lease_that_is_made_again_doubts_the_stamps_before_it,
+    a_time_without_a_zone_decides_where_no_zone_could_matter,
+    neither_another_writer_nor_a_single_wrong_time_misleads_it,
     a_create_time_in_another_zone_is_not_believed,
     a_source_s_row_without_a_deadline_does_not_count_from_its_takeover,
     a_route_that_gets_its_deadline_after_the_stamp_knows_that_it_was_late,
@@ -33,6 +36,15 @@ async fn insert_codes(rig: &Rig, rows: &[(&str, i64)]) {
         "INSERT INTO {{t}} (exchange, routing_key, content, create_time) VALUES {values}"
     ))
     .await;
+}
+
+/// A table whose `create_time` has no zone, adopted with these rows.
+async fn adopted_with(flavor: Flavor, rows: &[(&str, i64)]) -> Rig {
+    let mut rig = Rig::unmigrated(flavor).await;
+    rig.create_old_table(false).await;
+    insert_codes(&rig, rows).await;
+    rig.configure(CODES).succeed(&["migrate"]).await;
+    rig
 }
 
 /// The `error` of each row that `preview` finds invalid, of which there must be that many.
@@ -95,11 +107,10 @@ async fn rows_that_wait_at_adoption_go_by_their_create_time(flavor: Flavor) {
     let mut rig = Rig::unmigrated(flavor).await;
     rig.create_old_table(false).await;
     rig.configure(CODES);
-    let sent = [("sent long ago", -HOUR), ("sent long ago", -HOUR), ("sent lately", -240)];
-    insert_codes(&rig, &sent).await;
-    rig.sql("UPDATE {t} SET ack = '1'").await;
+    insert_codes(&rig, &[("sent long ago", -HOUR); 2]).await;
     insert_codes(&rig, &[("old", -HOUR); 300]).await;
-    insert_codes(&rig, &[("undated", 0), ("in time", -240)]).await;
+    insert_codes(&rig, &[("sent lately", -240), ("undated", 0), ("in time", -240)]).await;
+    rig.sql("UPDATE {t} SET ack = '1' WHERE content LIKE 'sent%'").await;
     rig.sql("UPDATE {t} SET create_time = NULL WHERE content = 'undated'").await;
     rig.succeed(&["migrate"]).await;
     rig.succeed(&["replay", "1"]).await;
@@ -111,7 +122,7 @@ async fn rows_that_wait_at_adoption_go_by_their_create_time(flavor: Flavor) {
     assert_eq!(body(&messages[0]), "in time");
     assert!((1..=361_000).contains(&expiration(&messages[0]).unwrap()));
 
-    rig.succeed(&["replay", "2", "3", "--to-queue", "{t}"]).await;
+    rig.succeed(&["replay", "2", "303", "--to-queue", "{t}"]).await;
     assert_eq!(body(&take(&rig, "{t}", 1).await[0]), "sent lately");
 
     // A row from after the adoption needs no create_time, where the table can stamp it.
@@ -143,15 +154,65 @@ async fn a_create_time_in_another_zone_is_not_believed(flavor: Flavor) {
     let east = vec![("waited for two hours", -60), ("new", 2 * HOUR)];
     let west = vec![("new", -5 * HOUR)];
     for rows in [east, west] {
-        let mut rig = Rig::unmigrated(flavor).await;
-        rig.create_old_table(false).await;
-        rig.configure(CODES);
-        insert_codes(&rig, &rows).await;
-        rig.succeed(&["migrate"]).await;
+        let rig = adopted_with(flavor, &rows).await;
         let _relay = rig.start().await;
         rig.await_count(DIED_OF_DOUBT, rows.len()).await;
         assert!(rig.messages().await.is_empty());
     }
+}
+
+async fn a_lease_that_is_made_again_doubts_the_stamps_before_it(flavor: Flavor) {
+    let rig = adopted_with(flavor, &[("old", -HOUR), ("new", 0)]).await;
+    rig.sql("DROP TABLE {t}_lease").await;
+    rig.succeed(&["migrate"]).await;
+    rig.drain().await;
+    assert_eq!(rig.bodies().await, ["new"]);
+}
+
+async fn a_time_without_a_zone_decides_where_no_zone_could_matter(flavor: Flavor) {
+    let day = 24 * HOUR;
+    let mut rig =
+        adopted_with(flavor, &[("expired", -5 * day), ("either", -3 * day), ("in time", -HOUR)])
+            .await;
+    let _relay = rig.configure(&CODES.replace("10m", "3d")).start().await;
+    rig.await_count(&format!("content = 'expired' AND {IS_EXPIRED}"), 1).await;
+    rig.await_count(&format!("content = 'either' AND {DIED_OF_DOUBT}"), 1).await;
+    assert_eq!(body(&take(&rig, "{t}", 1).await[0]), "in time");
+}
+
+async fn neither_another_writer_nor_a_single_wrong_time_misleads_it(flavor: Flavor) {
+    let odd = [("ahead by itself", 300), ("on UTC", 0), ("five hours west", -5 * HOUR)];
+    let rig = adopted_with(flavor, &[&odd[..], &[("on UTC", 0); 300]].concat()).await;
+    let _relay = rig.start().await;
+    rig.await_count(DIED_OF_DOUBT, 2).await;
+    rig.await_delivered(301).await;
+}
+
+#[tokio::test]
+async fn mysql_s_create_time_that_moves_with_each_update_is_not_believed() {
+    for flavor in [Flavor::Mysql, Flavor::Mariadb] {
+        let mut rig = Rig::new(flavor).await;
+        rig.sql("ALTER TABLE {t} MODIFY create_time timestamp NULL ON UPDATE CURRENT_TIMESTAMP")
+            .await;
+        insert_codes(&rig, &[("old", -HOUR)]).await;
+        rig.sql("UPDATE {t} SET inserted_at = NULL, create_time = create_time").await;
+        let _relay = rig.configure(CODES).start().await;
+        rig.await_count(DIED_OF_DOUBT, 1).await;
+    }
+}
+
+#[tokio::test]
+async fn on_postgres_in_another_zone_only_a_row_that_was_stamped_at_its_insert_shows_the_clock() {
+    let mut rig = adopted_with(Flavor::Postgres, &[("waited for nine hours", -60)]).await;
+    rig.use_own_user().await.sql("ALTER ROLE {t} SET timezone = 'Asia/Tokyo'").await;
+    let _relay = rig.start().await;
+    rig.await_count(DIED_OF_DOUBT, 1).await;
+    rig.sql(
+        "INSERT INTO {t} (exchange, routing_key, inserted_at, create_time)
+         VALUES ('{t}', 'ok.code', now(), now()), ('{t}', 'ok.code', NULL, now())",
+    )
+    .await;
+    rig.await_delivered(2).await;
 }
 
 #[tokio::test]
@@ -159,8 +220,8 @@ async fn a_zone_that_earlier_rows_have_shown_counts_behind_a_backlog_that_does_n
     let mut rig = Rig::unmigrated(Flavor::Sqlite).await;
     rig.create_old_table(false).await;
     rig.succeed(&["migrate"]).await;
-    insert_codes(&rig, &[("read at once", 2 * HOUR)]).await;
-    rig.drain().await;
+    insert_codes(&rig, &[("read at once", -HOUR)]).await;
+    rig.sql("UPDATE {t} SET ack = 1, inserted_at = datetime('now', '-3 hours')").await;
     insert_codes(&rig, &[("waited for two hours", -60); 3000]).await;
     let _relay = rig.configure(CODES).start().await;
     rig.await_count("ack = 1 OR dead_at IS NOT NULL", 3001).await;
@@ -177,6 +238,9 @@ async fn sqlite_s_times_that_name_an_instant_need_no_other_row_to_be_believed() 
         "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', '-30 minutes')",
         "datetime('now', '+90 minutes') || '+02:00'",
         "datetime('now', '-30 minutes')",
+        "date('now')",
+        "time('now')",
+        "20270102",
     ];
     let values = forms.map(|time| format!("('{{t}}', 'ok', NULL, {time})")).join(", ");
     rig.sql(&format!(
@@ -185,7 +249,7 @@ async fn sqlite_s_times_that_name_an_instant_need_no_other_row_to_be_believed() 
     .await;
     let _relay = rig.start().await;
     rig.await_delivered(4).await;
-    rig.await_count(&format!("id = 5 AND {DIED_OF_DOUBT}"), 1).await;
+    rig.await_count(&format!("id >= 5 AND {DIED_OF_DOUBT}"), 4).await;
     assert!(rig.messages().await.iter().all(|it| expiration(it).unwrap() <= 1_800_000));
 }
 
@@ -234,6 +298,18 @@ async fn a_route_that_gets_its_deadline_after_the_stamp_knows_that_it_was_late(f
     assert_eq!(rig.count(IS_EXPIRED).await, 1);
 }
 
+#[tokio::test]
+async fn a_stamp_within_the_second_of_its_create_time_counts_as_the_more_exact() {
+    let mut rig = Rig::new(Flavor::Sqlite).await;
+    rig.sql(
+        "INSERT INTO {t} (exchange, routing_key, late_stamp, create_time, inserted_at)
+         VALUES ('{t}', 'ok.code', 1, datetime('now', '-1 second'), datetime('now', '-1 second') || '.900')",
+    )
+    .await;
+    rig.configure(CODES).drain().await;
+    assert_eq!(rig.count("expires_at LIKE '%.900Z'").await, 1);
+}
+
 async fn a_delay_counts_from_the_create_time_too(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.configure(CODES);
@@ -257,28 +333,21 @@ const UNDATED: &str = "INSERT INTO {t} (exchange, routing_key, ordering_key, ins
 async fn a_row_of_unknown_age_frees_its_key_at_the_latest_deadline(flavor: Flavor) {
     let mut rig = Rig::new(flavor).await;
     rig.configure(&CODES.replace("10m", "5s")).set("relay.sweep_interval", "100ms");
-    rig.sql(UNDATED).await;
+    rig.sql(&format!("{UNDATED}; UPDATE {{t}} SET headers = '{{'; {UNDATED}")).await;
     rig.insert([testkit::Row::new("next").key("k")]).await;
     let _relay = rig.start().await;
     rig.await_delivered(1).await;
     assert_eq!(rig.bodies().await, ["next"]);
-    assert_eq!(rig.count(IS_EXPIRED).await, 1);
+    assert_eq!(rig.count(IS_EXPIRED).await, 2);
 }
 
 #[tokio::test]
-async fn a_row_of_unknown_age_stays_in_doubt_whatever_else_is_wrong_with_it() {
+async fn a_row_of_unknown_age_stays_in_doubt_if_its_death_cannot_be_written() {
     let mut rig = Rig::new(Flavor::Sqlite).await;
     rig.configure(CODES).set("retry.initial", "100ms").set("retry.max", "100ms");
-    rig.sql(&format!("{UNDATED}; UPDATE {{t}} SET headers = '{{'")).await;
+    rig.sql(UNDATED).await;
+    rig.sql("CREATE TRIGGER {t}_no_deaths BEFORE UPDATE ON {t} WHEN NEW.dead_at IS NOT NULL BEGIN SELECT RAISE(ABORT, 'no'); END").await;
     let _relay = rig.start().await;
-    rig.await_count("last_error LIKE 'invalid: %'", 1).await;
-
-    rig.sql(
-        "UPDATE {t} SET headers = NULL;
-         CREATE TRIGGER {t}_no_deaths BEFORE UPDATE ON {t} WHEN NEW.dead_at IS NOT NULL BEGIN SELECT RAISE(ABORT, 'no'); END",
-    )
-    .await;
-    rig.succeed(&["replay", "1"]).await;
     rig.await_count("last_error LIKE 'unrecorded: %'", 1).await;
     rig.sql("DROP TRIGGER {t}_no_deaths").await;
     rig.await_count(DIED_OF_DOUBT, 1).await;

@@ -104,9 +104,14 @@ impl MessageBuilder {
         let is_retry = !columns.last_error.is_empty();
         let places = std::mem::take(&mut columns.places);
         let read_at = columns.read_at;
+        let age = columns.age;
         let deadline_if_invalid = self.route_deadline(listed.row, &columns);
         let (plan, deadline) = self.plan(listed.row, columns).unwrap_or_else(|cause| {
-            let failure = FailureKind::Invalid.because(cause);
+            let failure = match deadline_if_invalid {
+                // Otherwise, once it is mended, it would go by the latest deadline.
+                Some(Deadline { may_have_passed: true, .. }) => age.doubt(),
+                _ => FailureKind::Invalid.because(cause),
+            };
             (Plan::Park(Change::Invalid { failure }), deadline_if_invalid)
         });
         let traced = parent.and_then(|parent| {

@@ -68,7 +68,10 @@ impl Times {
         let [earliest, latest] = [insert_times.start(), insert_times.end()]
             .map(|at| self.due_if_inserted_at(*at, delay).saturating_add(span));
         let is_ahead = |deadline| time_left(deadline, self.read_at).is_some();
-        let goes_by_earliest = latest - earliest <= PRECISION || is_ahead(earliest);
+        // A delay becomes a timer by the latest time, and the deadline would then count from that.
+        let is_delayed = self.timer == Timer::Unset && self.due_at(delay) > self.read_at;
+        let goes_by_earliest =
+            latest - earliest <= PRECISION || (is_ahead(earliest) && !is_delayed);
         let at = if goes_by_earliest { earliest } else { latest };
         let may_have_passed = !goes_by_earliest && is_ahead(latest);
         (at < END_OF_TIME).then_some(Deadline { at, is_default: true, may_have_passed })
@@ -158,12 +161,15 @@ mod tests {
         const STAMP: Micros = 1000 * MINUTE;
         let at = |minutes| STAMP + minutes * MINUTE;
         let five_minutes = Some(Duration::from_secs(300));
+        let created = |minutes| Age::Between(at(minutes), at(minutes) + PRECISION);
         // In minutes from the stamp: the timer, the read and the deadline.
         for (age, timer, read_at, deadline, may_have_passed) in [
-            (Age::CreatedAt(at(-1)), None, 0, 4, false),
-            (Age::CreatedAt(at(-5)), None, 0, 0, false),
-            (Age::CreatedAt(at(-60)), None, 0, -55, false),
-            (Age::CreatedAt(at(1)), None, 0, 5, false),
+            (created(-1), None, 0, 4, false),
+            (created(-5), None, 0, 0, false),
+            (created(-60), None, 0, -55, false),
+            (created(1), None, 0, 5, false),
+            (Age::Between(at(-3), at(-1)), None, 0, 2, false),
+            (Age::Between(at(-30), at(-1)), None, 0, 4, true),
             (Age::StampedLate, None, 0, 5, true),
             (Age::StampedLate, None, 6, 5, false),
             (Age::TakenOver, None, 0, 5, true),

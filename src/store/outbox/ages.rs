@@ -1,13 +1,16 @@
 //! Looks up the `create_time` of rows whose stamp is late, for their route's deadline.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use itertools::Itertools;
+use tokio::sync::OnceCell;
 
 use super::OutboxTable;
 use super::layout::STAMPED_AT_TAKEOVER;
 use crate::config::Dialect;
-use crate::domain::message::age::{Age, Creation};
+use crate::domain::creation_clock::{Creation, CreationClock};
+use crate::domain::message::age::Age;
 use crate::domain::message::routes::{Route, first_match};
 use crate::domain::row::{Fetched, Micros, RowRef};
 use crate::store::Result;
@@ -18,8 +21,28 @@ use crate::sync::locked;
 /// So many of the table's newest rows, and as many before the rows in question, show the application's clock.
 const WITNESSES: usize = 100;
 
+#[derive(Default)]
+pub(super) struct Memory {
+    stamps_marked_since: OnceCell<Micros>,
+    column: OnceCell<CreateTime>,
+    clock: Mutex<CreationClock>,
+}
+
+/// What the column `create_time` holds.
+#[derive(Clone, Copy, PartialEq)]
+enum CreateTime {
+    Instants,
+    Zoneless,
+    /// The server is not on UTC, so the column's default gives another zone than the relay reads it in.
+    LikelyLocal,
+    /// In SQLite each value has a form of its own.
+    AnyForm,
+    /// Only the day, or the time of the last update.
+    Useless,
+}
+
 impl OutboxTable {
-    /// Settles `Columns::age` wherever a deadline depends on it. It reads nothing unless such a row's stamp is late.
+    /// Settles `Columns::age` wherever a deadline depends on it. It reads no row unless such a row's stamp is late.
     pub async fn find_ages(&self, rows: &mut [Fetched], routes: &[Route]) -> Result<()> {
         if rows.is_empty() || routes.iter().all(|route| route.expires_after.is_none()) {
             return Ok(());
@@ -38,11 +61,11 @@ impl OutboxTable {
             return Ok(());
         }
         let ids = late.iter().map(|it| it.row.id).sorted_unstable().collect_vec();
-        let creations = self.creations_with_witnesses(&ids).await?;
-        let mut clock = locked(&self.creation_clock);
-        clock.compare_with(&creations.values().copied().collect_vec());
+        let (found, creations) = self.creations_with_witnesses(&ids).await?;
+        let ages = locked(&self.ages.clock).ages(&creations);
+        let ages = HashMap::<RowRef, Age>::from_iter(found.into_iter().zip(ages));
         for Fetched { row, columns } in late {
-            columns.age = creations.get(row).map_or(Age::StampedLate, |it| clock.age_of(it));
+            columns.age = ages.get(row).copied().unwrap_or(Age::StampedLate);
         }
         Ok(())
     }
@@ -51,12 +74,42 @@ impl OutboxTable {
     async fn stamps_marked_since(&self) -> Result<Micros> {
         let query = "SELECT COALESCE(MAX(stamps_marked_since), 0) FROM {lease}";
         let ask = async || one(self.query(self.table.fill(query)).await?);
-        self.stamps_marked_since.get_or_try_init(ask).await.copied()
+        self.ages.stamps_marked_since.get_or_try_init(ask).await.copied()
     }
 
-    /// `ids` is sorted, and not empty.
-    async fn creations_with_witnesses(&self, ids: &[i64]) -> Result<HashMap<RowRef, Creation>> {
+    async fn create_time_column(&self) -> Result<CreateTime> {
         let t = &self.table;
+        let session = &self.session.unchecked;
+        let schema = self.session.schema().await?;
+        let self_updating: Vec<String> = session.query(t.fill(t.catalogue.self_updating)).await?;
+        let is_self_updating =
+            self_updating.iter().any(|it| it.eq_ignore_ascii_case("create_time"));
+        Ok(match (t.dialect, schema.columns.get("create_time").map_or("", String::as_str)) {
+            (Dialect::Sqlite, _) => CreateTime::AnyForm,
+            (_, kind) if kind == "date" || is_self_updating => CreateTime::Useless,
+            (Dialect::Postgres, "timestamp with time zone") | (Dialect::Mysql, "timestamp") => {
+                CreateTime::Instants
+            }
+            (Dialect::Mysql, _) => CreateTime::Zoneless,
+            (Dialect::Postgres, _) => match session.server_time_zone().await {
+                Ok(None) => CreateTime::Zoneless,
+                Ok(Some(_)) => CreateTime::LikelyLocal,
+                // The question takes a connection of its own, and other routes' rows must not wait for one.
+                Err(error) => {
+                    tracing::warn!(%error, "cannot tell the server's time zone, and so doubts create_time");
+                    CreateTime::LikelyLocal
+                }
+            },
+        })
+    }
+
+    /// Those of the rows and their witnesses that have a `create_time`, by id. `ids` is sorted, and not empty.
+    async fn creations_with_witnesses(&self, ids: &[i64]) -> Result<(Vec<RowRef>, Vec<Creation>)> {
+        let t = &self.table;
+        let column = *self.ages.column.get_or_try_init(|| self.create_time_column()).await?;
+        if column == CreateTime::Useless {
+            return Ok(Default::default());
+        }
         let newest = |condition: Sql| {
             sql!("{condition} ORDER BY r.id DESC LIMIT {WITNESSES}", condition, WITNESSES)
         };
@@ -65,7 +118,7 @@ impl OutboxTable {
             newest(sql!("r.id < {lowest}", lowest = ids[0])),
             t.ids(ids.iter().copied()),
         ];
-        let query = self.creation().await?.within(|columns| {
+        let query = self.creation(column).await?.within(|columns| {
             let select = |rows| {
                 outbox_sql!(
                     t,
@@ -76,37 +129,40 @@ impl OutboxTable {
             };
             Sql::join(selections.map(select), "; ")
         });
-        Ok(self.query(query).await?.into_iter().collect())
+        let rows = self.query(query).await?.into_iter().filter(|(_, it)| it.created_at > 0);
+        Ok(rows.sorted_by_key(|(row, _)| *row).dedup_by(|a, b| a.0 == b.0).unzip())
     }
 
-    async fn creation(&self) -> Result<Query<(RowRef, Creation)>> {
+    async fn creation(&self, column: CreateTime) -> Result<Query<(RowRef, Creation)>> {
         let t = &self.table;
-        let schema = self.session.schema().await?;
-        let kind = schema.columns.get("create_time").map_or("", String::as_str);
-        let created_at = match (t.dialect, kind) {
-            (Dialect::Postgres | Dialect::Mysql, "date") => Sql::of("NULL"),
-            _ => t.checked_micros.of(schema.as_instant("create_time")),
-        };
-        let has_zone = match (t.dialect, kind) {
-            // Each value has a form of its own: a number, or text that may end with a zone.
-            (Dialect::Sqlite, _) => {
-                "(create_time NOT GLOB '????-??-??*' OR substr(create_time, 17) GLOB '*[Zz+-]*')"
-            }
-            (Dialect::Postgres, "timestamp with time zone") | (Dialect::Mysql, "timestamp") => {
-                "1 = 1"
-            }
-            _ => "1 = 0",
+        let (is_a_time, has_zone) = match column {
+            CreateTime::AnyForm => (
+                "(create_time GLOB '????-??-??[ T]??:??*' OR create_time + 0 >= 1e9)",
+                "(create_time + 0 >= 1e9 OR substr(create_time, 17) GLOB '*[Zz+-]*')",
+            ),
+            CreateTime::Instants => ("1 = 1", "1 = 1"),
+            _ => ("1 = 1", "1 = 0"),
         };
         // A source's row has the time of its takeover, from another clock than the application's.
         let created_at = sql!(
-            "CASE WHEN late_stamp = {STAMPED_AT_TAKEOVER} THEN NULL ELSE {created_at} END",
+            "CASE WHEN COALESCE(late_stamp, 0) <> {STAMPED_AT_TAKEOVER} AND {is_a_time} THEN COALESCE({micros}, 0) ELSE 0 END",
             STAMPED_AT_TAKEOVER,
-            created_at
+            is_a_time,
+            micros = t.checked_micros.of(self.session.schema().await?.as_instant("create_time"))
         );
+        // A late stamp agrees with a clock that is ahead, if it is late by just as much.
+        let may_vouch = match column {
+            CreateTime::LikelyLocal => {
+                let since = self.stamps_marked_since().await?;
+                outbox_sql!(t, "late_stamp IS NULL AND {stamp} > {since}", since)
+            }
+            _ => Sql::of("1 = 1"),
+        };
         let creation = columns!(Creation {
             created_at = created_at,
             has_zone = has_zone,
-            seen_at = outbox_sql!(t, "COALESCE(NULLIF({stamp}, 0), {now_micros})");
+            seen_at = outbox_sql!(t, "COALESCE(NULLIF({stamp}, 0), {now_micros})"),
+            may_vouch = may_vouch;
             id: 0
         });
         Ok(t.identity().and(creation).map(|(row, it)| (row, Creation { id: row.id, ..it })))

@@ -53,9 +53,7 @@ use super::schema::CheckedSession;
 use super::session::{Database, Priority, Query};
 use super::sql::{NO_ID, Table};
 use super::{Result, StoreError, locks};
-use crate::domain::message::age::CreationClock;
 use crate::domain::partition_hint::PartitionHint;
-use crate::domain::row::Micros;
 
 pub struct OutboxTable {
     pub(super) session: CheckedSession,
@@ -65,8 +63,7 @@ pub struct OutboxTable {
     last_list: Mutex<Option<Arc<list::LastStatement>>>,
     id_order: tokio::sync::Mutex<id_order::Memory>,
     truncation: tokio::sync::Mutex<truncation::Memory>,
-    stamps_marked_since: tokio::sync::OnceCell<Micros>,
-    creation_clock: Mutex<CreationClock>,
+    ages: ages::Memory,
 }
 
 /// PostgreSQL's row security filters reads and writes, and reports no error.
@@ -90,8 +87,7 @@ impl OutboxTable {
             last_list: Default::default(),
             id_order: Default::default(),
             truncation: Default::default(),
-            stamps_marked_since: Default::default(),
-            creation_clock: Default::default(),
+            ages: Default::default(),
         }
     }
 

@@ -62,8 +62,8 @@ pub struct Step {
     /// The suffixes of the routines that it installs, on a server. `migrate` makes those again too.
     pub routines: &'static [&'static str],
     /// Lines of `COLUMN <definition>`, `LEASE COLUMN <definition>` and `INDEX <definition>`, which are added
-    /// online if they are missing, and of `IF EXISTING <statement>`, which a new table does without. Then statements
-    /// that are safe to repeat, the last of which records the step.
+    /// online if they are missing, and of `IF EXISTING <statement>`, which a new table does without, and which
+    /// run again if the lease is lost. Then statements that are safe to repeat, the last of which records the step.
     pub script: Script,
 }
 

@@ -94,7 +94,7 @@ pub fn plan(schema: &Schema, survey: &Survey) -> Vec<Sql> {
             let alter = if is_new { table.alter_new } else { table.alter_lease };
             statements.extend(alter(&table.sibling("lease"), &lease_columns, &[]));
         }
-        if !is_new && !schema.has(step) {
+        if !is_new && (!schema.has(step) || survey.lacks_lease) {
             statements.extend(if_existing.iter().map(|statement| table.fill(statement)));
         }
         // With nothing to do, `run --migrate` needs no right to create tables.

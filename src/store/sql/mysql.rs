@@ -77,6 +77,8 @@ pub const SYNTAX: Syntax = Syntax {
             WHERE routine_schema = {schema} AND routine_name LIKE '{name}%'",
         counters: "SELECT column_name FROM information_schema.columns WHERE table_schema = {schema} AND table_name = '{name}' \
                    AND (extra LIKE '%auto_increment%' OR column_default LIKE 'nextval(%')",
+        self_updating: "SELECT column_name FROM information_schema.columns WHERE table_schema = {schema} AND table_name = '{name}' \
+            AND LOWER(extra) LIKE '%on update%'",
         time_zone: "SELECT IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone) AS name, \
                     CONVERT_TZ(NOW(), '+00:00', @@global.time_zone) = NOW() \
                     AND CONVERT_TZ(NOW() + INTERVAL 6 MONTH, '+00:00', @@global.time_zone) = NOW() + INTERVAL 6 MONTH AS is_utc",

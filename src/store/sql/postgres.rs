@@ -91,6 +91,7 @@ const CATALOGUE: Catalogue = Catalogue {
     counters: "SELECT attname FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) \
                WHERE attrelid = to_regclass('{table}') AND NOT attisdropped \
                AND (attidentity <> '' OR pg_get_expr(adbin, adrelid) LIKE 'nextval(%') ORDER BY attnum",
+    self_updating: "",
     time_zone: "SELECT current_setting('TimeZone') AS name, \
                 date_part('timezone', now()) = 0 AND date_part('timezone', now() + interval '6 months') = 0 AS is_utc",
     // Held by a transaction, which a pooler keeps on one server connection. It holds no snapshot,

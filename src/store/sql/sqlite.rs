@@ -91,6 +91,7 @@ pub const SYNTAX: Syntax = Syntax {
         counters: "SELECT name FROM pragma_table_info('{name}') WHERE pk = 1 AND lower(type) = 'integer' \
                    UNION ALL SELECT 'rowid' FROM pragma_table_list('{name}') WHERE type = 'table' AND NOT wr",
         routines: "",
+        self_updating: "",
         time_zone: "",
         migration_lock: "",
         rebuilt_copy: "",

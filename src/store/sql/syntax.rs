@@ -115,6 +115,8 @@ pub struct Catalogue {
     pub routines: &'static str,
     /// The columns that the database fills with rising numbers.
     pub counters: &'static str,
+    /// The columns that the database sets to the present at each update.
+    pub self_updating: &'static str,
     /// The zone in which the application's sessions start, and whether it is UTC all year.
     pub time_zone: &'static str,
     /// Says whether it got the lock that keeps other migrations of the table out.
