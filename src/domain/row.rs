@@ -137,6 +137,8 @@ pub struct ListRequest {
     pub inline_bytes: Option<u64>,
     /// The table has been empty for a while. Asking whether it still is costs half as much as a list.
     pub expects_none: bool,
+    /// Many rows have lately been woken, and the index of parked rows may still have their old entries.
+    pub follows_wakes: bool,
 }
 
 #[derive(Default)]

@@ -14,6 +14,7 @@ use crate::domain::partition_hint::PartitionHint;
 use crate::domain::row::{ListRequest, LookRequest};
 use crate::domain::stall::{Stage, Stall};
 use crate::domain::trouble::{Trouble, Unwritable};
+use crate::store::outbox::layout::HELD;
 use crate::store::{
     Amendment, Browser, Editor, Leases, Offer, ReadyRows, Report, Settler, SpotCheck, Sweeper,
     Term, WriteOptions,
@@ -22,6 +23,7 @@ use crate::store::{
 on_databases!(
     a_body_over_the_limit_stays_in_the_database,
     a_write_meets_exactly_its_own_rows,
+    a_list_after_many_wakes_names_the_same_parked_rows,
     looks_go_down_the_table_and_leave_no_row_out,
     spot_checks_find_each_usual_edit_and_wake_nothing_else,
     a_replay_leaves_rows_that_were_finished_after_they_were_chosen,
@@ -67,6 +69,30 @@ async fn a_write_meets_exactly_its_own_rows(flavor: Flavor) {
             .unwrap();
         let left = rig.column("SELECT id FROM {t} WHERE ack = 0 ORDER BY id").await;
         assert_eq!(left, [1, 7, 8, 20].map(|n| ids[n].to_string()), "from {first} by {step}");
+    }
+}
+
+async fn a_list_after_many_wakes_names_the_same_parked_rows(flavor: Flavor) {
+    let rig = Rig::unmigrated(flavor).await;
+    let database = migrated(&rig).await;
+    let rows = ReadyRows::new(&database);
+    // These differ only in case, in a trailing space or beyond their 64th byte, and the last two have one CRC-32.
+    let long = "é".repeat(200);
+    let keys =
+        ["a", "A", "a ", &format!("{long}1"), &format!("{long}2"), "", "plumless", "buckeroo"];
+    rig.insert((0..400).map(|n| Row::new(n).key(keys[n % keys.len()]))).await;
+    let parked = rows.table.park(HELD);
+    rig.sql(&format!(
+        "UPDATE {{t}} SET {parked} WHERE id IN (1, 100, 108, 399); UPDATE {{t}} SET ack = NULL WHERE id % 3 = 0"
+    ))
+    .await;
+    for limit in [7, 1000] {
+        let request = ListRequest { limit, ..ListRequest::default() };
+        let by_row = rows.list(&request).await.unwrap().rows;
+        let by_key = rows.list(&ListRequest { follows_wakes: true, ..request }).await.unwrap().rows;
+        assert_eq!(by_key, by_row);
+        let first_parked = Vec::from_iter(by_key[..6].iter().map(|it| it.first_parked));
+        assert_eq!(first_parked, [None, None, Some(100), None, None, Some(399)]);
     }
 }
 

@@ -92,6 +92,8 @@ async fn no_statement_reads_finished_rows_and_only_the_counts_read_all_parked_on
         expect!(PAGE, ready.list(inline));
         assert_eq!(expect!(PAGE, ready.list(idle)).seen, PAGE);
         let listed = expect!(PAGE, ready.list(request)).rows;
+        let after_wakes = &ListRequest { follows_wakes: true, ..request.clone() };
+        assert_eq!(expect!(2 * PAGE, ready.list(after_wakes)).rows, listed);
         let ids: Vec<_> = listed.iter().map(|listed| listed.row.id).collect();
         expect!(PAGE, ready.fetch(ids.clone(), 1000, hint));
         let urgent = [Route { is_urgent: true, ..Route::default() }];

@@ -19,6 +19,7 @@ use crate::domain::trouble::Unwritable;
 /// The timer rounds this up to a millisecond.
 const BUSY_POLL: Duration = Duration::from_micros(1);
 const MANY_PARKS: usize = 50;
+const MANY_WAKES: usize = 50;
 const PARKS_RECHECK: Duration = Duration::from_millis(5);
 /// Parks that the database does not take must not stop the reading.
 const PARKS_PATIENCE: Duration = Duration::from_secs(1);
@@ -103,6 +104,8 @@ pub struct Pacer {
     last_list_rows: usize,
     is_behind: bool,
     were_rows_small: bool,
+    /// Since the last backlog of woken rows was through.
+    woken_rows: usize,
     next_list: Instant,
     awaits_parks_since: Option<Instant>,
     last_traffic: Instant,
@@ -132,6 +135,7 @@ impl Pacer {
             last_list_rows: usize::MAX,
             is_behind: false,
             were_rows_small: true,
+            woken_rows: 0,
             next_list: now,
             awaits_parks_since: None,
             last_traffic: now,
@@ -183,9 +187,17 @@ impl Pacer {
         let hint = self.hints.hint_for_list(now);
         let expects_none =
             self.last_list_rows == 0 && now > self.last_traffic + self.limits.poll_interval;
+        let follows_wakes = self.woken_rows > MANY_WAKES;
         Some(Read::List {
             started: now,
-            request: ListRequest { hint, limit, min_age, inline_bytes, expects_none },
+            request: ListRequest {
+                hint,
+                limit,
+                min_age,
+                inline_bytes,
+                expects_none,
+                follows_wakes,
+            },
         })
     }
 
@@ -298,6 +310,9 @@ impl Pacer {
     ) {
         let is_full = listing.seen == request.limit;
         self.last_list_rows = listing.seen;
+        if request.follows_wakes && listing.seen <= self.limits.few_rows {
+            self.woken_rows = 0;
+        }
         self.hints.learn(listing.hours, now);
         if !listing.is_partial {
             self.unidentified = listing.unidentified;
@@ -416,6 +431,12 @@ impl Pacer {
         self.next_list = now;
         self.last_traffic = now;
         self.hints.require_complete_list();
+    }
+
+    /// So many parked rows have become ready.
+    pub fn note_woken(&mut self, rows: usize, now: Instant) {
+        self.woken_rows += rows;
+        self.hurry(now);
     }
 
     /// For the statements on rows that it has listed.

@@ -67,6 +67,16 @@ pub enum WakeJob {
     Update(Attempt<ParkedRow>),
 }
 
+impl WakeJob {
+    /// How many it is to make ready.
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Find { .. } => 0,
+            Self::Update(attempt) => attempt.rows.len(),
+        }
+    }
+}
+
 pub enum WakeEnd {
     Found(Wakeable),
     Updated,

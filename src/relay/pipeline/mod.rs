@@ -214,9 +214,10 @@ impl<'a> Pipeline<'a> {
                 self.written(&committed);
             }
             (job, end) = self.waking.finished() => {
+                let rows = job.rows();
                 if self.waking.waker.job_ended(job, end, &mut self.window, Instant::now()) {
                     self.last_change = Instant::now();
-                    self.reader.pacer.hurry(self.last_change);
+                    self.reader.pacer.note_woken(rows, self.last_change);
                 }
             }
             Ok(()) = self.signals.sources.changed() => {

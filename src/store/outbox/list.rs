@@ -187,12 +187,20 @@ pub fn any_ready(t: &Layout) -> Sql {
 }
 
 /// For a keyed row: the lowest parked row of its key, or `NONE_PARKED`.
-fn first_parked(t: &Layout, is_short_list: bool) -> Sql {
+fn first_parked(t: &Layout, request: &ListRequest) -> Sql {
     // A partial list is of no use for keyed rows anyway.
     if t.is_narrowed() {
         return Sql::of(NONE_PARKED);
     }
-    let first = t.parked_of_key("p.id", "r.ordering_key", 1);
+    let is_short_list = request.inline_bytes.is_some();
+    let goes_by_key = t.dialect == Dialect::Mysql
+        && request.follows_wakes
+        && !is_short_list
+        && !t.is_partitioned();
+    let first = match goes_by_key {
+        true => mysql::first_parked_by_key(t, request.limit),
+        false => t.parked_of_key("p.id", "r.ordering_key", 1),
+    };
     let lookup = sql!("COALESCE(({first}), {NONE_PARKED})", first, NONE_PARKED);
     if is_short_list || !t.is_partitioned() {
         return lookup;
@@ -223,7 +231,7 @@ pub fn statement(t: &Layout, request: &ListRequest) -> Query<Ready> {
     let position = columns! {
         first_parked: Option<i64> = sql!(
             "CASE WHEN octet_length(ordering_key) > 0 THEN {first} END",
-            first = first_parked(t, inline_bytes.is_some())
+            first = first_parked(t, request)
         ),
         // A row can be inserted between the statement's start and its snapshot. A stamp further in
         // the future was not made by this clock, and must not hold up the rest.

@@ -29,6 +29,25 @@ pub fn any_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
     )
 }
 
+/// The lowest parked row of the key of `r`, which is one of `lowest_ready`, with one lookup for each key.
+///
+/// Until InnoDB has purged them, a lookup steps over the entries of all the key's rows that have been woken.
+/// One for each row would take the square of their number. This reads the ready rows twice instead, if any has a key.
+pub fn first_parked_by_key(t: &Layout, limit: usize) -> Sql {
+    let key = sql!("{key} AS ready_key", key = t.exact.of("ordering_key"));
+    // `HAVING` and `LIMIT` make the server work the table out once, and not merge it into each row's query.
+    sql!(
+        "SELECT first_id FROM (SELECT {ready_key} AS join_key, ({first}) AS first_id \
+         FROM (SELECT DISTINCT ready_key FROM ({ready}) keyed) ready_keys HAVING first_id IS NOT NULL LIMIT {all}) firsts \
+         WHERE join_key = {own_key}",
+        ready_key = t.join_key.of("ready_key"),
+        first = t.parked_of_key("p.id", "ready_key", 1),
+        ready = lowest_ready(t, &key, limit),
+        all = i64::MAX,
+        own_key = t.join_key.of("r.ordering_key"),
+    )
+}
+
 /// The index is in id order only within one pair of flags. The usual pair is read directly, and the
 /// rest are merged first, so this gives up to twice the limit.
 pub fn lowest_ready(t: &Layout, columns: &Sql, limit: usize) -> Sql {
