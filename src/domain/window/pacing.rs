@@ -485,22 +485,45 @@ mod tests {
     use crate::domain::row::RowRef;
     use crate::domain::window::{Limits, WriteEnd};
 
+    fn pacer_and_window(start: Instant) -> (Pacer, Window) {
+        let second = Duration::from_secs(1);
+        let retry = RetryPolicy { initial: second, max: second, max_attempts: 0 };
+        let builder = MessageBuilder {
+            outbox_id: Default::default(),
+            routes: [].into(),
+            max_message_bytes: 1,
+            retry,
+            is_tracing: false,
+            dead_ends: Default::default(),
+        };
+        let pacer = Pacer::new(ReadLimits::new(second, second, second), builder, start);
+        (pacer, Window::new(Limits::new(2000, second), retry))
+    }
+
+    #[test]
+    fn lists_allow_for_many_wakes_until_one_is_short() {
+        let now = Instant::now();
+        let (mut pacer, mut window) = pacer_and_window(now);
+        // The rows woken before each list, the rows that it sees, and whether it allows for wakes.
+        for (woken, seen, expected) in
+            [(30, 0, false), (30, 500, true), (0, 500, true), (0, 1, true), (0, 500, false)]
+        {
+            pacer.note_woken(woken, now);
+            let read = pacer.next_read(&mut window, true, now).unwrap();
+            assert!(
+                matches!(&read, Read::List { request, .. } if request.follows_wakes == expected)
+            );
+            let end = ReadEnd::Listed(Listing { seen, ..Listing::default() });
+            pacer.read_ended(read, end, Duration::ZERO, &mut window, now);
+        }
+    }
+
     #[test]
     fn a_list_waits_for_many_parks_but_not_for_ever() {
         let start = Instant::now();
         let second = Duration::from_secs(1);
         for (is_written, waited) in [(true, PARKS_RECHECK), (false, PARKS_PATIENCE)] {
-            let retry = RetryPolicy { initial: second, max: second, max_attempts: 0 };
-            let builder = MessageBuilder {
-                outbox_id: Default::default(),
-                routes: [].into(),
-                max_message_bytes: 1,
-                retry,
-                is_tracing: false,
-                dead_ends: Default::default(),
-            };
-            let mut pacer = Pacer::new(ReadLimits::new(second, second, second), builder, start);
-            let mut window = Window::new(Limits::new(2000, second), retry);
+            let (mut pacer, mut window) = pacer_and_window(start);
             for id in 1..1000 {
                 let listed = Listed { row: RowRef { id, inserted_at: 1 }, first_parked: Some(0) };
                 let plan = Plan::Send(Box::default(), Default::default());

@@ -64,7 +64,10 @@ impl Reader {
                 }
                 Read::Look(request) => table.look(*request, &routes).await.map(ReadEnd::Looked),
             };
-            let end = async { complete(end?, &table, chains.as_ref(), &routes).await }.await;
+            let end = match end {
+                Ok(end) => complete(end, &table, chains.as_ref(), &routes).await,
+                failed => failed,
+            };
             (read, end)
         });
         is_list

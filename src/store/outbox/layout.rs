@@ -276,14 +276,14 @@ impl Layout {
             places: Vec::new()
         });
         let others = columns! {
-                    bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")),
-                    late_stamp: Option<i64>,
-        // One column for the three kinds of `Timer`, since every row pays for it.
-                    fired: Option<Micros> = sql!(
-                        "CASE WHEN fired_at IS NOT NULL THEN {at} WHEN deliver_at IS NOT NULL THEN -1 END",
-                        at = self.micros.of("fired_at")
-                    ),
-                };
+            bytes: Option<Vec<u8>> = if_it_fits("content_bytes IS NOT NULL", Sql::of("content_bytes")),
+            late_stamp: Option<i64>,
+            // One column for the three kinds of `Timer`, since every row pays for it.
+            fired: Option<Micros> = sql!(
+                "CASE WHEN fired_at IS NOT NULL THEN {at} WHEN deliver_at IS NOT NULL THEN -1 END",
+                at = self.micros.of("fired_at")
+            ),
+        };
         columns.and(others).map(|(it, others)| Columns {
             body: others.bytes.unwrap_or(it.body),
             timer: match others.fired {

@@ -154,8 +154,10 @@ impl Writer {
     async fn use_timers(&mut self, connection: &mut Connection, body: u64) -> sqlx::Result<()> {
         let Some(timers) = &self.timers else { return Ok(()) };
         let soon = self.flavor.in_seconds(self.random.i64(0..=1));
+        // The relay must then stamp the row, and work out its route's deadline from its `create_time`.
+        let (stamp, null) = if self.random.bool() { (", inserted_at", ", NULL") } else { ("", "") };
         let insert = format!(
-            "INSERT INTO {name} (exchange, routing_key, content, deliver_at) VALUES ('{name}', 'ok', '{body}', {soon}){}",
+            "INSERT INTO {name} (exchange, routing_key, content, deliver_at{stamp}) VALUES ('{name}', 'ok', '{body}', {soon}{null}){}",
             self.flavor.pick(" RETURNING id", "; SELECT LAST_INSERT_ID()", " RETURNING id"),
             name = self.name,
         );
