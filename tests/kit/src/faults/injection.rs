@@ -25,7 +25,7 @@ impl Stage {
                 self.replace(leader, Signal::SIGKILL).await;
             }
             Fault::RelayKilledBeforeWriteBack => {
-                self.hold_confirms(leader).await;
+                let leader = self.hold_confirms().await;
                 self.database_proxy.set(Mode::BlackHole);
                 self.release_confirms(leader).await;
                 self.relays[leader].process.kill();
@@ -33,7 +33,7 @@ impl Stage {
                 self.relays[leader] = self.rig.start().await;
             }
             Fault::RelayFrozen => {
-                self.hold_confirms(leader).await;
+                let leader = self.hold_confirms().await;
                 self.relays[leader].process.signal(Signal::SIGSTOP);
                 self.set_brokers(Mode::Pass);
                 self.leader_other_than(Some(leader)).await;
@@ -62,7 +62,7 @@ impl Stage {
                 self.cluster.nodes[0].start().await;
             }
             Fault::BrokerCut => {
-                self.hold_confirms(leader).await;
+                self.hold_confirms().await;
                 self.set_brokers(Mode::Refuse);
                 self.await_outage("broker_up").await;
                 self.set_brokers(Mode::Pass);
@@ -149,7 +149,7 @@ impl Stage {
             Fault::PrimaryRestarts | Fault::ReplicaPromoted | Fault::OldPrimaryReturns => {
                 match self.receivers.first_mut() {
                     Some(receiver) => receiver.fail_over(fault).await,
-                    None => self.fail_over(fault, leader).await,
+                    None => self.fail_over(fault).await,
                 }
             }
             Fault::InboxRefusesEverything => self.receivers[0].refuse_everything().await,
@@ -166,7 +166,7 @@ impl Stage {
             }
             Fault::OperatorReplays => self.replay_waiting_rows().await,
             Fault::OperatorDiscards => self.discard_behind_a_row_in_flight().await,
-            Fault::Both(first, second) => self.overlap([first, second], leader).await,
+            Fault::Both(first, second) => self.overlap([first, second]).await,
             Fault::SlowNetwork => {
                 let slow = Mode::Delay(Duration::from_millis(40));
                 self.set_brokers(slow);
@@ -179,8 +179,8 @@ impl Stage {
     }
 
     /// With messages in flight, whose results the old primary never gets.
-    async fn fail_over(&mut self, fault: Fault, leader: usize) {
-        self.hold_confirms(leader).await;
+    async fn fail_over(&mut self, fault: Fault) {
+        self.hold_confirms().await;
         // Only PostgreSQL's replica is synchronous, so MySQL's must catch up before its primary ends.
         let paused = match self.rig.flavor {
             Flavor::Postgres => None,
@@ -249,15 +249,18 @@ impl Stage {
         self.database_proxy.cut();
     }
 
-    /// Leaves messages in the queue whose confirms the relay has not seen.
-    pub(super) async fn hold_confirms(&self, leader: usize) {
-        let relay = &self.relays[leader];
+    /// Leaves messages in the queue whose confirms the leader has not seen. Gives the leader, which may be
+    /// another by now: one that loses the broker during the hold can hand over.
+    pub(super) async fn hold_confirms(&self) -> usize {
+        let mut leader = 0;
         let hold = async || {
             self.set_brokers(Mode::HoldAnswers);
             self.writers.await_rows(200).await;
         };
         hold().await;
         await_that("a message in flight", async || {
+            leader = self.leader().await;
+            let relay = &self.relays[leader];
             // A source may rest for longer than the heartbeat, and no handshake ends during a hold.
             if relay.metric("broker_up").await == Some(0.0) {
                 self.set_brokers(Mode::Pass);
@@ -267,6 +270,7 @@ impl Stage {
             relay.metric("in_flight").await > Some(0.0)
         })
         .await;
+        leader
     }
 
     /// The source gives no row until the leader has lost the broker, as when it rests after a slow list.
@@ -376,7 +380,7 @@ impl Stage {
 
     /// With rows in flight, and the relays cut off as they would be while the database is moved.
     async fn dump_and_restore(&self) {
-        self.hold_confirms(self.leader().await).await;
+        self.hold_confirms().await;
         let _paused = self.writers.pause().await;
         self.database_proxy.set(Mode::Refuse);
         self.set_brokers(Mode::Pass);

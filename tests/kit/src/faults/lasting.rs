@@ -39,8 +39,10 @@ impl Lasting {
         if setup.flavor == Flavor::Postgres {
             all.extend([Self::UnreadableRows, Self::RowsHidden]);
         }
-        // A source's rows could not be inserted, and there would be none to watch.
-        all.retain(|it| !(setup.source && *it == Self::RowsHidden));
+        // PostgreSQL would not let a source's rows be inserted, and there would be none to watch.
+        if setup.source && setup.flavor == Flavor::Postgres {
+            all.retain(|it| !matches!(it, Self::RowsHidden | Self::NoSelectGrant));
+        }
         all
     }
 

@@ -46,8 +46,8 @@ impl Outage {
 }
 
 impl Stage {
-    pub(super) async fn overlap(&mut self, outages: [Outage; 2], leader: usize) {
-        self.hold_confirms(leader).await;
+    pub(super) async fn overlap(&mut self, outages: [Outage; 2]) {
+        let leader = self.hold_confirms().await;
         self.set_brokers(Mode::Pass);
         for outage in outages {
             self.begin_outage(outage, leader).await;
