@@ -60,19 +60,11 @@ pub async fn preview<E: From<AdminError>>(
     check_count(matches.len())?;
     let builder =
         outbox.message_builder(Leases::new(database).read().await.map_err(of_store)?.outbox_id);
-    let routes = &builder.routes;
     for page in matches.chunks(PAGE_ROWS) {
         let ids = page.iter().map(|found| found.row.id).collect();
-        for fetched in rows.fetch(ids, PAGE_ROW_BYTES, routes).await.map_err(of_store)? {
-            let mut fetched = Some(fetched);
-            let mut limit = PAGE_ROW_BYTES;
-            while let Some(Fetched { row, columns }) = fetched
-                .take_if(|it| it.columns.size() > limit && !builder.is_oversized(&it.columns))
-            {
-                limit = columns.size();
-                fetched = rows.fetch(vec![row.id], limit, routes).await.map_err(of_store)?.pop();
-            }
-            if let Some(Fetched { row, columns }) = fetched {
+        for fetched in rows.fetch(ids, PAGE_ROW_BYTES, &builder.routes).await.map_err(of_store)? {
+            let whole = rows.whole(fetched, PAGE_ROW_BYTES, &builder).await.map_err(of_store)?;
+            if let Some(Fetched { row, columns }) = whole {
                 show(Preview { id: Some(row.id), ..describe(&builder, row, columns) })?;
             }
         }

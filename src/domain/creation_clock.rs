@@ -27,7 +27,7 @@ pub struct Creation {
     pub has_zone: bool,
     /// Its stamp, or the present if it has none.
     pub seen_at: Micros,
-    /// It is evidence for the clock, if its two times agree.
+    /// If its two times are close, that counts as showing the application's zone.
     pub may_vouch: bool,
 }
 

@@ -108,7 +108,7 @@ impl MessageBuilder {
         let deadline_if_invalid = self.route_deadline(listed.row, &columns);
         let (plan, deadline) = self.plan(listed.row, columns).unwrap_or_else(|cause| {
             let failure = match deadline_if_invalid {
-                // Otherwise, once it is mended, it would go by the latest deadline.
+                // An unknown age goes before any other cause, since only that cause keeps `replay` from reviving the row.
                 Some(Deadline { may_have_passed: true, .. }) => age.doubt(),
                 _ => FailureKind::Invalid.because(cause),
             };

@@ -68,7 +68,8 @@ impl Times {
         let [earliest, latest] = [insert_times.start(), insert_times.end()]
             .map(|at| self.due_if_inserted_at(*at, delay).saturating_add(span));
         let is_ahead = |deadline| time_left(deadline, self.read_at).is_some();
-        // A delay becomes a timer by the latest time, and the deadline would then count from that.
+        // An `x-delay` that has not run out becomes a timer, counted from the latest insert time. The deadline would
+        // count from that timer, and so be late unless the two insert times agree.
         let is_delayed = self.timer == Timer::Unset && self.due_at(delay) > self.read_at;
         let goes_by_earliest =
             latest - earliest <= PRECISION || (is_ahead(earliest) && !is_delayed);

@@ -141,17 +141,12 @@ impl<'a> Resender<'a> {
         self.publish(wave, fates).await
     }
 
-    /// Reads a row again if it was too large for its page. `None` if it is gone.
-    async fn whole(&self, mut fetched: Option<Fetched>) -> Result<Option<Columns>, StoreError> {
-        let mut limit = PAGE_ROW_BYTES;
-        while let Some(Fetched { row, columns }) = fetched
-            .take_if(|it| it.columns.size() > limit && !self.builder.is_oversized(&it.columns))
-        {
-            limit = columns.size();
-            let mut again = self.rows.fetch(vec![row.id], limit, &self.builder.routes).await?;
-            fetched = again.pop().filter(|it| it.row == row);
-        }
-        Ok(fetched.map(|it| it.columns))
+    /// `None` if the row is gone, or another has its id by now.
+    async fn whole(&self, fetched: Option<Fetched>) -> Result<Option<Columns>, StoreError> {
+        let Some(fetched) = fetched else { return Ok(None) };
+        let row = fetched.row;
+        let whole = self.rows.whole(fetched, PAGE_ROW_BYTES, &self.builder).await?;
+        Ok(whole.filter(|it| it.row == row).map(|it| it.columns))
     }
 
     async fn publish(&mut self, mut wave: Wave, fates: &mut [Fate]) -> Result<(), String> {

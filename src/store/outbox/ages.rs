@@ -150,7 +150,8 @@ impl OutboxTable {
             is_a_time,
             micros = t.checked_micros.of(self.session.schema().await?.as_instant("create_time"))
         );
-        // A late stamp agrees with a clock that is ahead, if it is late by just as much.
+        // Where the zone is likely wrong, only a stamp from the insert shows otherwise. A stamp that is an hour late
+        // matches a `create_time` that is an hour ahead.
         let may_vouch = match column {
             CreateTime::LikelyLocal => {
                 let since = self.stamps_marked_since().await?;

@@ -6,6 +6,7 @@ use super::OutboxTable;
 use super::layout::{Extent, Layout};
 use super::list::ReadyRows;
 use crate::domain::isolator::{Attempt, Fault, Isolator, Order, Reason, Symptom};
+use crate::domain::message::builder::MessageBuilder;
 use crate::domain::message::routes::Route;
 use crate::domain::partition_hint::PartitionHint;
 use crate::domain::row::{Fetched, Unreadable};
@@ -52,6 +53,22 @@ impl AnyRows {
         let mut fetched = self.fetch_from(&table, ids, inline_bytes).await?;
         self.find_ages(&mut fetched, routes).await?;
         Ok(fetched)
+    }
+
+    /// Reads a row again if it was too large for `inline_bytes`, unless its size makes it invalid. `None` if it is gone.
+    pub async fn whole(
+        &self,
+        mut fetched: Fetched,
+        mut inline_bytes: u64,
+        builder: &MessageBuilder,
+    ) -> Result<Option<Fetched>> {
+        while fetched.columns.size() > inline_bytes && !builder.is_oversized(&fetched.columns) {
+            inline_bytes = fetched.columns.size();
+            let mut again = self.fetch(vec![fetched.row.id], inline_bytes, &builder.routes).await?;
+            let Some(again) = again.pop() else { return Ok(None) };
+            fetched = again;
+        }
+        Ok(Some(fetched))
     }
 }
 
